@@ -1,0 +1,1 @@
+"""The front ends: each a main loop over the same judge."""

@@ -1,0 +1,140 @@
+"""What happens in a run, as frozen values. The journal stores them, and every report is a view of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+Mode = Literal["converge", "sprint", "gate", "conversation"]
+Outcome = Literal["verified", "not-met", "needs-review", "blocked", "error"]
+Action = Literal["kept", "open", "repair", "sent-back", "undone", "unchanged"]
+
+MAX_NAMES = 1000  # per list in an event; the counts beside them stay exact
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that stands between a tree and `verified`.
+
+    red: a target or a new test fails. broken: a guard fails. bent: it fails under the start's oracle.
+    """
+
+    kind: Literal["red", "broken", "bent", "objection", "holdout"]
+    check: str
+    message: str
+    path: str = ""
+    line: int | None = None
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Started:
+    mode: Mode
+    root: str
+    pid: int
+    agent: str = ""
+    permissions: str = ""
+    billing: str = ""
+    task: str = ""
+    max_turns: int | None = None
+    timeout_s: float | None = None
+    budget_usd: float | None = None
+    deadline: float | None = None  # epoch seconds
+    focus: tuple[str, ...] = ()
+    base: str = ""  # the gate's
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """Each check's result at the start is known."""
+
+    targets: tuple[str, ...]
+    target_count: int
+    guard_count: int
+    tolerated_count: int
+    flaky: tuple[str, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class TurnStarted:
+    turn: int
+    focus: str
+    job: int | None = None
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A finished turn. Turn 0 is the checks' own `fix` commands.
+
+    kept: it gained something. open: it stays for now, with no gain. repair: it broke a guard and
+    stays to be mended. sent-back: it changes behaviour, and the agent is asked once more.
+    """
+
+    turn: int
+    focus: str
+    action: Action
+    summary: str  # one sentence: why it was kept or refused
+    gained: tuple[str, ...] = ()
+    red: tuple[str, ...] = ()  # targets and broken guards, after this turn's change
+    red_count: int = 0
+    guards_held: int = 0
+    findings: tuple[Finding, ...] = ()
+    measures: Mapping[str, float] = field(default_factory=dict)
+    measured: bool = True
+    files: tuple[str, ...] = ()
+    prompt: str = ""
+    diff: str = ""
+    message: str = ""  # the agent's last words
+    agent_seconds: float = 0.0
+    judge_seconds: float = 0.0
+    cost_usd: float | None = None
+    tokens: int | None = None
+    saved: str = ""  # the name to give `do-until restore`
+    commit: str = ""
+    job: int | None = None
+
+
+@dataclass(frozen=True)
+class Note:
+    text: str
+
+
+@dataclass(frozen=True)
+class Activity:
+    """What is going on right now. Shown, and never stored in the journal."""
+
+    text: str
+    done: int | None = None
+    total: int | None = None
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The result of a run; `--until-json` writes it."""
+
+    outcome: Outcome
+    reason: str
+    turns: int = 0
+    cost_usd: float | None = None
+    tokens: int | None = None
+    seconds: float = 0.0
+    summary: str = ""  # the closing sentence
+    next_steps: tuple[str, ...] = ()
+    proof: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    flaky: tuple[str, ...] = ()
+    tolerated: tuple[str, ...] = ()
+    improvements: tuple[str, ...] = ()  # a sprint's measured gains, a sentence each
+    files: tuple[str, ...] = ()  # what differs from the start
+    saved: tuple[str, ...] = ()  # names to give `do-until restore`
+    proposed_diff: str = ""  # the change that waits for a person's review
+    self_reported: bool = False
+
+    @property
+    def exit_status(self) -> int:
+        if self.reason == "interrupted":
+            return 2
+        return {"verified": 0, "error": 3}.get(self.outcome, 1)
+
+
+Event = Started | Surveyed | TurnStarted | Turn | Note | Activity | Finished

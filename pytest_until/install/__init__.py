@@ -1,0 +1,1 @@
+"""Slash commands and hook entries for each agent client."""

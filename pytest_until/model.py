@@ -1,0 +1,274 @@
+"""The frozen values that every layer shares, the public classes among them.
+
+Paths are relative to the project's root unless their name says otherwise.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Literal, Protocol
+
+Status = Literal["passed", "failed", "skipped"]
+
+
+class UntilError(Exception):
+    """Ends a run with a short message and no traceback."""
+
+    exit_status = 3
+
+
+class UsageError(UntilError):
+    """Wrong use: a bad option or setting, a missing base, a lock that is held."""
+
+    exit_status = 4
+
+
+class NothingToCheck(UntilError):
+    exit_status = 5
+
+
+class CannotCheck(UntilError):
+    """The checks could not run, so there is no verdict."""
+
+
+class AgentUnusable(UntilError):
+    """The agent is missing, not logged in, or not allowed to do anything."""
+
+
+@dataclass(frozen=True)
+class ShellCheck:
+    """Passes when `command` exits 0 in the project's root. `fix` is tried before an agent is paid."""
+
+    name: str
+    command: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class FunctionCheck:
+    """Passes when `function` returns None or True. Raising, False or a message is a failure."""
+
+    name: str
+    function: Callable[[], object]
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class MetricCheck:
+    """A number that may not get worse by more than `margin`, and must reach `goal` if there is one.
+
+    `measure` is a function that returns the number, or a command that prints it last.
+    """
+
+    name: str
+    measure: str | Callable[[], float]
+    direction: Literal["higher", "lower"] = "higher"
+    goal: float | None = None
+    margin: float = 0.0
+    fix: str | None = None
+
+    def progress(self, before: float, after: float) -> float:
+        """Return how much better `after` is; negative when it is worse."""
+        return after - before if self.direction == "higher" else before - after
+
+
+Check = ShellCheck | FunctionCheck | MetricCheck
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What one check reported. `id` is a node id, or the name of another check. Xfailed is skipped."""
+
+    id: str
+    status: Status
+    seconds: float = 0.0
+    message: str = ""
+    _: KW_ONLY
+    detail: str = ""  # a short traceback, or the end of the output
+    cause: str = ""  # "path:line" of the deepest frame that lies in the project
+    in_goal: bool = True
+    value: float | None = None  # a metric's number, or how many problems a shell check reported
+
+
+@dataclass(frozen=True)
+class Objection:
+    """A reason for a person to look at a change. `check` is the node id that it is about, if any."""
+
+    message: str
+    path: str = ""
+    line: int | None = None
+    check: str = ""
+
+
+class Changes(Protocol):
+    """The difference between the start and the tree that is being judged."""
+
+    @property
+    def paths(self) -> Sequence[Path]:
+        """Every file that was added, edited or deleted."""
+
+    @property
+    def test_files(self) -> Sequence[Path]:
+        """The start's test modules."""
+
+    @property
+    def lost(self) -> Sequence[str]:
+        """Node ids that ran at the start, and are now missing, skipped or xfailed."""
+
+    @property
+    def added(self) -> Sequence[str]:
+        """Node ids that the start did not have, and that pass now."""
+
+    def before(self, path: Path) -> str | None:
+        """Return any file's text at the start, or None if it was not there."""
+
+    def after(self, path: Path) -> str | None:
+        """Return any file's text now, or None if it is not there."""
+
+    def is_oracle(self, path: Path) -> bool:
+        """Tell whether a file gives the checks their meaning: a test, its data, configuration."""
+
+    def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
+        """Run the checks on a scratch copy with these texts, and name those that do worse. Slow."""
+
+
+@dataclass(frozen=True)
+class Place:
+    """A copy of the project in which commands can run, and the environment that imports its code."""
+
+    root: Path
+    env: Mapping[str, str]
+
+
+class Lab(Protocol):
+    """Where a picker takes its measures. Places other than `here` are scratch trees."""
+
+    @property
+    def here(self) -> Place:
+        """The user's own tree."""
+
+    @property
+    def python(self) -> str:
+        """The project's interpreter."""
+
+    @property
+    def pytest_args(self) -> Sequence[str]:
+        """The user's pytest options, which every run of the tests must get."""
+
+    @property
+    def checks(self) -> Sequence[Check]: ...
+
+    def files(self) -> Sequence[str]:
+        """List the project's files, without the ignored ones."""
+
+    def changed(self) -> Sequence[str]:
+        """List the files that differ from the last kept tree."""
+
+    def is_oracle(self, path: str) -> bool: ...
+
+    def kept(self) -> Place:
+        """Return the last kept tree. It stays valid beside the place that `current` returns."""
+
+    def current(self, edits: Mapping[str, str] | None = None, *, kept_config: bool = False) -> Place:
+        """Return the tree as it is now, with `edits` written over it. Each call reuses one folder.
+
+        With `kept_config`, configuration and check scripts are those of the last kept tree.
+        """
+
+    def run_tests(self, place: Place, ids: Collection[str]) -> Mapping[str, Result]: ...
+
+    def run_check(self, place: Place, check: Check) -> Result: ...
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Whether an iteration improved its measure. `evidence` is one sentence, for people and prompts."""
+
+    improved: bool
+    evidence: str
+    measure: str = ""
+    before: float | None = None
+    after: float | None = None
+
+
+@dataclass(frozen=True)
+class Focus:
+    """What one turn works on. Without `assess` the work is unmeasured.
+
+    `item` names the concrete piece of work, so that one that keeps failing can be set aside.
+    """
+
+    name: str
+    instructions: str
+    _: KW_ONLY
+    item: str = ""
+    assess: Callable[[Lab], Assessment] | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """What a picker or a prompt hook knows before a turn."""
+
+    root: Path
+    turn: int
+    red: tuple[Result, ...]
+    lab: Lab
+    task: str = ""
+    areas: tuple[str, ...] = ()  # as the user typed them
+    sprint: bool = False
+    set_aside: frozenset[str] = frozenset()  # items that failed twice
+    picked: tuple[str, ...] = ()  # the focus names of earlier turns
+
+
+@dataclass(frozen=True)
+class AgentRequest:
+    """One turn's work for an agent."""
+
+    prompt: str
+    root: Path
+    env: Mapping[str, str]
+    timeout_s: float
+    model: str | None = None
+    budget_usd: float | None = None  # what is left
+    allowed_tools: str | None = None
+    max_steps: int | None = None
+    on_activity: Callable[[str], None] = field(default=lambda text: None, compare=False)
+    life_file: Path | None = None  # pass it to `process.run`: a later run finds the agent by it
+
+
+Ending = Literal["finished", "failed", "timed-out", "interrupted", "unusable", "overloaded", "limited"]
+
+
+@dataclass(frozen=True)
+class AgentReply:
+    """How an agent's run ended. Cost and tokens are None when the agent does not report them."""
+
+    ending: Ending
+    message: str = ""  # the agent's last words
+    error: str = ""  # the client's own message, when it failed
+    cost_usd: float | None = None
+    tokens: int | None = None
+    resets_at: float | None = None  # epoch seconds, when limited
+    denied_tools: tuple[str, ...] = ()
+    output: str = ""  # the start and the end of what it printed
+    stderr: str = ""
+
+
+class Agent(Protocol):
+    """A coding agent that `--until-agent` can name."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def reports_cost(self) -> bool: ...
+
+    def installed(self, env: Mapping[str, str]) -> bool: ...
+
+    def permissions(self, request: AgentRequest) -> str:
+        """Say in a few words what the agent may do."""
+
+    def billing(self, env: Mapping[str, str]) -> str:
+        """Say in a few words whether an API key is about to be charged."""
+
+    def run(self, request: AgentRequest) -> AgentReply: ...

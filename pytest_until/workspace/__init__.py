@@ -1,0 +1,1 @@
+"""Git, snapshots, scratch trees and the lock."""
