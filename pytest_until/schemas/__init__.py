@@ -23,7 +23,7 @@ def validate(value: object, name: str, where: str) -> None:
     where = " ".join([where, ".".join(map(str, error.absolute_path))]).strip()
     if error.validator == "additionalProperties" and isinstance(error.schema, dict):
         known = error.schema["properties"]
-        key = next(key for key in dict(error.instance) if key not in known)  # type: ignore[call-overload]
+        key = next(key for key in dict(error.instance) if key not in known)
         raise UsageError(f"{where}: unknown key {key!r}{nearest(key, known)}")
     raise UsageError(f"{where}: {error.message[:300]}")
 
