@@ -1,0 +1,144 @@
+"""The words and figures that all reports share."""
+
+import shlex
+import time
+from collections.abc import Sequence
+
+from pytest_until.events import Finding, Finished, Started, Surveyed, Turn
+
+ACTIONS = {
+    "kept": "kept",
+    "open": "no gain yet",
+    "repair": "broke something",
+    "sent-back": "sent back",
+    "undone": "undone",
+    "unchanged": "no change",
+}
+KINDS = {
+    "red": "failing",
+    "broken": "broken",
+    "bent": "bent",
+    "objection": "objection",
+    "holdout": "held out",
+}
+KIND_MEANINGS = {
+    "red": "This check fails",
+    "broken": "This check passed at the start and fails now",
+    "bent": "This check fails as it was written at the start",
+    "objection": "A person should look at this change",
+    "holdout": "Held-out tests fail",
+}
+REASONS = {
+    "max-turns": "the cap on turns was reached",
+    "stalled": "the last turns brought nothing new",
+    "budget": "the budget is spent",
+    "deadline": "the deadline came",
+    "stop-file": "it was asked to stop",
+    "done-file": "the agent said that it was done",
+    "nothing-left": "nothing was left to improve",
+    "agent-blocked": "the agent said that it is blocked",
+    "interrupted": "it was interrupted",
+    "cannot-check": "the checks could not run",
+    "agent-unusable": "the agent is unusable",
+}
+# Reports choose their own colours for these.
+TONES = {
+    **dict.fromkeys(("verified", "kept"), "good"),
+    **dict.fromkeys(("needs-review", "blocked", "repair", "sent-back", "bent", "objection"), "warn"),
+    **dict.fromkeys(("not-met", "error", "undone", "red", "broken", "holdout"), "bad"),
+    **dict.fromkeys(("open", "unchanged", "running", "unfinished"), "quiet"),
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 9.95:
+        return f"{max(seconds, 0):.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60}h {minutes % 60:02}m"
+    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+
+
+def money(usd: float) -> str:
+    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
+
+
+def moment(epoch: float) -> str:
+    return time.strftime("%a %d %b %Y, %H:%M %Z", time.localtime(epoch))
+
+
+def some(names: Sequence[str], most: int, total: int = 0) -> str:
+    """List the first names, and count the rest. `total` is for a list that was already cut."""
+    rest = max(total, len(names)) - len(names[:most])
+    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest else "")
+
+
+def restore(name: str) -> str:
+    return f"do-until restore {shlex.quote(name)}"
+
+
+def place(finding: Finding) -> str:
+    return f"{finding.path}:{finding.line}" if finding.path and finding.line else finding.path
+
+
+def subject(finding: Finding) -> str:
+    """Name what a finding is about. An objection is about a line, and the others about a check."""
+    if finding.kind == "objection":
+        return place(finding) or finding.check
+    return finding.check or place(finding)
+
+
+def turn_name(turn: Turn) -> str:
+    name = f"turn {turn.turn}" if turn.turn else "fix commands"
+    return name if turn.job is None else f"{name}, job {turn.job}"
+
+
+def action(turn: Turn) -> str:
+    return "kept, unmeasured" if turn.action == "kept" and not turn.measured else ACTIONS[turn.action]
+
+
+def plan(start: Started) -> list[tuple[str, str]]:
+    """Return what was agreed before the first turn, as labels and values."""
+    caps = [
+        count(start.max_turns, "turn") if start.max_turns else "",
+        f"{duration(start.timeout_s)} a turn" if start.timeout_s else "",
+        "" if start.budget_usd is None else f"{money(start.budget_usd)} in all",
+    ]
+    rows = {
+        "task": start.task,
+        "base": start.base,
+        "agent": start.agent,
+        "it may": start.permissions,
+        "billing": start.billing,
+        "caps": ", ".join(filter(None, caps)),
+        "deadline": moment(start.deadline) if start.deadline else "",
+        "focus": ", ".join(start.focus),
+    }
+    return [(label, value) for label, value in rows.items() if value]
+
+
+def survey(found: Surveyed) -> str:
+    parts = [f"{count(found.target_count, 'target')} to turn green", count(found.guard_count, "guard")]
+    if found.tolerated_count:
+        parts.append(f"{found.tolerated_count:,} already red and tolerated")
+    return ", ".join(parts)
+
+
+def totals(result: Finished) -> list[str]:
+    """Return what a run used. What is not known is left out."""
+    return [
+        *([count(result.turns, "turn")] if result.turns else []),
+        *([] if result.cost_usd is None else [money(result.cost_usd)]),
+        *([count(result.tokens, "token")] if result.tokens and result.cost_usd is None else []),
+        duration(result.seconds),
+    ]
+
+
+def ending(result: Finished) -> str:
+    """Return the outcome, with the reason unless that goes without saying."""
+    outcome = result.outcome + (", self-reported" if result.self_reported else "")
+    return outcome if result.reason in ("green", "gate") else f"{outcome} ({result.reason})"
