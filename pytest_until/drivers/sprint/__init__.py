@@ -1,0 +1,1 @@
+"""The sprint: one verified commit per good iteration, until a deadline."""

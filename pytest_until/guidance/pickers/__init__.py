@@ -1,0 +1,18 @@
+"""The built-in picker: the next concrete item, from the first area that has one."""
+
+from pytest_until.guidance.pickers import failing
+from pytest_until.model import Focus, State
+
+
+def pytest_until_pick_focus(state: State) -> Focus | None:
+    """In a sprint, None means that nothing is left."""
+    if not state.sprint:
+        return _converge(state)
+    return next(failing.items(state), None)
+
+
+def _converge(state: State) -> Focus:
+    care = f" Pay particular attention to: {', '.join(state.areas)}." if state.areas else ""
+    if state.red:
+        return Focus(failing.NAME, f"Make the failing checks pass by fixing their cause.{care}")
+    return Focus("task", f"Do the task, and keep every check green.{care}")

@@ -1,0 +1,20 @@
+"""Red checks. The judge itself is their measure: an iteration must gain one."""
+
+from collections.abc import Iterator
+
+from pytest_until.masking import clip
+from pytest_until.model import Focus, Result, State
+
+NAME = "failing-tests"
+MOST_NAMED = 10
+
+
+def items(state: State) -> Iterator[Focus]:
+    """Yield one item per cause, the one behind most failures first."""
+    causes: dict[str, list[Result]] = {}
+    for result in state.red:
+        causes.setdefault(result.cause or result.id, []).append(result)
+    for results in sorted(causes.values(), key=len, reverse=True):
+        names = "".join(f"\n- {clip(result.id, 300)}" for result in results[:MOST_NAMED])
+        more = f"\n- and {len(results) - MOST_NAMED} more" if len(results) > MOST_NAMED else ""
+        yield Focus(NAME, f"Fix the cause of this failure:{names}{more}", item=results[0].id)
