@@ -1,0 +1,43 @@
+"""Which agent `--until-agent` means."""
+
+from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
+from pathlib import Path
+
+from pytest_until.agents.claude import Claude
+from pytest_until.agents.codex import Codex
+from pytest_until.agents.gemini import Gemini
+from pytest_until.agents.shell import ShellAgent
+from pytest_until.model import Agent, AgentUnusable
+
+
+def pytest_until_agents() -> list[Agent]:
+    return [Claude(), Codex(), Gemini()]
+
+
+def choose(name: str | None, known: Sequence[Agent], env: Mapping[str, str], root: Path) -> Agent:
+    """Return the agent of that name, or with no name the first one installed. Other text is a command."""
+    by_name: dict[str, Agent] = {}
+    for agent in known:
+        by_name.setdefault(agent.name.casefold(), agent)
+    wanted = (name or "").strip()
+    if not wanted:
+        for agent in by_name.values():
+            if agent.installed(env):
+                return agent
+        raise AgentUnusable(
+            f"no coding agent is installed: looked for {', '.join(by_name)} on PATH. "
+            "Install one, or give any command with --until-agent=COMMAND."
+        )
+    if named := by_name.get(wanted.casefold()):
+        if not named.installed(env):
+            raise AgentUnusable(
+                f"the agent {named.name} is not installed, or is not on PATH. "
+                "Install it, or choose another with --until-agent."
+            )
+        return named
+    command = ShellAgent(wanted, root)
+    if fault := command.fault(env):
+        hints = (f" Did you mean {near}?" for near in get_close_matches(wanted.casefold(), by_name, 1))
+        raise AgentUnusable(f"the agent command cannot run: {fault}.{''.join(hints)}")
+    return command

@@ -1,0 +1,130 @@
+"""Claude Code, through `claude -p`."""
+
+import math
+import re
+from collections.abc import Mapping
+
+from pytest_until.agents.client import Client, Event, Transcript, charged_key
+from pytest_until.model import AgentReply, AgentRequest, Ending
+
+DEFAULT_TOOLS = "Edit,Write,Bash,Read,Glob,Grep"
+PUSH_RULES = "Bash(git push *),Bash(git -C * push *),Bash(git -C * push)"
+PUSH = re.compile(r"\bgit\b.*\spush\b")
+EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
+CLOUDS = {"BEDROCK": "Amazon Bedrock", "VERTEX": "Google Vertex AI", "FOUNDRY": "Microsoft Foundry"}
+ACCOUNT_ERRORS = ("authentication_failed", "billing_error")
+SUBJECTS = ("command", "file_path", "pattern", "description")
+
+
+class Claude(Client):
+    name = "claude"
+    reports_cost = True
+
+    def permissions(self, request: AgentRequest) -> str:
+        tools = request.allowed_tools or DEFAULT_TOOLS
+        return tools if PUSH.search(tools) else f"{tools}; git push is denied"
+
+    def billing(self, env: Mapping[str, str]) -> str:
+        for variable, cloud in CLOUDS.items():
+            if env.get(f"CLAUDE_CODE_USE_{variable}", "").lower() in ("1", "true", "yes", "on"):
+                return f"your {cloud} account will be charged"
+        key = charged_key(env, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
+        return key or "no API key is in the environment, so Claude Code uses its own login"
+
+    def run(self, request: AgentRequest) -> AgentReply:
+        tools = request.allowed_tools or DEFAULT_TOOLS
+        options = ["-p", "--output-format", "stream-json", "--verbose", "--allowedTools", tools]
+        if not PUSH.search(tools):
+            options += ["--disallowedTools", PUSH_RULES]
+        if request.model:
+            options += ["--model", request.model]
+        if request.max_steps:
+            options += ["--max-turns", str(request.max_steps)]
+        if request.budget_usd is not None:
+            # The client refuses 0, which is what a tiny remainder would round to.
+            options += ["--max-budget-usd", f"{max(request.budget_usd, 0.0001):.4f}".rstrip("0").rstrip(".")]
+        return self.converse(options, ClaudeTranscript(request))
+
+
+class ClaudeTranscript(Transcript):
+    _api_error = ""  # the kind of the last failed request
+    _limited = _retried = _could_edit = False
+
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "assistant", "error": str(kind)}:
+                self._api_error = kind
+            case {"type": "assistant", "message": {"content": list(blocks)}}:
+                self._take_reply(blocks)
+            case {"type": "system", "subtype": "api_retry"}:
+                self._take_retry(event)
+            case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as limit}:
+                self._limited = status == "rejected"
+                self.resets_at = _amount(limit.get("resetsAt")) if self._limited else None
+            case {"type": "result"}:
+                self._take_result(event)
+
+    def _take_reply(self, blocks: list[Event]) -> None:
+        self.answered, self._api_error, self._retried = True, "", False
+        for block in blocks:
+            match block:
+                case {"type": "text", "text": str(text)}:
+                    self.message = text
+                case {"type": "tool_use", "name": name, "input": dict(given)}:
+                    self.show(name, next((given[key] for key in SUBJECTS if key in given), ""))
+
+    def _take_retry(self, event: Event) -> None:
+        self._retried = True
+        cause = f"API error {event.get('error_status') or '(no answer)'}: {event.get('error')}"
+        # The client would go on for three minutes. A login that worked gets one try to refresh itself.
+        if event.get("error") in ACCOUNT_ERRORS and (not self.answered or event.get("attempt", 1) > 1):
+            self.give_up("unusable", f"{cause}. Check the API key, or run `claude` and log in.")
+        else:
+            self.show("retrying after", cause)
+
+    def _take_result(self, event: Event) -> None:
+        # A background task leads to several results. Each has the totals so far.
+        self.cost_usd = _amount(event.get("total_cost_usd"))
+        self.tokens = _tokens(event)
+        denials = (
+            denial["tool_name"] for denial in event.get("permission_denials") or () if _hinders(denial)
+        )
+        self.denied_tools = tuple(dict.fromkeys([*self.denied_tools, *denials]))
+        text = str(event.get("result") or "")
+        if not event.get("is_error"):
+            self.message = text or self.message
+            self.conclude("finished")
+        else:
+            self.conclude(self._failure(event), text or "; ".join(event.get("errors") or ()))
+
+    def _failure(self, event: Event) -> Ending:
+        if event.get("terminal_reason", "api_error") != "api_error" or event.get("subtype") != "success":
+            return "failed"
+        status = event.get("api_error_status")
+        if event.get("api_error") == "usage_limit_reached" or (self._limited and status == 429):
+            return "limited"
+        if self._api_error in ACCOUNT_ERRORS:
+            return "unusable"
+        if status is None and (self._retried or self._api_error == "server_error"):
+            return "overloaded"
+        return self.ending_for(status)
+
+
+def _hinders(denial: Event) -> bool:
+    """Tell whether a denial could have kept the agent from changing the project."""
+    if denial["tool_name"] == "Bash":
+        return not PUSH.search(denial.get("tool_input", {}).get("command", ""))
+    return denial["tool_name"] in EDITING_TOOLS
+
+
+def _tokens(result: Event) -> int | None:
+    """Prefer the counts by model: unlike `usage`, they cover the whole session and its subagents."""
+    kinds = ("inputTokens", "outputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+    counts = [usage.get(kind) for usage in (result.get("modelUsage") or {}).values() for kind in kinds]
+    counts = counts or [n for kind, n in (result.get("usage") or {}).items() if kind.endswith("_tokens")]
+    known = [count for count in counts if isinstance(count, int)]
+    return sum(known) if known else None
+
+
+def _amount(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None

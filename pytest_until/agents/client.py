@@ -1,0 +1,138 @@
+"""What the three clients share: a prompt goes in, and one JSON event a line comes out."""
+
+import json
+import shutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from pytest_until import process
+from pytest_until.masking import clip
+from pytest_until.model import AgentReply, AgentRequest, Ending
+
+Event = dict[str, Any]
+
+KEPT_ERROR, KEPT_ACTIVITY = 1500, 120
+REFUSED, BUSY = (401, 402, 403), (408, 409, 429)
+
+
+class Transcript(ABC):
+    """What one run of a client has reported so far. Nothing in it grows with the output."""
+
+    def __init__(self, request: AgentRequest) -> None:
+        self.request = request
+        self.ending: Ending | None = None
+        self.message = self.error = ""
+        self.cost_usd: float | None = None
+        self.tokens: int | None = None
+        self.resets_at: float | None = None
+        self.denied_tools: tuple[str, ...] = ()
+        self.started = False  # the client accepted its options
+        self.answered = False  # the model replied, so the account and the model's name are good
+        self.given_up = False
+        self._steps = 0
+
+    @abstractmethod
+    def take(self, event: Event) -> None: ...
+
+    def take_line(self, line: str) -> None:
+        # A line that is no event, or an event of a shape that a later version changed, is passed over.
+        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            if line.startswith("{") and "type" in (event := json.loads(line)):
+                self.started = True
+                self.take(event)
+
+    def close(self, ended: process.Exit) -> None:
+        """Settle the ending of a client that exited with no final event."""
+        if self.ending is None:
+            crashed = self.started or not 0 < ended.status < 128
+            self.conclude("failed" if crashed else "unusable", last_words(ended))
+
+    def conclude(self, ending: Ending, error: str = "") -> None:
+        if not self.given_up:
+            self.ending, self.error = ending, clip(error.strip(), KEPT_ERROR)
+
+    def give_up(self, ending: Ending, error: str) -> None:
+        """Have the client stopped. What it says as it goes does not change the ending."""
+        self.conclude(ending, error)
+        self.given_up = True
+
+    def ending_for(self, http_status: int | None) -> Ending:
+        if http_status in REFUSED:
+            return "unusable"
+        if http_status in BUSY or (http_status or 0) >= 500:
+            return "overloaded"
+        # After a good reply the fault lies in this conversation, and the next turn starts a new one.
+        return "failed" if self.answered else "unusable"
+
+    def count_step(self) -> None:
+        """Enforce the step cap for a client that has no option for it."""
+        self._steps += 1
+        if self._steps == self.request.max_steps:
+            self.give_up("failed", f"reached the limit of {self._steps} steps")
+
+    def show(self, action: str, subject: object = "") -> None:
+        line = f"{action} {subject}".replace(f"{self.request.root}/", "").strip().partition("\n")[0]
+        # Whole words only: half of a secret would get past masking.
+        self.request.on_activity(
+            line if len(line) <= KEPT_ACTIVITY else line[:KEPT_ACTIVITY].rpartition(" ")[0]
+        )
+
+
+class Client(ABC):
+    """An agent that is a program of its own name."""
+
+    name: str
+    reports_cost = False
+
+    def installed(self, env: Mapping[str, str]) -> bool:
+        return shutil.which(self.name, path=env.get("PATH")) is not None
+
+    def converse(self, options: Sequence[str], transcript: Transcript) -> AgentReply:
+        request = transcript.request
+        output = stderr = ""
+        try:
+            ended = process.run(
+                [self.name, *options],
+                cwd=request.root,
+                env=request.env,
+                timeout_s=request.timeout_s,
+                stdin=request.prompt,
+                on_line=transcript.take_line,
+                watch=lambda: transcript.given_up,
+                split_stderr=True,
+                life_file=request.life_file,
+            )
+        except FileNotFoundError as error:
+            return AgentReply("unusable", error=str(error))
+        except process.Interrupted:
+            transcript.ending, transcript.error = "interrupted", ""
+        else:
+            output, stderr = ended.output, ended.stderr
+            if ended.cut_short:
+                transcript.conclude("timed-out")
+            else:
+                transcript.close(ended)
+        return AgentReply(
+            transcript.ending or "failed",
+            message=transcript.message,
+            error=transcript.error,
+            cost_usd=transcript.cost_usd,
+            tokens=transcript.tokens,
+            resets_at=transcript.resets_at,
+            denied_tools=transcript.denied_tools,
+            output=output,
+            stderr=stderr,
+        )
+
+
+def last_words(ended: process.Exit) -> str:
+    """Describe a failure by its exit status and what the program said."""
+    said = clip(ended.stderr.strip() or ended.output.strip(), KEPT_ERROR)
+    status = f"exit status {ended.status}" if ended.status >= 0 else f"signal {-ended.status}"
+    return f"{said} ({status})" if said else f"it ended with {status}, and printed nothing"
+
+
+def charged_key(env: Mapping[str, str], *variables: str) -> str:
+    return next((f"the API key in {name} will be charged" for name in variables if env.get(name)), "")

@@ -1,0 +1,92 @@
+"""Codex, through `codex exec`."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+
+from pytest_until.agents.client import Client, Event, Transcript, charged_key
+from pytest_until.model import AgentReply, AgentRequest
+
+# Codex gives its own errors no code, only a message. These never see what the model wrote.
+HTTP_STATUS = re.compile(r"\bstatus:? (\d{3})\b")
+USAGE_LIMIT = re.compile(r"hit your usage limit(?:.*try again at ([^.]+))?", re.IGNORECASE)
+BUSY = re.compile(
+    r"high demand|at capacity|overloaded|rate limit|stream disconnected|timed out", re.IGNORECASE
+)
+LAUNCHER = re.compile(r"\A\S*sh -l?c ")
+
+
+class Codex(Client):
+    name = "codex"
+
+    def permissions(self, request: AgentRequest) -> str:
+        return "edit the project and run commands, in Codex's workspace-write sandbox"
+
+    def billing(self, env: Mapping[str, str]) -> str:
+        if key := charged_key(env, "CODEX_API_KEY"):
+            return key
+        if env.get("OPENAI_API_KEY"):
+            return "the API key in OPENAI_API_KEY may be charged, if Codex is set up to use it"
+        return "no API key is in the environment, so Codex uses its own login"
+
+    def run(self, request: AgentRequest) -> AgentReply:
+        options = ["exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check"]
+        # A login shell would replace PATH, and with it the project's virtual environment.
+        options += ["-c", "allow_login_shell=false"]
+        if request.model:
+            options += ["--model", request.model]
+        return self.converse([*options, "-"], CodexTranscript(request))
+
+
+class CodexTranscript(Transcript):
+    def take(self, event: Event) -> None:
+        match event:
+            case {"type": "item.started", "item": {"type": "command_execution", "command": str(command)}}:
+                self.answered = True
+                self.show("Run", LAUNCHER.sub("", command))
+            case {"type": "item.completed", "item": dict(item)}:
+                self._take_item(item)
+            case {"type": "error", "message": str(message)}:
+                if not self.answered and _status(message) == 401:
+                    self.give_up("unusable", message)
+                else:
+                    self.show(message)
+            case {"type": "turn.completed"}:
+                self.conclude("finished")
+                self.tokens = int(event["usage"]["input_tokens"] + event["usage"]["output_tokens"])
+            case {"type": "turn.failed", "error": {"message": str(message)}}:
+                self._take_failure(message)
+
+    def _take_item(self, item: Event) -> None:
+        match item:
+            case {"type": "agent_message", "text": str(text)}:
+                self.answered, self.message = True, text
+            case {"type": "file_change", "changes": list(changes)}:
+                self.answered = True
+                self.show("Edit", " ".join(change["path"] for change in changes))
+                self.count_step()
+            case {"type": "command_execution" | "mcp_tool_call" | "web_search"}:
+                self.count_step()
+
+    def _take_failure(self, message: str) -> None:
+        if limit := USAGE_LIMIT.search(message):
+            self.resets_at = _reset_time(limit[1] or "")
+            self.conclude("limited", message)
+        elif _status(message) is None and BUSY.search(message):
+            self.conclude("overloaded", message)
+        else:
+            self.conclude(self.ending_for(_status(message)), message)
+
+
+def _status(message: str) -> int | None:
+    found = HTTP_STATUS.search(message)
+    return int(found[1]) if found else None
+
+
+def _reset_time(text: str) -> float | None:
+    """Read "3:45 PM" or "Jan 3rd, 2027 3:45 PM": local time, with the seconds cut off."""
+    from dateutil import parser
+
+    with suppress(ValueError, OverflowError):
+        return parser.parse(text).timestamp() + 60
+    return None

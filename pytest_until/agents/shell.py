@@ -1,0 +1,93 @@
+"""Any shell command as the agent: the prompt is its standard input."""
+
+import os
+import re
+import shlex
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_until import process
+from pytest_until.agents.client import last_words
+from pytest_until.model import AgentReply, AgentRequest, Ending
+
+NOT_EXECUTABLE, NOT_FOUND = 126, 127
+ASSIGNMENT = re.compile(r"(?!PATH=)\w+=.*", re.DOTALL)
+PLAIN_WORD = re.compile(r"[\w./+@ -]+")
+KEPT_MESSAGE = 8000
+
+
+@dataclass(frozen=True)
+class ShellAgent:
+    name: str  # the command
+    root: Path
+    reports_cost = False
+
+    def installed(self, env: Mapping[str, str]) -> bool:
+        return not self.fault(env)
+
+    def fault(self, env: Mapping[str, str]) -> str:
+        """Say why the command cannot start, as far as that shows without running it."""
+        syntax = self._ask_shell(env, "-n", "-c", self.name)
+        if syntax.status:
+            return syntax.output.strip()
+        program = self._program()
+        if not program:
+            return ""
+        if os.sep in program:
+            path = self.root / program
+            if not path.exists():
+                return f"{program} does not exist"
+            return "" if shutil.which(path) else f"{program} is not executable"
+        # The shell also knows its own words, such as `cd` and `if`.
+        if self._ask_shell(env, "-c", 'command -v -- "$0"', program).status:
+            return f"{program} is not on PATH"
+        return ""
+
+    def _program(self) -> str:
+        """Return the first word, unless only running the command can tell what that is."""
+        words = shlex.shlex(self.name, posix=True)
+        words.whitespace_split = True
+        try:
+            first = next((word for word in words if not ASSIGNMENT.fullmatch(word)), "")
+        except ValueError:
+            return ""
+        opening = self.name.partition(first)[0] if first else ""
+        return first if PLAIN_WORD.fullmatch(first) and not re.search(r"[(`{]", opening) else ""
+
+    def _ask_shell(self, env: Mapping[str, str], *arguments: str) -> process.Exit:
+        return process.run(["/bin/sh", *arguments], cwd=self.root, env=env, timeout_s=10)
+
+    def permissions(self, request: AgentRequest) -> str:
+        return "whatever the command does, with your rights"
+
+    def billing(self, env: Mapping[str, str]) -> str:
+        return "not known: the command reports no cost"
+
+    def run(self, request: AgentRequest) -> AgentReply:
+        model = {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}
+        ended = process.run(
+            process.shell(self.name),
+            cwd=request.root,
+            env={**request.env, **model},
+            timeout_s=request.timeout_s,
+            stdin=request.prompt,
+            split_stderr=True,
+            life_file=request.life_file,
+        )
+        ending: Ending = "finished"
+        error = ""
+        if ended.cut_short:
+            ending = "timed-out"
+        elif ended.status:
+            ending = "unusable" if ended.status in (NOT_EXECUTABLE, NOT_FOUND) else "failed"
+            error = last_words(ended)
+        return AgentReply(ending, _tail(ended.output), error, output=ended.output, stderr=ended.stderr)
+
+
+def _tail(output: str) -> str:
+    """Cut between words: half of a secret would get past masking."""
+    if len(output) > KEPT_MESSAGE:
+        output = re.sub(r"\A\S*", "", output[-KEPT_MESSAGE:])
+    return output.strip()
