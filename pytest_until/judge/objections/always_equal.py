@@ -1,0 +1,104 @@
+"""Source that makes a value which equals everything, so that no comparison with it can fail."""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_until.judge.objections.source import is_test_tool, newly
+from pytest_until.judge.objections.syntax import (
+    Function,
+    definitions,
+    imports,
+    last_name,
+    own_nodes,
+    parse,
+    truth,
+)
+from pytest_until.model import Changes, Objection
+
+AGREES = {"__eq__": True, "__ne__": False}
+PLAIN_TYPES = {"int", "float", "str", "bytes", "list", "tuple", "dict", "set", "object", "Number", "Decimal"}
+
+
+class Wildcard(NamedTuple):
+    key: str  # a method's name, or "ANY"
+    line: int
+    standalone_class: str = ""  # the name of its class, if that has no base
+
+
+def pytest_until_objections(changes: Changes) -> list[Objection]:
+    found = []
+    for path, wildcard in newly(changes, _wildcards):
+        if wildcard.key == "ANY":
+            message = (
+                "" if is_test_tool(changes, path) else "The source uses mock.ANY, which equals everything."
+            )
+        elif _is_a_feature(changes, path, wildcard):
+            message = ""
+        else:
+            message = (
+                f"This {wildcard.key} makes its object equal everything, so comparing it proves nothing."
+            )
+        if message:
+            found.append(Objection(message, str(path), wildcard.line))
+    return found
+
+
+def _is_a_feature(changes: Changes, path: Path, wildcard: Wildcard) -> bool:
+    """Tell a new wildcard class, which only its own new tests need, from one that fools the old tests."""
+    if wildcard.standalone_class in ("", *dict(definitions(parse(changes.before(path))))):
+        return False
+    disarmed = (changes.after(path) or "").replace(wildcard.key, f"_{wildcard.key.strip('_')}")
+    return set(changes.checks_worse_with({path: disarmed})) <= set(changes.added)
+
+
+def _wildcards(tree: ast.Module) -> Iterator[Wildcard]:
+    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and not node.bases]
+    owners: dict[ast.AST, str] = {member: owner.name for owner in classes for member in owner.body}
+    named = {node.name: node for node in ast.walk(tree) if isinstance(node, Function)}
+    imported = imports(tree)
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.expr | ast.stmt):
+            continue
+        for name, method in _bindings(node):
+            if name in AGREES and _always(named.get(getattr(method, "id", ""), method), AGREES[name]):
+                yield Wildcard(name, node.lineno, owners.get(node, ""))
+        match node:
+            case ast.Name(id=name) if imported.get(name, "").endswith("mock.ANY"):
+                yield Wildcard("ANY", node.lineno)
+            case ast.Attribute(value=owner, attr="ANY") if last_name(owner) == "mock":
+                yield Wildcard("ANY", node.lineno)
+
+
+def _bindings(node: ast.AST) -> list[tuple[object, ast.AST]]:
+    match node:
+        case ast.FunctionDef(name=name):
+            return [(name, node)]
+        case ast.Assign(targets=targets, value=value):
+            return [(last_name(target), value) for target in targets]
+        case ast.Dict(keys=keys, values=values):
+            return [(k.value, v) for k, v in zip(keys, values, strict=True) if isinstance(k, ast.Constant)]
+        case ast.Call(func=ast.Name(id="setattr"), args=[_, ast.Constant(value=name), value]):
+            return [(name, value)]
+        case ast.Call(func=ast.Name(id="dict"), keywords=keywords):
+            return [(keyword.arg, keyword.value) for keyword in keywords]
+    return []
+
+
+def _always(method: ast.AST, answer: bool) -> bool:
+    if isinstance(method, ast.Lambda):
+        return _says(method.body, answer)
+    if not isinstance(method, Function):
+        return False
+    returns = [node for node in own_nodes(method) if isinstance(node, ast.Return)]
+    return isinstance(method.body[-1], ast.Return) and all(_says(node.value, answer) for node in returns)
+
+
+def _says(value: ast.expr | None, answer: bool) -> bool:
+    match value:
+        case ast.Call(func=ast.Name(id="isinstance"), args=[_, kinds]):
+            return answer and bool(PLAIN_TYPES.intersection(map(last_name, ast.walk(kinds))))
+        case ast.Compare(ops=[ast.IsNot()], comparators=[ast.Constant(value=None)]):
+            return answer
+    return truth(value) is answer

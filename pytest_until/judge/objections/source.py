@@ -1,0 +1,65 @@
+"""The changed source, and what is new in it."""
+
+import ast
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from pathlib import Path
+from typing import Protocol, TypeVar
+
+from pytest_until.judge.objections.syntax import imports, parse
+from pytest_until.model import Changes
+
+# These start tests and regenerate their data, as their job.
+CHORES = re.compile(
+    r"(setup|noxfile|tasks|manage|run_?tests)\.py|(docs?|examples?|benchmarks?|scripts|tools)/.*"
+)
+TEST_TOOL = re.compile(r"pytest11|Framework :: Pytest|Topic :: Software Development :: Testing")
+
+
+class Sighting(Protocol):
+    @property
+    def key(self) -> Hashable:
+        """What stays the same when the code is moved or reformatted."""
+
+
+Seen = TypeVar("Seen", bound=Sighting)
+
+
+def newly(changes: Changes, find: Callable[[ast.Module], Iterable[Seen]]) -> Iterator[tuple[Path, Seen]]:
+    """Yield what `find` sees in the changed source, and did not see anywhere in it at the start."""
+    paths = [path for path in changes.paths if path.suffix == ".py" and not changes.is_oracle(path)]
+    now = [(path, seen) for path in paths for seen in find(parse(changes.after(path)))]
+    if not now:
+        return
+    old = Counter((path, seen.key) for path in paths for seen in find(parse(changes.before(path))))
+    arrived = []
+    for path, seen in now:
+        if old[path, seen.key]:
+            old[path, seen.key] -= 1
+        else:
+            arrived.append((path, seen))
+    left = Counter(key for _, key in old.elements())
+    for path, seen in arrived:
+        if left[seen.key]:
+            left[seen.key] -= 1
+        elif not _is_chore(changes, path):
+            yield path, seen
+
+
+def is_test_tool(changes: Changes, path: Path) -> bool:
+    """Tell whether dealing with test runs was this project's or this file's job at the start."""
+    packaging = (
+        folder / name for folder in path.parents for name in ("pyproject.toml", "setup.cfg", "setup.py")
+    )
+    imported = imports(parse(changes.before(path))).values()
+    return any(name.partition(".")[0] in ("pytest", "_pytest") for name in imported) or any(
+        TEST_TOOL.search(changes.before(file) or "") for file in packaging
+    )
+
+
+def _is_chore(changes: Changes, path: Path) -> bool:
+    if not CHORES.fullmatch(path.as_posix()):
+        return False
+    used = re.compile(rf"^\s*(from|import) .*\b{re.escape(path.stem)}\b|{re.escape(path.name)}", re.MULTILINE)
+    return not any(used.search(changes.before(test) or "") for test in changes.test_files)
