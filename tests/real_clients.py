@@ -1,0 +1,68 @@
+"""Put a real agent client on a shop's PATH, with a scratch home, a dummy key and a scripted model."""
+
+import json
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+from scripted_model import ScriptedModel
+
+INSTALLED = Path(__file__).parent.parent / ".tools/clients/node_modules/.bin"
+DUMMY_KEY = "dummy-key-for-the-scripted-model"
+
+
+@contextmanager
+def real_client(shop, name):
+    """Make `name` the only client that the shop's shell finds, and yield the model that it talks to."""
+    program, node = INSTALLED / name, shutil.which("node")
+    assert program.exists() and node, f"{name} or node is not installed: run `make test-clients`"
+    programs = shop.scratch / "bin"
+    programs.mkdir(exist_ok=True)
+    (programs / name).symlink_to(program.resolve())
+    (programs / "node").symlink_to(node)
+    # The clients put sockets in the temporary folder, and a socket's path must be short.
+    with ScriptedModel() as model, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+        shop.env |= {
+            "PATH": f"{programs}:{shop.env['PATH']}",
+            **dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR"), temporary),
+            **dict.fromkeys(("HTTPS_PROXY", "HTTP_PROXY"), model.url),
+            "NO_PROXY": "127.0.0.1",
+            **SET_UP[name](shop.home, model.url),
+        }
+        yield model
+
+
+def _claude(home, url):
+    return {
+        "ANTHROPIC_API_KEY": DUMMY_KEY,
+        "ANTHROPIC_BASE_URL": url,
+        "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+        "DISABLE_AUTOUPDATER": "1",
+    }
+
+
+def _codex(home, url):
+    (home / ".codex").mkdir(exist_ok=True)
+    (home / ".codex/config.toml").write_text(
+        'model = "gpt-5.5"\nmodel_provider = "scripted"\ncheck_for_update_on_startup = false\n'
+        "[analytics]\nenabled = false\n"
+        "[model_providers.scripted]\n"
+        f'name = "scripted"\nbase_url = "{url}/v1"\nwire_api = "responses"\nenv_key = "OPENAI_API_KEY"\n'
+    )
+    return {"OPENAI_API_KEY": DUMMY_KEY}
+
+
+def _gemini(home, url):
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False},
+        "model": {"name": "gemini-2.5-pro"},  # with none, it first asks a model which model to use
+    }
+    (home / ".gemini").mkdir(exist_ok=True)
+    (home / ".gemini/settings.json").write_text(json.dumps(settings))
+    return {"GEMINI_API_KEY": DUMMY_KEY, "GOOGLE_GEMINI_BASE_URL": url}
+
+
+SET_UP = {"claude": _claude, "codex": _codex, "gemini": _gemini}
