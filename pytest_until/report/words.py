@@ -58,9 +58,8 @@ def duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{max(seconds, 0):.1f}s"
     minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60}h {minutes % 60:02}m"
-    return f"{minutes}m {rest:02}s" if minutes else f"{rest}s"
+    parts = {"h": minutes // 60, "m": minutes % 60} if minutes >= 60 else {"m": minutes, "s": rest}
+    return " ".join(f"{number}{unit}" for unit, number in parts.items() if number)
 
 
 def money(usd: float) -> str:
@@ -69,6 +68,10 @@ def money(usd: float) -> str:
 
 def moment(epoch: float) -> str:
     return time.strftime("%a %d %b %Y, %H:%M %Z", time.localtime(epoch))
+
+
+def clock(epoch: float) -> str:
+    return time.strftime("%H:%M:%S", time.localtime(epoch))
 
 
 def some(names: Sequence[str], most: int, total: int = 0) -> str:
