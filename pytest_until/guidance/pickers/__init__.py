@@ -6,12 +6,10 @@ from pytest_until.model import Focus, State
 
 def pytest_until_pick_focus(state: State) -> Focus | None:
     """In a sprint, None means that nothing is left."""
-    if not state.sprint:
-        return _converge(state)
-    return next(failing.items(state), None)
+    if state.sprint:
+        from pytest_until.guidance.pickers import areas
 
-
-def _converge(state: State) -> Focus:
+        return areas.next_focus(state)
     care = f" Pay particular attention to: {', '.join(state.areas)}." if state.areas else ""
     if state.red:
         return Focus(failing.NAME, f"Make the failing checks pass by fixing their cause.{care}")
