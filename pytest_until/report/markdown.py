@@ -26,7 +26,7 @@ def render(journal: Path) -> str:
 def _blocks(overview: Overview) -> Iterator[str]:
     result, run = overview.result, overview.run
     yield f"## pytest-until: {overview.title}"
-    yield _prose(f"{result.summary} {overview.why_ended}", LONGEST_DETAIL)
+    yield _sentence(f"{result.summary} {overview.why_ended}")
     facts = [
         f"{label}: {_code(value)}" for label, value in words.plan(run.start) if label in ("task", "base")
     ]
@@ -36,7 +36,7 @@ def _blocks(overview: Overview) -> Iterator[str]:
         yield f"{_code(words.subject(finding))}\n\n{_fenced(finding.detail, LONGEST_DETAIL)}"
     if result.proposed_diff:
         yield _folded("The change that waits for review", _fenced(result.proposed_diff, LONGEST_DIFF, "diff"))
-    yield from _section("Next", [_prose(step, LONGEST_DETAIL) for step in result.next_steps])
+    yield from _section("Next", [_sentence(step) for step in result.next_steps])
     yield from _section("What got better", [_prose(sentence) for sentence in result.improvements])
     yield from _section("Proof: red at the start, green now", [_code(name) for name in result.proof])
     yield from _section("Kept, but not measured", [_turn(turn) for turn in overview.unmeasured])
@@ -81,17 +81,26 @@ def _one_line(text: str, longest: int) -> str:
     return " ".join(clip(text, longest).split())
 
 
-def _prose(text: str, longest: int = LONGEST_TEXT) -> str:
+def _prose(text: str) -> str:
+    return _escaped(_one_line(text, LONGEST_TEXT))
+
+
+def _escaped(text: str) -> str:
     # A backslash does not stop @name from notifying someone; a zero-width space does.
-    return MARKUP.sub(r"\\\g<0>", _one_line(text, longest)).replace("@", "@&#8203;")
+    return MARKUP.sub(r"\\\g<0>", text).replace("@", "@&#8203;")
+
+
+def _sentence(text: str) -> str:
+    pieces = words.pieces(_one_line(text, LONGEST_DETAIL))
+    return "".join(_code(piece, LONGEST_DETAIL) if is_code else _escaped(piece) for piece, is_code in pieces)
 
 
 def _ticks(text: str, fewest: int) -> str:
     return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str) -> str:
-    text = _one_line(text, LONGEST_TEXT)
+def _code(text: str, longest: int = LONGEST_TEXT) -> str:
+    text = _one_line(text, longest)
     ticks, gap = _ticks(text, 1), " " if "`" in text else ""
     return f"{ticks}{gap}{text}{gap}{ticks}"
 

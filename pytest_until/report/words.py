@@ -1,5 +1,6 @@
 """The words and figures that all reports share."""
 
+import re
 import shlex
 import time
 from collections.abc import Sequence
@@ -78,6 +79,11 @@ def some(names: Sequence[str], most: int, total: int = 0) -> str:
     """List the first names, and count the rest. `total` is for a list that was already cut."""
     rest = max(total, len(names)) - len(names[:most])
     return ", ".join(names[:most]) + (f" and {rest:,} more" if rest else "")
+
+
+def pieces(sentence: str) -> list[tuple[str, bool]]:
+    """Split a sentence at its backticks. Each piece comes with whether it is code."""
+    return [(piece, bool(index % 2)) for index, piece in enumerate(re.split("`([^`]+)`", sentence)) if piece]
 
 
 def restore(name: str) -> str:
