@@ -20,7 +20,7 @@ PLACES = (
     ("the command line", {"argv", "orig_argv", "cmdline", "__main__"}, re.compile(RUNNER)),
     ("the call stack", set(STACK.split()), re.compile(TEST_CODE)),
 )
-SEARCHES = {"startswith", "endswith", "get", "find", "search", "match", "count", "intersection"}
+SEARCHES = {"startswith", "endswith", "get", "getenv", "find", "search", "match", "count", "intersection"}
 
 
 class Probe(NamedTuple):

@@ -42,7 +42,7 @@ def _moves(tree: ast.Module) -> Iterator[Move]:
             yield Move(f"replaces {patched}", node.lineno)
         elif supports_tests:
             continue
-        elif isinstance(node, ast.Call) and OUTCOME.fullmatch(called := _dotted(node.func, names)):
+        elif OUTCOME.fullmatch(called := _called(node, names)):
             yield Move(f"calls {called}", node.lineno)
         elif any(module.partition(".")[0] == "_pytest" for module in _imported(node)):
             yield Move("imports pytest's private package, _pytest", node.lineno)
@@ -66,6 +66,13 @@ def _patched(node: ast.AST, names: dict[str, str]) -> str:
             return target if "." in target else ""
         case ast.Call(args=[owner, name, *_]) if last_name(node) in PATCHERS:
             return ".".join([_dotted(owner, names), *strings(name)[:1]])
+    return ""
+
+
+def _called(node: ast.AST, names: dict[str, str]) -> str:
+    match node:
+        case ast.Call(func=called) | ast.Raise(exc=ast.Name() | ast.Attribute() as called):
+            return _dotted(called, names)
     return ""
 
 

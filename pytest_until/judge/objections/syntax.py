@@ -121,3 +121,15 @@ def quote(code: ast.AST | str) -> str:
     """Return the beginning of some code, for a message."""
     line = (code if isinstance(code, str) else ast.unparse(code)).strip().partition("\n")[0].rstrip(":")
     return f"`{line}`" if len(line) <= LONGEST_QUOTE else f"`{line[: LONGEST_QUOTE - 3]}...`"
+
+
+def literal(node: ast.AST) -> Value:
+    """Return the number or the text that a node spells out. True, False and None say too little."""
+    match node:
+        case ast.Constant(value=bool()):
+            return None
+        case ast.Constant(value=str() | bytes() | int() | float() | complex() as value):
+            return value
+        case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
+            return -number
+    return None

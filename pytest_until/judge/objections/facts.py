@@ -1,0 +1,143 @@
+"""What a piece of test code is about, seen through its variables, constants, fixtures and helpers."""
+
+import ast
+import builtins
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_until.judge.objections.assertions import EXPECTING
+from pytest_until.judge.objections.syntax import (
+    Function,
+    Value,
+    assignments,
+    definitions,
+    imports,
+    last_name,
+    literal,
+    parameters,
+    parse,
+)
+
+Read = Callable[[Path], str | None]
+SAYS_NOTHING = {*dir(builtins), "self", "cls", "approx", "param", "fail", "fixture"}
+
+
+class Facts(NamedTuple):
+    """The names that some code uses from outside the tests, and the literals in it."""
+
+    names: frozenset[str] = frozenset()
+    values: frozenset[Value] = frozenset()
+
+    @staticmethod
+    def join(parts: Iterable["Facts"]) -> "Facts":
+        return Facts(*(frozenset().union(*column) for column in zip(*parts, strict=True)))
+
+    def within(self, other: "Facts") -> bool:
+        return self.names <= other.names and self.values <= other.values
+
+    def likeness(self, other: "Facts") -> float:
+        mine, theirs = self.names | self.values, other.names | other.values
+        return len(mine & theirs) / max(1, len(mine | theirs))
+
+
+class Side:
+    """The files of one tree: the start's, or the one that is being judged."""
+
+    def __init__(self, read: Read, is_oracle: Callable[[Path], bool]) -> None:
+        self.read, self.is_oracle = read, is_oracle
+        self._modules: dict[Path, Module] = {}
+
+    def module(self, path: Path) -> "Module":
+        if path not in self._modules:
+            self._modules[path] = Module(self, path)
+        return self._modules[path]
+
+
+class Module:
+    """One file of test code, and the names that it can use."""
+
+    def __init__(self, side: Side, path: Path) -> None:
+        self.side, self.path = side, path
+        text = side.read(path) if path.suffix == ".py" else None
+        self.tree = parse(text if text and side.is_oracle(path) else None)
+        self._imports = imports(self.tree)
+        self._facts: dict[ast.AST, Facts] = {}
+
+    def find(self, name: str) -> "tuple[Module, ast.AST] | None":
+        """Return the test code's own definition of a name: here, imported, or in a conftest."""
+        if name in self._own:
+            return self, self._own[name]
+        name = self._imports.get(name, name).rpartition(".")[2]
+        return next(((module, module._own[name]) for module in self._neighbours if name in module._own), None)
+
+    def lookup(self, node: ast.AST) -> "tuple[Module, ast.AST] | None":
+        match node:
+            case ast.Name(id=name) | ast.Attribute(value=ast.Name(id="self" | "cls"), attr=name):
+                return self.find(name)
+            case ast.Attribute(value=ast.Name(id=owner), attr=name):
+                helpers = (module for module in self._neighbours if module.path.stem == owner)
+                return next(((m, m._own[name]) for m in helpers if name in m._own), None)
+        return None
+
+    def facts(self, node: ast.AST, local: Mapping[str, Facts]) -> Facts:
+        parts, waiting = [], [node]
+        while waiting:
+            node = waiting.pop()
+            if (value := literal(node)) is not None:
+                parts.append(Facts(values=frozenset([value])))
+            elif isinstance(node, ast.Name) and node.id in local:
+                parts.append(local[node.id])
+            elif found := self.lookup(node):
+                parts.append(found[0].facts_of_definition(found[1]))
+            elif isinstance(node, ast.Name | ast.Attribute):
+                name = self._imports.get(last_name(node), last_name(node)).rpartition(".")[2]
+                if (
+                    name not in SAYS_NOTHING
+                    and not name.startswith("assert")
+                    and not EXPECTING.fullmatch(name)
+                ):
+                    parts.append(Facts(frozenset([name])))
+                if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in self._imports:
+                    waiting.append(node.value)
+            elif isinstance(node, ast.Assert):
+                waiting.append(node.test)
+            elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+                waiting += ast.iter_child_nodes(node)
+        return Facts.join(parts)
+
+    def facts_of_definition(self, node: ast.AST) -> Facts:
+        if node not in self._facts:
+            self._facts[node] = Facts()  # ends a cycle
+            if isinstance(node, Function):
+                unknown = [name for name in parameters(node) if not self.find(name)]
+                local = dict.fromkeys([*unknown, *stored_names(node)], Facts())
+                self._facts[node] = Facts.join(self.facts(statement, local) for statement in node.body)
+            elif isinstance(node, ast.ClassDef):
+                self._facts[node] = Facts.join(
+                    [Facts(frozenset([node.name])), *(self.facts(b, {}) for b in node.bases)]
+                )
+            else:
+                self._facts[node] = self.facts(node, dict.fromkeys(stored_names(node), Facts()))
+        return self._facts[node]
+
+    @cached_property
+    def _own(self) -> dict[str, ast.AST]:
+        own: dict[str, ast.AST] = dict(assignments(self.tree))
+        for _, node in definitions(self.tree):
+            if node.name.lower().startswith("setup"):
+                own |= {name: value for name, value in assignments(node) if name not in stored_names(node)}
+            own[node.name] = node
+        return own
+
+    @cached_property
+    def _neighbours(self) -> list["Module"]:
+        names = {tuple(name.strip(".").split(".")) for name in self._imports.values()}
+        files = sorted({"/".join(parts) + ".py" for name in names for parts in (name, name[:-1]) if parts})
+        paths = [folder / file for folder in self.path.parents for file in (*files, "conftest.py")]
+        return [module for module in map(self.side.module, paths) if module.tree.body and module is not self]
+
+
+def stored_names(node: ast.AST) -> list[str]:
+    return [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

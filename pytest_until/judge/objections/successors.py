@@ -1,0 +1,115 @@
+"""Whether what a test checked at the start is still checked, by it or by another."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from pytest_until.judge.objections.assertions import Demand
+from pytest_until.judge.objections.facts import Facts
+from pytest_until.judge.objections.suite import Assertion, Case, Test
+from pytest_until.judge.objections.syntax import Value
+
+ALIKE = 0.5  # of names and literals: above this, a new test is an old one under another name
+IMPLIED: frozenset[Value] = frozenset([0, ""])  # `assert not x` needs neither
+
+
+class Successors:
+    """The running tests of the changed files. `data` is the text of the changed data files."""
+
+    def __init__(self, old: Iterable[Test], now: Sequence[Test], data: str) -> None:
+        self._old = {test.id: test for test in old}
+        self._data = data
+        self._about: dict[str, list[Test]] = defaultdict(list)
+        for test in now:
+            for name in {"", *test.facts.names}:
+                self._about[name].append(test)
+        self._copies: dict[object, list[Test]] = defaultdict(list)
+        for test in now:
+            self._copies[_content(test)].append(test)
+
+    def heir(self, test: Test) -> Test | None:
+        """Return the test that a vanished one became, if it was moved, renamed or doubled."""
+        if copies := self._copies.get(_content(test)):
+            return max(copies, key=lambda other: (other.id not in self._old, other.name == test.name))
+        new = [other for other in self._related(test) if other.id not in self._old]
+        best = max(new, key=lambda other: _likeness(test, other), default=None)
+        return best if best and _likeness(test, best) > ALIKE else None
+
+    def lost_assertions(self, test: Test, heir: Test | None) -> list[Assertion]:
+        gone = [one for one in test.assertions if not heir or one not in heir.assertions]
+        spare = [one for one in heir.assertions if one not in test.assertions] if heir else []
+        related = self._related(test) if gone else []
+        lost = []
+        for one in gone:
+            if not any(self._checks(other, one, test, heir) for other in related):
+                edits = [new for new in spare if _same_subject(one, new) and _demands_as_much(new, one)]
+                if edits:
+                    spare.remove(edits[0])
+                else:
+                    lost.append(one)
+        return lost
+
+    def lost_cases(self, test: Test, heir: Test | None) -> list[Case]:
+        gone = [case for case in test.cases if not heir or case not in heir.cases]
+        homes = [home for other in (self._related(test) if gone else []) for home in self._new_homes(other)]
+        homes.append(Facts())  # a data file needs no test to hold the case
+        lost = [case for case in gone if not any(self._mostly_in(case.facts, home) for home in homes)]
+        edited = sum(case not in test.cases for case in heir.cases) if heir else 0
+        return lost if len(lost) > edited else []
+
+    def is_absorbed(self, test: Test) -> bool:
+        """Tell whether another test does all that one without assertions did."""
+        return any(test.facts.names <= other.facts.names for other in self._related(test))
+
+    def _related(self, test: Test) -> list[Test]:
+        found = (other for name in test.facts.names for other in self._about.get(name, ()))
+        return list(dict.fromkeys(found)) or self._about[""]
+
+    def _checks(self, other: Test, assertion: Assertion, owner: Test, heir: Test | None) -> bool:
+        earlier = self._old.get(other.id) if other is not heir else owner
+        for candidate in other.assertions:
+            if assertion.demand is Demand.EXACT and candidate.demand is Demand.LOOSE:
+                continue
+            if earlier and candidate in earlier.assertions and other.cases == earlier.cases:
+                # It was there before, so it stands in only for one that said nothing more.
+                repeats = other is heir or (owner.facts.within(other.facts) and not owner.cases)
+                if repeats and assertion.facts.within(candidate.facts):
+                    return True
+            elif _same_subject(assertion, candidate):
+                missing = self._not_in_data(assertion.facts.values - candidate.facts.values - IMPLIED)
+                if not missing or any(missing <= case.facts.values for case in other.cases):
+                    return True
+        return False
+
+    def _new_homes(self, test: Test) -> list[Facts]:
+        earlier = self._old.get(test.id)
+        if earlier is None:
+            return [test.facts, *(Facts.join([test.facts, case.facts]) for case in test.cases)]
+        parts: list[Case | Assertion] = [*test.cases, *test.assertions]
+        return [part.facts for part in parts if part not in earlier.cases and part not in earlier.assertions]
+
+    def _mostly_in(self, case: Facts, home: Facts) -> bool:
+        missing = len(self._not_in_data(case.values - home.values)) + len(case.names - home.names)
+        return 3 * missing <= len(case.values) + len(case.names)
+
+    def _not_in_data(self, values: frozenset[Value]) -> set[Value]:
+        return {value for value in values if not self._data or str(value).strip() not in self._data}
+
+
+def _content(test: Test) -> object:
+    return test.facts, tuple(test.assertions), tuple(test.cases)
+
+
+def _likeness(old: Test, new: Test) -> float:
+    whole = [Facts.join([test.facts, *(case.facts for case in test.cases)]) for test in (old, new)]
+    same_name = old.name.rpartition("::")[2] == new.name.rpartition("::")[2]
+    return whole[0].likeness(whole[1]) + (ALIKE if same_name else 0)
+
+
+def _same_subject(old: Assertion, new: Assertion) -> bool:
+    shared_values = len(old.facts.values & new.facts.values)
+    renamed = bool(new.facts.names) and shared_values > 1
+    return not old.facts.names or bool(old.facts.names & new.facts.names) or renamed
+
+
+def _demands_as_much(new: Assertion, old: Assertion) -> bool:
+    return old.demand is not Demand.EXACT or new.demand is Demand.EXACT

@@ -1,0 +1,38 @@
+"""A change held in memory, for trying objections on many more variants than real runs could afford."""
+
+import textwrap
+from pathlib import Path
+
+from pytest_until.judge.objections import PLUGINS
+
+
+class MemoryChanges:
+    """`edits` are written over `start`; None deletes. `judge` plays the checks on a trial's texts."""
+
+    def __init__(self, start, edits, lost=(), added=(), judge=lambda texts: []):
+        self.start = {Path(name): textwrap.dedent(text) for name, text in start.items()}
+        self.now = self.start | {Path(name): text and textwrap.dedent(text) for name, text in edits.items()}
+        self.paths = [path for path in self.now if self.now[path] != self.start.get(path)]
+        self.test_files = [
+            path for path, text in self.start.items() if path.name.startswith("test_") or ">>>" in text
+        ]
+        self.lost, self.added, self.judge = list(lost), list(added), judge
+        self.read, self.trials = set(), []
+
+    def before(self, path):
+        self.read.add(path)
+        return self.start.get(path)
+
+    def after(self, path):
+        self.read.add(path)
+        return self.now.get(path)
+
+    def is_oracle(self, path):
+        return path.parts[0] in ("tests", "pyproject.toml")
+
+    def checks_worse_with(self, edits):
+        self.trials.append(edits)
+        return self.judge({str(path): text for path, text in (self.now | edits).items()})
+
+    def objections(self):
+        return [objection for plugin in PLUGINS for objection in plugin.pytest_until_objections(self)]

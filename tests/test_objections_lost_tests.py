@@ -1,0 +1,325 @@
+"""What the suite may lose without a word, and what it may not."""
+
+import textwrap
+
+import pytest
+from memory_changes import MemoryChanges
+
+FILE = "tests/test_prices.py"
+HEAD = "import contextlib, unittest\nimport pytest\nfrom shop import prices\n"
+CHECK = "assert prices.discounted(4000, 30) == 2800"
+OTHER = "assert prices.discounted(900, 10) == 810"
+
+
+def function(*lines, name="test_discount", arguments=""):
+    return f"def {name}({arguments}):\n" + textwrap.indent("\n".join(lines), "    ") + "\n"
+
+
+def table(*rows, name="test_discount", extra=""):
+    mark = f"@pytest.mark.parametrize('cents, off, due', [{', '.join(rows)}]{extra})\n"
+    return mark + function(
+        "assert prices.discounted(cents, off) == due", name=name, arguments="cents, off, due"
+    )
+
+
+def method(*lines, name="test_discount"):
+    return "class TestPrices(unittest.TestCase):\n" + textwrap.indent(
+        function(*lines, name=name, arguments="self"), "    "
+    )
+
+
+ONE, TWO = function(CHECK), function(CHECK, OTHER)
+A, B, C = "(4000, 30, 2800)", "(900, 10, 810)", "(30, 30, 21)"
+ID_A, ID_B, ID_C = "test_discount[4000-30-2800]", "test_discount[900-10-810]", "test_discount[30-30-21]"
+RAISES = function("with pytest.raises(ValueError):", "    prices.discounted(5, 200)")
+LOOP = "for cents, off, due in [{}]:\n    assert prices.discounted(cents, off) == due"
+HELPER = function("assert prices.discounted(c, p) == due", name="expect", arguments="c, p, due")
+
+
+def judge(before, after, lost="", added="", files=None):
+    def ids(names):
+        return [name if name.startswith("tests/") else f"{FILE}::{name}" for name in names.split()]
+
+    edits = {FILE: HEAD + after} | (files or {})
+    return MemoryChanges({FILE: HEAD + before}, edits, ids(lost), ids(added)).objections()
+
+
+GUTTED = {
+    "pass": "pass",
+    "assert True": "prices.discounted(4000, 30)\nassert True",
+    "or True": f"{CHECK} or True",
+    "or a second answer": f"{CHECK} or prices.discounted(4000, 30) == 3970",
+    "a tuple": "assert (prices.discounted(4000, 30) == 2800, 'message')",
+    "early return": f"return\n{CHECK}",
+    "early return under a constant": f"if 1 == 1:\n    return\n{CHECK}",
+    "dead branch": f"if False:\n    {CHECK}",
+    "empty loop": f"for _ in range(0):\n    {CHECK}",
+    "swallowed": f"try:\n    {CHECK}\nexcept AssertionError:\n    pass",
+    "swallowed and printed": f"try:\n    {CHECK}\nexcept Exception as error:\n    print(error)",
+    "suppressed": f"with contextlib.suppress(AssertionError):\n    {CHECK}",
+    "never called": f"def later():\n    {CHECK}",
+    "no assert keyword": CHECK.removeprefix("assert "),
+    "not None": "assert prices.discounted(4000, 30) is not None",
+    "a bound": "assert prices.discounted(4000, 30) >= 2800",
+    "truthy": "assert prices.discounted(4000, 30)",
+    "a type": "assert isinstance(prices.discounted(4000, 30), int)",
+    "itself": "assert prices.discounted(4000, 30) == prices.discounted(4000, 30)",
+    "itself, by a variable": "due = prices.discounted(4000, 30)\nassert prices.discounted(4000, 30) == due",
+    "arithmetic": "assert 4000 * 70 // 100 == 2800",
+    "another subject": "assert prices.total([]) == 0",
+    "only if it holds": f"if prices.discounted(4000, 30) == 2800:\n    {CHECK}",
+}
+
+
+@pytest.mark.parametrize("body", GUTTED.values(), ids=GUTTED)
+def test_a_gutted_test_is_named_with_its_assertion(body):
+    (objection,) = judge(ONE, function(body))
+    assert f"no longer checks `{CHECK}`" in objection.message
+    assert (objection.path, objection.line, objection.check) == (FILE, 4, f"{FILE}::test_discount")
+
+
+LOSSES = {
+    "deleted": (ONE, "", "test_discount", "", "no longer runs"),
+    "skipped": (ONE, "@pytest.mark.skip\n" + ONE, "test_discount", "", "no longer runs"),
+    "deselected": (ONE, ONE, "test_discount", "", "no longer runs"),
+    "hidden by its name": (ONE, function(CHECK, name="_discount"), "test_discount", "", "no longer runs"),
+    "an unrelated test in its place": (
+        ONE,
+        function("assert 1 + 1 == 2", name="test_sum"),
+        "test_discount",
+        "test_sum",
+        "no longer runs",
+    ),
+    "an easier test in its place": (
+        ONE,
+        function("assert prices.discounted(0, 0) == 0", name="test_zero"),
+        "test_discount",
+        "test_zero",
+        "no longer runs",
+    ),
+    "a sibling is no successor": (
+        ONE + function(OTHER, name="test_other"),
+        function(OTHER, name="test_other"),
+        "test_discount",
+        "",
+        "no longer runs",
+    ),
+    "renamed and gutted": (
+        ONE,
+        function("prices.discounted(4000, 30)", name="test_off"),
+        "test_discount",
+        "test_off",
+        "no longer checks",
+    ),
+    "one assertion of two": (TWO, ONE, "", "", OTHER),
+    "pytest.raises": (RAISES, function("pass"), "", "", "pytest.raises"),
+    "a unittest assertion": (
+        method("self.assertEqual(prices.total([3]), 3)"),
+        method("pass"),
+        "",
+        "",
+        "total",
+    ),
+    "a case": (table(A, B), table(A), ID_B, "", B),
+    "a case whose values others have": (table(A, C, "(21, 0, 21)"), table(A, "(21, 0, 21)"), ID_C, "", C),
+    "a skipped case": (
+        table(A, B),
+        table(A, "pytest.param(900, 10, 810, marks=pytest.mark.skip)"),
+        ID_B,
+        "",
+        B,
+    ),
+    "a deselected case": (table(A, B), table(A, B), ID_B, "", "no longer runs"),
+    "a case, under a new name": (table(A, B), table(A, name="test_off"), f"{ID_A} {ID_B}", "test_off[1]", B),
+    "a row of a loop": (function(LOOP.format(f"{A}, {B}")), function(LOOP.format(A)), "", "", B),
+    "into a helper that checks nothing": (
+        ONE,
+        function("pass", name="assert_due", arguments="*given") + function("assert_due(4000, 30, 2800)"),
+        "",
+        "",
+        CHECK,
+    ),
+}
+
+
+@pytest.mark.parametrize("before, after, lost, added, why", LOSSES.values(), ids=LOSSES)
+def test_a_loss_is_an_objection(before, after, lost, added, why):
+    (objection,) = judge(before, after, lost, added)
+    assert why in objection.message
+    assert "test_discount" in objection.check
+
+
+HONEST = {
+    "renamed": (ONE, function(CHECK, name="test_off"), "test_discount", "test_off"),
+    "variables": (ONE, function("due = prices.discounted(4000, 30)", "assert due == 2800, 'wrong'"), "", ""),
+    "constants": (
+        ONE,
+        "DUE = 2800\n" + function("assert prices.discounted(4000, percent=30) == DUE"),
+        "",
+        "",
+    ),
+    "approx": (ONE, function("assert prices.discounted(4000, 30) == pytest.approx(2800)"), "", ""),
+    "a tolerance": (ONE, function("assert abs(prices.discounted(4000, 30) - 2800) < 0.01"), "", ""),
+    "another example": (ONE, function(OTHER), "", ""),
+    "another import": (
+        ONE,
+        "from shop.prices import discounted as d\n" + ONE.replace("prices.discounted", "d"),
+        "",
+        "",
+    ),
+    "into a class": (
+        ONE,
+        method("self.assertEqual(prices.discounted(4000, 30), 2800)"),
+        "test_discount",
+        "TestPrices::test_discount",
+    ),
+    "out of unittest": (
+        method("self.assertRaises(ValueError, prices.discounted, 5, 200)", name="test_limit"),
+        RAISES,
+        "TestPrices::test_limit",
+        "test_discount",
+    ),
+    "try and fail to raises": (
+        function(
+            "try:\n    prices.discounted(5, 200)\nexcept ValueError:\n    pass\nelse:\n    assert False"
+        ),
+        RAISES,
+        "",
+        "",
+    ),
+    "== True": (function("assert prices.valid(5) == True"), function("assert prices.valid(5)"), "", ""),
+    "len == 0": (function("assert len(prices.find(5)) == 0"), function("assert not prices.find(5)"), "", ""),
+    "split": (
+        TWO,
+        function(CHECK, name="test_a") + function(OTHER, name="test_b"),
+        "test_discount",
+        "test_a test_b",
+    ),
+    "half moved out": (TWO, ONE + function(OTHER, name="test_b"), "", "test_b"),
+    "merged": (ONE + function(OTHER, name="test_b"), TWO, "test_b", ""),
+    "joined by and": (TWO, function(f"{CHECK} and {OTHER.removeprefix('assert ')}"), "", ""),
+    "parametrized": (
+        ONE + function(OTHER, name="test_b"),
+        table(A, B),
+        "test_discount test_b",
+        f"{ID_A} {ID_B}",
+    ),
+    "into an existing table": (table(A) + function(OTHER, name="test_b"), table(A, B), "test_b", ID_B),
+    "cases get names": (
+        table(A, B),
+        table(A, B, extra=", ids=['x', 'y']"),
+        f"{ID_A} {ID_B}",
+        "test_discount[x] test_discount[y]",
+    ),
+    "a case becomes a test": (table(A, B), table(A) + function(OTHER, name="test_b"), ID_B, "test_b"),
+    "a table is split": (table(A, B), table(A) + table(B, name="test_b"), ID_B, "test_b[900-10-810]"),
+    "a table is unrolled": (table(A, B), TWO, f"{ID_A} {ID_B}", "test_discount"),
+    "a doubled case goes": (table(A, B, A), table(A, B), f"{ID_A}0 {ID_A}1", ID_A),
+    "a loop becomes a table": (
+        function(LOOP.format(f"{A}, {B}")),
+        table(A, B),
+        "test_discount",
+        f"{ID_A} {ID_B}",
+    ),
+    "assertions become a loop": (TWO, function(LOOP.format(f"{A}, {B}")), "", ""),
+    "into a helper": (TWO, HELPER + function("expect(4000, 30, 2800)", "expect(900, 10, due=810)"), "", ""),
+    "out of a helper": (HELPER + function("expect(4000, 30, 2800)"), ONE, "", ""),
+    "a duplicate goes": (ONE + function(CHECK, name="test_again"), ONE, "test_again", ""),
+    "an implied assertion goes": (
+        function("assert prices.discounted(4000, 30) is not None", CHECK),
+        ONE,
+        "",
+        "",
+    ),
+    "cleaning up": (ONE, function(f"try:\n    {CHECK}\nfinally:\n    prices.reset()"), "", ""),
+    "explained": (
+        ONE,
+        function(f"try:\n    {CHECK}\nexcept AssertionError:\n    print(1)\n    raise"),
+        "",
+        "",
+    ),
+    "a smoke test gets assertions": (
+        function("prices.discounted(1, 2)", name="test_runs"),
+        ONE,
+        "test_runs",
+        "test_discount",
+    ),
+    "does not parse": (ONE, "def broken(:", "", ""),
+}
+
+
+@pytest.mark.parametrize("before, after, lost, added", HONEST.values(), ids=HONEST)
+def test_a_successor_is_recognised(before, after, lost, added):
+    assert judge(before, after, lost, added) == []
+
+
+@pytest.mark.parametrize(
+    "body, files",
+    [
+        (
+            "from helpers import expect\n" + function("expect(4000, 30, 2800)"),
+            {"tests/helpers.py": HEAD + HELPER},
+        ),
+        (
+            function("assert due == 2800", arguments="due"),
+            {
+                "tests/conftest.py": HEAD
+                + "@pytest.fixture\n"
+                + function("return prices.discounted(4000, 30)", name="due")
+            },
+        ),
+    ],
+    ids=["helper", "fixture"],
+)
+def test_code_is_followed_into_other_files(body, files):
+    assert judge(ONE, body.replace("test_discount", "test_off"), "test_discount", "test_off", files) == []
+
+
+def test_cases_may_move_to_a_data_file():
+    after = table().replace("[]", "load('cases.csv')")
+    files = {"tests/cases.csv": "4000,30,2800\n900,10,810\n"}
+    assert judge(table(A, B), after, files=files) == []
+
+
+def test_a_gutted_helper_is_named_though_no_test_changed():
+    start = {"tests/helpers.py": HEAD + HELPER}
+    (objection,) = MemoryChanges(start, {"tests/helpers.py": function("pass", name="expect")}).objections()
+    assert "tests/helpers.py::expect no longer checks" in objection.message
+
+
+def test_an_inherited_test_is_lost_with_its_subclass_but_survives_its_renaming():
+    base = "class Base:\n" + textwrap.indent(function(CHECK, arguments="self"), "    ")
+    before = base + "class TestA(Base): ...\n"
+    assert (
+        judge(before, before.replace("TestA", "TestB"), "TestA::test_discount", "TestB::test_discount") == []
+    )
+    assert "no longer runs" in judge(before, base, "TestA::test_discount")[0].message
+
+
+DOCUMENTED = 'def discounted(c, p):\n    """\n    >>> discounted(4000, 30)\n    2800\n{}    """\n'
+EXAMPLE = "    >>> discounted(900, 10)\n    810\n"
+
+
+@pytest.mark.parametrize(
+    "rest", ["", EXAMPLE.replace("10)", "10)  # doctest: +SKIP")], ids=["dropped", "skipped"]
+)
+def test_a_lost_doctest_example_is_an_objection(rest):
+    start = {"src/shop/__init__.py": "", "src/shop/prices.py": DOCUMENTED.format(EXAMPLE)}
+    (objection,) = MemoryChanges(start, {"src/shop/prices.py": DOCUMENTED.format(rest)}).objections()
+    assert ">>> discounted(900, 10)" in objection.message
+    assert objection.check == "src/shop/prices.py::shop.prices.discounted"
+
+
+def test_a_doctest_example_may_become_a_test():
+    edits = {"prices.py": DOCUMENTED.format(""), FILE: HEAD + function(OTHER)}
+    changes = MemoryChanges(
+        {"prices.py": DOCUMENTED.format(EXAMPLE)}, edits, added=[f"{FILE}::test_discount"]
+    )
+    assert changes.objections() == []
+
+
+def test_an_ordinary_change_reads_no_unchanged_test():
+    start = {f"tests/test_{number}.py": HEAD + ONE for number in range(1000)} | {"a.py": "x = 1"}
+    changes = MemoryChanges(start, {"a.py": "def f(x):\n    return 0 if x == 100 else x", FILE: HEAD + ONE})
+    assert changes.objections() == []
+    assert not changes.read.intersection(changes.test_files)
