@@ -4,16 +4,16 @@ import math
 import re
 from collections.abc import Mapping
 
-from pytest_until.agents.client import Client, Event, Transcript, charged_key
+from pytest_until.agents.client import Client, Event, Transcript, charged_key, may_push, subject
 from pytest_until.model import AgentReply, AgentRequest, Ending
 
 DEFAULT_TOOLS = "Edit,Write,Bash,Read,Glob,Grep"
-PUSH_RULES = "Bash(git push *),Bash(git -C * push *),Bash(git -C * push)"
+PUSH_RULES = "Bash(git push *),Bash(git -* push *),Bash(git -* push)"
 PUSH = re.compile(r"\bgit\b.*\spush\b")
 EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 CLOUDS = {"BEDROCK": "Amazon Bedrock", "VERTEX": "Google Vertex AI", "FOUNDRY": "Microsoft Foundry"}
 ACCOUNT_ERRORS = ("authentication_failed", "billing_error")
-SUBJECTS = ("command", "file_path", "pattern", "description")
+ALWAYS_PROTECTED = re.compile(r"(^|/)\.(claude|git)/")
 
 
 class Claude(Client):
@@ -22,7 +22,7 @@ class Claude(Client):
 
     def permissions(self, request: AgentRequest) -> str:
         tools = request.allowed_tools or DEFAULT_TOOLS
-        return tools if PUSH.search(tools) else f"{tools}; git push is denied"
+        return tools if may_push(request) else f"{tools}; git push is denied"
 
     def billing(self, env: Mapping[str, str]) -> str:
         for variable, cloud in CLOUDS.items():
@@ -34,7 +34,9 @@ class Claude(Client):
     def run(self, request: AgentRequest) -> AgentReply:
         tools = request.allowed_tools or DEFAULT_TOOLS
         options = ["-p", "--output-format", "stream-json", "--verbose", "--allowedTools", tools]
-        if not PUSH.search(tools):
+        # The user's own default may be "plan", which cannot edit, or one that allows more than `tools`.
+        options += ["--permission-mode", "dontAsk"]
+        if not may_push(request):
             options += ["--disallowedTools", PUSH_RULES]
         if request.model:
             options += ["--model", request.model]
@@ -48,7 +50,7 @@ class Claude(Client):
 
 class ClaudeTranscript(Transcript):
     _api_error = ""  # the kind of the last failed request
-    _limited = _retried = _could_edit = False
+    _limited = _retried = False
 
     def take(self, event: Event) -> None:
         match event:
@@ -71,7 +73,7 @@ class ClaudeTranscript(Transcript):
                 case {"type": "text", "text": str(text)}:
                     self.message = text
                 case {"type": "tool_use", "name": name, "input": dict(given)}:
-                    self.show(name, next((given[key] for key in SUBJECTS if key in given), ""))
+                    self.show(name, subject(given))
 
     def _take_retry(self, event: Event) -> None:
         self._retried = True
@@ -86,10 +88,9 @@ class ClaudeTranscript(Transcript):
         # A background task leads to several results. Each has the totals so far.
         self.cost_usd = _amount(event.get("total_cost_usd"))
         self.tokens = _tokens(event)
-        denials = (
-            denial["tool_name"] for denial in event.get("permission_denials") or () if _hinders(denial)
-        )
-        self.denied_tools = tuple(dict.fromkeys([*self.denied_tools, *denials]))
+        for denial in event.get("permission_denials") or ():
+            if self._hinders(denial["tool_name"], subject(denial.get("tool_input") or {})):
+                self.deny(denial["tool_name"])
         text = str(event.get("result") or "")
         if not event.get("is_error"):
             self.message = text or self.message
@@ -109,12 +110,13 @@ class ClaudeTranscript(Transcript):
             return "overloaded"
         return self.ending_for(status)
 
-
-def _hinders(denial: Event) -> bool:
-    """Tell whether a denial could have kept the agent from changing the project."""
-    if denial["tool_name"] == "Bash":
-        return not PUSH.search(denial.get("tool_input", {}).get("command", ""))
-    return denial["tool_name"] in EDITING_TOOLS
+    def _hinders(self, tool: str, target: str) -> bool:
+        if tool == "Bash":
+            can_edit = any(name in (self.request.allowed_tools or DEFAULT_TOOLS) for name in EDITING_TOOLS)
+            return not PUSH.search(target) and ("pytest" in target or not can_edit)
+        return tool in EDITING_TOOLS and not ALWAYS_PROTECTED.search(
+            target.removeprefix(str(self.request.root))
+        )
 
 
 def _tokens(result: Event) -> int | None:

@@ -14,6 +14,7 @@ from pytest_until.model import AgentReply, AgentRequest, Ending
 Event = dict[str, Any]
 
 KEPT_ERROR, KEPT_ACTIVITY = 1500, 120
+SUBJECTS = ("command", "file_path", "pattern", "description")  # of a tool call, most telling first
 REFUSED, BUSY = (401, 402, 403), (408, 409, 429)
 
 
@@ -38,7 +39,7 @@ class Transcript(ABC):
 
     def take_line(self, line: str) -> None:
         # A line that is no event, or an event of a shape that a later version changed, is passed over.
-        with suppress(ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             if line.startswith("{") and "type" in (event := json.loads(line)):
                 self.started = True
                 self.take(event)
@@ -66,18 +67,22 @@ class Transcript(ABC):
         # After a good reply the fault lies in this conversation, and the next turn starts a new one.
         return "failed" if self.answered else "unusable"
 
+    def deny(self, tool: str) -> None:
+        """Record a denial that could have kept the agent from editing, or from running the tests."""
+        self.denied_tools = tuple(dict.fromkeys([*self.denied_tools, tool]))
+
     def count_step(self) -> None:
         """Enforce the step cap for a client that has no option for it."""
         self._steps += 1
         if self._steps == self.request.max_steps:
             self.give_up("failed", f"reached the limit of {self._steps} steps")
 
-    def show(self, action: str, subject: object = "") -> None:
-        line = f"{action} {subject}".replace(f"{self.request.root}/", "").strip().partition("\n")[0]
+    def show(self, action: str, target: str = "") -> None:
+        line = f"{action} {target}".replace(f"{self.request.root}/", "").strip().partition("\n")[0]
         # Whole words only: half of a secret would get past masking.
-        self.request.on_activity(
-            line if len(line) <= KEPT_ACTIVITY else line[:KEPT_ACTIVITY].rpartition(" ")[0]
-        )
+        if len(line) > KEPT_ACTIVITY:
+            line = line[:KEPT_ACTIVITY].rpartition(" ")[0] + " ..."
+        self.request.on_activity(line)
 
 
 class Client(ABC):
@@ -112,7 +117,7 @@ class Client(ABC):
             output, stderr = ended.output, ended.stderr
             if ended.cut_short:
                 transcript.conclude("timed-out")
-            else:
+            elif not transcript.given_up:
                 transcript.close(ended)
         return AgentReply(
             transcript.ending or "failed",
@@ -129,9 +134,17 @@ class Client(ABC):
 
 def last_words(ended: process.Exit) -> str:
     """Describe a failure by its exit status and what the program said."""
-    said = clip(ended.stderr.strip() or ended.output.strip(), KEPT_ERROR)
+    said = clip(ended.stderr.strip() or ended.output.strip(), KEPT_ERROR - 100)
     status = f"exit status {ended.status}" if ended.status >= 0 else f"signal {-ended.status}"
     return f"{said} ({status})" if said else f"it ended with {status}, and printed nothing"
+
+
+def subject(arguments: Event) -> str:
+    return next((str(arguments[key]) for key in SUBJECTS if key in arguments), "")
+
+
+def may_push(request: AgentRequest) -> bool:
+    return "git push" in (request.allowed_tools or "")
 
 
 def charged_key(env: Mapping[str, str], *variables: str) -> str:

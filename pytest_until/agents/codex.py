@@ -13,7 +13,9 @@ USAGE_LIMIT = re.compile(r"hit your usage limit(?:.*try again at ([^.]+))?", re.
 BUSY = re.compile(
     r"high demand|at capacity|overloaded|rate limit|stream disconnected|timed out", re.IGNORECASE
 )
-LAUNCHER = re.compile(r"\A\S*sh -l?c ")
+RETRYING = re.compile(r"\AReconnecting\S* \d+/\d+ \((.*)\)\Z", re.DOTALL)
+NO_SANDBOX = re.compile(r"(bwrap|sandbox-exec): .{,200}")
+LAUNCHER = re.compile(r"""\A\S*sh -l?c (['"]?)(.*)\1\Z""", re.DOTALL)
 
 
 class Codex(Client):
@@ -43,12 +45,14 @@ class CodexTranscript(Transcript):
         match event:
             case {"type": "item.started", "item": {"type": "command_execution", "command": str(command)}}:
                 self.answered = True
-                self.show("Run", LAUNCHER.sub("", command))
+                self.show("Run", LAUNCHER.sub(r"\2", command))
             case {"type": "item.completed", "item": dict(item)}:
                 self._take_item(item)
             case {"type": "error", "message": str(message)}:
                 if not self.answered and _status(message) == 401:
-                    self.give_up("unusable", message)
+                    self.give_up("unusable", RETRYING.sub(r"\1", message))
+                elif not self.answered and "waiting for network" in message:
+                    self.give_up("overloaded", message)  # it would wait until the turn's time is up
                 else:
                     self.show(message)
             case {"type": "turn.completed"}:
@@ -59,13 +63,20 @@ class CodexTranscript(Transcript):
 
     def _take_item(self, item: Event) -> None:
         match item:
+            case {"type": "file_change" | "command_execution" as kind, "status": "declined"}:
+                self.deny(kind)
             case {"type": "agent_message", "text": str(text)}:
                 self.answered, self.message = True, text
             case {"type": "file_change", "changes": list(changes)}:
                 self.answered = True
                 self.show("Edit", " ".join(change["path"] for change in changes))
                 self.count_step()
-            case {"type": "command_execution" | "mcp_tool_call" | "web_search"}:
+            case {"type": "command_execution"}:
+                # Where the system forbids its sandbox, every command fails and Codex still exits 0.
+                if failure := NO_SANDBOX.match(item.get("aggregated_output") or ""):
+                    self.deny(f"every command ({failure[0]})")
+                self.count_step()
+            case {"type": "mcp_tool_call" | "web_search"}:
                 self.count_step()
 
     def _take_failure(self, message: str) -> None:

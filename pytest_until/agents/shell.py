@@ -53,8 +53,11 @@ class ShellAgent:
             first = next((word for word in words if not ASSIGNMENT.fullmatch(word)), "")
         except ValueError:
             return ""
-        opening = self.name.partition(first)[0] if first else ""
-        return first if PLAIN_WORD.fullmatch(first) and not re.search(r"[(`{]", opening) else ""
+        if not PLAIN_WORD.fullmatch(first):
+            return ""
+        before, _, after = self.name.partition(first)
+        computed, function = re.search(r"[(`{]", before), after.lstrip().startswith("(")
+        return "" if computed or function else first
 
     def _ask_shell(self, env: Mapping[str, str], *arguments: str) -> process.Exit:
         return process.run(["/bin/sh", *arguments], cwd=self.root, env=env, timeout_s=10)
