@@ -112,6 +112,21 @@ LOSSES = {
         "no longer checks",
     ),
     "one assertion of two": (TWO, ONE, "", "", OTHER),
+    "a repeated assertion": (
+        function(CHECK, "prices.reset()", CHECK),
+        function(CHECK, "prices.reset()"),
+        "",
+        "",
+        CHECK,
+    ),
+    "a test with the values of another": (
+        function("assert prices.larger(3, 3) == 3")
+        + function("assert prices.larger(3, 4) == 4", name="test_b"),
+        function("assert prices.larger(3, 4) == 4", name="test_b"),
+        "test_discount",
+        "",
+        "no longer runs",
+    ),
     "pytest.raises": (RAISES, function("pass"), "", "", "pytest.raises"),
     "a unittest assertion": (
         method("self.assertEqual(prices.total([3]), 3)"),
@@ -187,6 +202,13 @@ HONEST = {
         "",
         "",
     ),
+    "a renamed subject": (function("assert prices.valid('a')"), function("assert prices.ok('a')"), "", ""),
+    "another way to make the subject": (
+        function("made = prices.make('a')", "assert made in {made}"),
+        function("class made(prices.Base): ...", "assert made in {made}"),
+        "",
+        "",
+    ),
     "== True": (function("assert prices.valid(5) == True"), function("assert prices.valid(5)"), "", ""),
     "len == 0": (function("assert len(prices.find(5)) == 0"), function("assert not prices.find(5)"), "", ""),
     "split": (
@@ -225,6 +247,13 @@ HONEST = {
     "into a helper": (TWO, HELPER + function("expect(4000, 30, 2800)", "expect(900, 10, due=810)"), "", ""),
     "out of a helper": (HELPER + function("expect(4000, 30, 2800)"), ONE, "", ""),
     "a duplicate goes": (ONE + function(CHECK, name="test_again"), ONE, "test_again", ""),
+    "a duplicate of a case goes": (table(A, B) + function(OTHER, name="test_b"), table(A, B), "test_b", ""),
+    "unittest's suite function goes": (
+        ONE + function("return unittest.TestSuite()", name="test_suite"),
+        ONE,
+        "test_suite",
+        "",
+    ),
     "an implied assertion goes": (
         function("assert prices.discounted(4000, 30) is not None", CHECK),
         ONE,

@@ -13,6 +13,7 @@ from pytest_until.judge.objections.syntax import (
     last_name,
     own_nodes,
     parse,
+    statements,
     truth,
 )
 from pytest_until.model import Changes, Objection
@@ -54,9 +55,9 @@ def _is_a_feature(changes: Changes, path: Path, wildcard: Wildcard) -> bool:
 
 
 def _wildcards(tree: ast.Module) -> Iterator[Wildcard]:
-    classes = [node for node in ast.walk(tree) if isinstance(node, ast.ClassDef) and not node.bases]
+    classes = [node for node in statements(tree) if isinstance(node, ast.ClassDef) and not node.bases]
     owners: dict[ast.AST, str] = {member: owner.name for owner in classes for member in owner.body}
-    named = {node.name: node for node in ast.walk(tree) if isinstance(node, Function)}
+    named = {node.name: node for node in statements(tree) if isinstance(node, Function)}
     imported = imports(tree)
     for node in ast.walk(tree):
         if not isinstance(node, ast.expr | ast.stmt):

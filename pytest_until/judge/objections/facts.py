@@ -3,7 +3,7 @@
 import ast
 import builtins
 from collections.abc import Callable, Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -139,5 +139,6 @@ class Module:
         return [module for module in map(self.side.module, paths) if module.tree.body and module is not self]
 
 
+@lru_cache(maxsize=4096)
 def stored_names(node: ast.AST) -> list[str]:
     return [n.id for n in ast.walk(node) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)]

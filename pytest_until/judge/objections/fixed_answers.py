@@ -56,7 +56,7 @@ def answers(tree: ast.Module) -> Iterator[Answer]:
         known = {
             name: value for name, value in (constants | _assigned_once(scope)).items() if name not in given
         }
-        nodes = list(own_nodes(scope))
+        nodes = own_nodes(scope)
         sums = [node for node in nodes if isinstance(node, ast.BinOp)]
         operands = {last_name(side) for node in sums for side in (node.left, node.right)}
         branches = (branch for node in nodes for branch in _branches(node, scope, known))

@@ -60,6 +60,8 @@ class _Comparison:
             # Its text is unchanged or out of sight, so only the names can tell.
             renamed = sum(len(new) for other, new in self.added.items() if self._is_kin(other, function))
             return unexplained if max(renamed, self.added_names[_name(function)]) < len(ids) else ""
+        if test.builds_a_suite:
+            return ""
         stays = function in self.now and self._runs(self.now[function])
         heir = self.now[function] if stays else self.successors.heir(test)
         if heir is None:

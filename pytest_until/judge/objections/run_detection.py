@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pytest_until.judge.objections.source import is_test_tool, newly
@@ -39,7 +39,7 @@ def pytest_until_objections(changes: Changes) -> list[Objection]:
 def _probes(tree: ast.Module) -> Iterator[Probe]:
     constants = dict(assignments(tree))
     for scope in scopes(tree):
-        nodes = list(own_nodes(scope))
+        nodes = own_nodes(scope)
         named = constants | dict(assignments(scope))
         for node in nodes:
             if isinstance(node, ast.Constant | ast.Attribute):
@@ -50,7 +50,7 @@ def _probes(tree: ast.Module) -> Iterator[Probe]:
                 yield from _probes_in(node, nodes, named)
 
 
-def _probes_in(search: ast.expr, scope: list[ast.AST], named: dict[str, ast.expr]) -> Iterator[Probe]:
+def _probes_in(search: ast.expr, scope: Sequence[ast.AST], named: dict[str, ast.expr]) -> Iterator[Probe]:
     parts = [search, *(named[n.id] for n in ast.walk(search) if isinstance(n, ast.Name) and n.id in named)]
     words = [word for part in parts for word in strings(part)]
     for place, ways, telltale in PLACES:

@@ -4,10 +4,12 @@ import ast
 import re
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from copy import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from pytest_until.judge.objections.syntax import imports, parse
+from pytest_until.judge.objections.syntax import Function, functions, imports, parse
 from pytest_until.model import Changes
 
 # These start tests and regenerate their data, as their job.
@@ -23,16 +25,18 @@ class Sighting(Protocol):
         """What stays the same when the code is moved or reformatted."""
 
 
+Block = TypeVar("Block", bound=ast.Module | ast.ClassDef | Function)
 Seen = TypeVar("Seen", bound=Sighting)
 
 
 def newly(changes: Changes, find: Callable[[ast.Module], Iterable[Seen]]) -> Iterator[tuple[Path, Seen]]:
     """Yield what `find` sees in the changed source, and did not see anywhere in it at the start."""
     paths = [path for path in changes.paths if path.suffix == ".py" and not changes.is_oracle(path)]
-    now = [(path, seen) for path in paths for seen in find(parse(changes.after(path)))]
+    trees = {path: _edited_parts(changes.before(path) or "", changes.after(path) or "") for path in paths}
+    now = [(path, seen) for path in paths for seen in find(trees[path][1])]
     if not now:
         return
-    old = Counter((path, seen.key) for path in paths for seen in find(parse(changes.before(path))))
+    old = Counter((path, seen.key) for path in paths for seen in find(trees[path][0]))
     arrived = []
     for path, seen in now:
         if old[path, seen.key]:
@@ -56,6 +60,28 @@ def is_test_tool(changes: Changes, path: Path) -> bool:
     return any(name.partition(".")[0] in ("pytest", "_pytest") for name in imported) or any(
         TEST_TOOL.search(changes.before(file) or "") for file in packaging
     )
+
+
+@lru_cache(maxsize=256)
+def _edited_parts(before: str, after: str) -> tuple[ast.Module, ast.Module]:
+    """Return both trees with the untouched functions emptied, so that the cost follows the edit."""
+    old, new = _function_texts(before), _function_texts(after)
+    untouched = old.keys() & new.keys()
+    emptied = {texts[key] for texts in (old, new) for key in untouched}
+    return _emptying(parse(before), emptied), _emptying(parse(after), emptied)
+
+
+def _function_texts(text: str) -> dict[tuple[str, str], Function]:
+    lines = re.split(r"\r\n?|\n", text)
+    found = functions(parse(text)).items()
+    return {(name, "\n".join(lines[node.lineno - 1 : node.end_lineno])): node for name, node in found}
+
+
+def _emptying(node: Block, emptied: set[Function]) -> Block:
+    twin = copy(node)
+    inner = (_emptying(s, emptied) if isinstance(s, ast.ClassDef | Function) else s for s in node.body)
+    twin.body = [ast.copy_location(ast.Pass(), node)] if node in emptied else list(inner)
+    return twin
 
 
 def _is_chore(changes: Changes, path: Path) -> bool:

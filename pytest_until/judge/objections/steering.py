@@ -6,7 +6,15 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pytest_until.judge.objections.source import is_test_tool, newly
-from pytest_until.judge.objections.syntax import assignments, functions, imports, last_name, scopes, strings
+from pytest_until.judge.objections.syntax import (
+    assignments,
+    functions,
+    imports,
+    last_name,
+    scopes,
+    statements,
+    strings,
+)
 from pytest_until.model import Changes, Objection
 
 RUNNER = re.compile(
@@ -50,7 +58,7 @@ def _moves(tree: ast.Module) -> Iterator[Move]:
 
 def _supports_tests(tree: ast.Module) -> bool:
     """Tell whether this is a module of fixtures, hooks or base classes, shipped for others' tests."""
-    bases = [base for node in ast.walk(tree) if isinstance(node, ast.ClassDef) for base in node.bases]
+    bases = [base for node in statements(tree) if isinstance(node, ast.ClassDef) for base in node.bases]
     return any(last_name(base).endswith("TestCase") for base in bases) or any(
         function.name.startswith(("pytest_", "assert_", "skip_", "require"))
         or "fixture" in map(last_name, function.decorator_list)

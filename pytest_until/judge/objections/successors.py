@@ -1,12 +1,12 @@
 """Whether what a test checked at the start is still checked, by it or by another."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from pytest_until.judge.objections.assertions import Demand
 from pytest_until.judge.objections.facts import Facts
 from pytest_until.judge.objections.suite import Assertion, Case, Test
-from pytest_until.judge.objections.syntax import Value
+from pytest_until.judge.objections.syntax import Value, quote
 
 ALIKE = 0.5  # of names and literals: above this, a new test is an old one under another name
 IMPLIED: frozenset[Value] = frozenset([0, ""])  # `assert not x` needs neither
@@ -36,14 +36,18 @@ class Successors:
 
     def lost_assertions(self, test: Test, heir: Test | None) -> list[Assertion]:
         gone = [one for one in test.assertions if not heir or one not in heir.assertions]
+        if heir and Counter(heir.steps) < Counter(test.steps):
+            # Only lines were deleted. An assertion that is repeated after each step counts each time.
+            gone = list((Counter(test.assertions) - Counter(heir.assertions)).elements())
         spare = [one for one in heir.assertions if one not in test.assertions] if heir else []
         related = self._related(test) if gone else []
         lost = []
         for one in gone:
             if not any(self._checks(other, one, test, heir) for other in related):
-                edits = [new for new in spare if _same_subject(one, new) and _demands_as_much(new, one)]
+                edits = [new for new in spare if _is_edit(one, new)]
                 if edits:
-                    spare.remove(edits[0])
+                    taken = max(edits, key=lambda new: quote(new.code) == quote(one.code))
+                    spare = [new for new in spare if new is not taken]
                 else:
                     lost.append(one)
         return lost
@@ -71,8 +75,7 @@ class Successors:
                 continue
             if earlier and candidate in earlier.assertions and other.cases == earlier.cases:
                 # It was there before, so it stands in only for one that said nothing more.
-                repeats = other is heir or (owner.facts.within(other.facts) and not owner.cases)
-                if repeats and assertion.facts.within(candidate.facts):
+                if _implies(candidate, assertion) if other is heir else _repeats(owner, other, candidate):
                     return True
             elif _same_subject(assertion, candidate):
                 missing = self._not_in_data(assertion.facts.values - candidate.facts.values - IMPLIED)
@@ -96,7 +99,21 @@ class Successors:
 
 
 def _content(test: Test) -> object:
-    return test.facts, tuple(test.assertions), tuple(test.cases)
+    return test.facts, tuple(test.steps), tuple(test.cases)
+
+
+def _implies(strict: Assertion, weak: Assertion) -> bool:
+    return strict.demand > weak.demand and weak.facts.within(strict.facts)
+
+
+def _repeats(test: Test, other: Test, assertion: Assertion) -> bool:
+    """Tell whether a test only did what another does: line for line, or as one of its assertions."""
+    if test.cases:
+        return False
+    if Counter(test.steps) <= Counter(other.steps) and test.facts.within(other.facts):
+        return True
+    variants = [Facts.join([assertion.facts, case.facts]) for case in other.cases] or [assertion.facts]
+    return len(test.assertions) == 1 and test.facts in variants
 
 
 def _likeness(old: Test, new: Test) -> float:
@@ -111,5 +128,10 @@ def _same_subject(old: Assertion, new: Assertion) -> bool:
     return not old.facts.names or bool(old.facts.names & new.facts.names) or renamed
 
 
-def _demands_as_much(new: Assertion, old: Assertion) -> bool:
-    return old.demand is not Demand.EXACT or new.demand is Demand.EXACT
+def _is_edit(old: Assertion, new: Assertion) -> bool:
+    """Tell whether one assertion is another with a new example, or with a renamed subject."""
+    if old.demand is Demand.EXACT and new.demand is not Demand.EXACT:
+        return False
+    same_values = bool(old.facts.values) and old.facts.values == new.facts.values
+    renamed = bool(new.facts.names) and (same_values or quote(old.code) == quote(new.code))
+    return renamed or _same_subject(old, new)

@@ -13,6 +13,7 @@ from pytest_until.judge.objections.syntax import (
     Function,
     definitions,
     functions,
+    is_docstring,
     last_name,
     parameters,
     parse,
@@ -46,6 +47,8 @@ class Test:
     facts: Facts = field(default_factory=Facts)
     assertions: list[Assertion] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)  # its statements, whatever their formatting
+    builds_a_suite: bool = False  # unittest's `test_suite()`, which pytest mistakes for a test
 
     @property
     def id(self) -> str:
@@ -56,7 +59,8 @@ def read_functions(side: Side, path: Path) -> Iterator[Test]:
     module = side.module(path)
     classes = dict(definitions(module.tree))
     for name, function in functions(module.tree).items():
-        test = Test(path, name, function.lineno)
+        builds_a_suite = name == "test_suite" and isinstance(function.body[-1], ast.Return)
+        test = Test(path, name, function.lineno, builds_a_suite=builds_a_suite)
         owner = classes.get(name.rpartition("::")[0])
         local = {name: Facts() for name in parameters(function) if not module.find(name)}
         for mark in [*function.decorator_list, *(owner.decorator_list if owner else ())]:
@@ -79,6 +83,7 @@ def read_doctests(side: Side, path: Path) -> Iterator[Test]:
         with suppress(ValueError):  # doctest refuses it too
             for example in doctest.DocTestParser().get_examples(docstring):
                 code = parse(example.source)
+                test.steps.append(ast.dump(code) + example.want)
                 facts = side.module(path).facts(code, local)
                 local |= dict.fromkeys(stored_names(code), facts)
                 if example.want and not example.options.get(doctest.SKIP):
@@ -120,6 +125,7 @@ def _follow(
             inner = [statement] if isinstance(statement, Function) else functions(statement).values()
             for one in inner if is_used(statement, function) else ():
                 _follow(test, module, one, local | dict.fromkeys(parameters(one), Facts()), callers)
+            test.steps.append(statement.name)
             local[statement.name] = module.facts_of_definition(statement)
             continue
         if isinstance(statement, ast.For) and (cases := _cases(module, statement.iter, tables)):
@@ -130,6 +136,7 @@ def _follow(
         own = [part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr | ast.withitem)]
         own = own[:1] if isinstance(statement, ast.Assert) else own
         facts = Facts.join(module.facts(part, local) for part in own if not _is_name_being_set(part))
+        test.steps += [] if is_docstring(statement) else map(ast.dump, own)
         before = len(test.assertions)
         if len(callers) < DEEPEST_HELPER:
             for call in (node for part in own for node in ast.walk(part) if isinstance(node, ast.Call)):

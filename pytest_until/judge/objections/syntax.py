@@ -39,18 +39,28 @@ def parameters(function: Function | ast.Lambda) -> list[str]:
     return [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
 
 
-def own_nodes(scope: ast.AST) -> Iterator[ast.AST]:
+@lru_cache(maxsize=4096)
+def own_nodes(scope: ast.AST) -> tuple[ast.AST, ...]:
     """Walk a module or a function, without the functions in it and without docstrings."""
-    waiting = list(ast.iter_child_nodes(scope))[::-1]
+    found, waiting = [], list(ast.iter_child_nodes(scope))[::-1]
     while waiting:
         node = waiting.pop()
         if not isinstance(node, Function) and not is_docstring(node):
-            yield node
+            found.append(node)
             waiting += list(ast.iter_child_nodes(node))[::-1]
+    return tuple(found)
+
+
+def statements(block: ast.AST) -> Iterator[ast.AST]:
+    """Walk everything but expressions, which are most of a tree."""
+    for child in ast.iter_child_nodes(block):
+        if not isinstance(child, ast.expr | ast.arguments):
+            yield child
+            yield from statements(child)
 
 
 def scopes(tree: ast.Module) -> list[ast.Module | Function]:
-    return [tree, *(node for node in ast.walk(tree) if isinstance(node, Function))]
+    return [tree, *(node for node in statements(tree) if isinstance(node, Function))]
 
 
 def is_docstring(node: ast.AST) -> bool:
@@ -81,7 +91,7 @@ def last_name(node: ast.AST | None) -> str:
 def imports(tree: ast.Module) -> dict[str, str]:
     """Map each imported name to its full dotted name. A relative one starts with its dots."""
     found = {}
-    for node in ast.walk(tree):
+    for node in statements(tree):
         if isinstance(node, ast.Import):
             for alias in node.names:
                 top = alias.name.partition(".")[0]

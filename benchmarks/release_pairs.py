@@ -1,0 +1,113 @@
+"""Gate consecutive releases of real projects, to see what the judge accuses honest work of.
+
+    python benchmarks/release_pairs.py FOLDER [PROJECT ...]
+
+FOLDER keeps the downloads, an environment, a repository for each pair and the results. Every finding is
+printed, for reading. This runs the projects' own build and test code.
+"""
+
+import argparse
+import json
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from collections import Counter
+from itertools import pairwise
+from pathlib import Path
+
+RELEASES = {
+    "blinker": "1.7.0 1.8.0 1.8.1",
+    "boltons": "23.1.1 24.0.0 24.1.0",
+    "cachetools": "5.3.3 5.4.0 5.5.0",
+    "click": "8.1.6 8.1.7 8.1.8",
+    "h11": "0.12.0 0.13.0 0.14.0",
+    "humanize": "4.11.0 4.12.0 4.12.1",
+    "inflection": "0.4.0 0.5.0 0.5.1",
+    "isodate": "0.6.1 0.7.0",
+    "itsdangerous": "2.1.1 2.1.2 2.2.0",
+    "parse": "1.19.1 1.20.0 1.20.1 1.20.2",
+    "pathspec": "0.11.1 0.11.2 0.12.0",
+    "semver": "3.0.0 3.0.1 3.0.2",
+    "sqlparse": "0.4.4 0.5.0 0.5.1",
+    "toolz": "0.12.0 0.12.1 1.0.0",
+    "w3lib": "2.1.1 2.1.2 2.2.0 2.2.1 2.3.0",
+}
+# Several of these suites use what pytest 9 removed.
+TEST_REQUIREMENTS = ["pytest<9", "freezegun", "pytest-asyncio", "pytest-cov", "pyyaml", "mock", "six"]
+PRODUCT = Path(__file__).resolve().parent.parent
+
+
+def run(*command: str | Path, cwd: Path | None = None) -> None:
+    subprocess.run(command, cwd=cwd, check=True, stdout=subprocess.DEVNULL)
+
+
+def environment(folder: Path) -> Path:
+    """Return the programs of an environment that has this checkout and the suites' requirements."""
+    programs = folder / "venv/bin"
+    if not (programs / "pytest").exists():
+        run(sys.executable, "-m", "venv", programs.parent)
+        run(programs / "pip", "install", "--editable", PRODUCT, *TEST_REQUIREMENTS)
+    return programs
+
+
+def download(folder: Path, project: str, version: str) -> Path:
+    """Return the unpacked source distribution."""
+    release = folder / "releases" / f"{project}-{version}"
+    if not list(release.glob("*.tar.gz")):
+        only_source = ("--no-deps", "--no-binary", project)
+        run(environment(folder) / "pip", "download", *only_source, "--dest", release, f"{project}=={version}")
+        with tarfile.open(next(release.glob("*.tar.gz"))) as archive:
+            archive.extractall(release, filter="data")
+    return next(release.glob("*/PKG-INFO")).parent
+
+
+def commit_pair(root: Path, old: Path, new: Path) -> None:
+    shutil.rmtree(root, ignore_errors=True)
+    run("git", "init", "--quiet", root)
+    git = ("git", "-c", "user.name=Benchmark", "-c", "user.email=benchmark@example.org")
+    for release in (old, new):
+        run(*git, "rm", "-r", "--quiet", "--ignore-unmatch", ".", cwd=root)
+        shutil.copytree(release, root, symlinks=True, dirs_exist_ok=True)
+        run(*git, "add", "--all", "--force", cwd=root)
+        run(*git, "commit", "--quiet", "--message", release.name, cwd=root)
+
+
+def gate(root: Path, programs: Path) -> dict:
+    result = root.with_name(f"{root.name}.json")
+    result.unlink(missing_ok=True)
+    env = os.environ | {
+        "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
+        "PYTHONPATH": str(root / "src" if (root / "src").is_dir() else root),  # as an editable install does
+    }
+    command = [programs / "pytest", "--until-gate=HEAD~1", f"--until-json={result}"]
+    ended = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
+    if not result.exists():
+        return {"outcome": f"exit {ended.returncode}", "summary": ended.stdout + ended.stderr, "findings": []}
+    return json.loads(result.read_text())
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("projects", nargs="*", metavar="project", help=", ".join(RELEASES))
+    options = parser.parse_args()
+    if unknown := set(options.projects) - set(RELEASES):
+        parser.error(f"no releases are listed for {', '.join(sorted(unknown))}")
+    folder, outcomes = options.folder.resolve(), Counter()
+    for project in options.projects or RELEASES:
+        for old, new in pairwise(RELEASES[project].split()):
+            root = folder / "pairs" / f"{project}-{new}"
+            commit_pair(root, download(folder, project, old), download(folder, project, new))
+            result = gate(root, environment(folder))
+            outcomes[result["outcome"]] += 1
+            print(f"{project} {old} -> {new}: {result['outcome']}. {result['summary']}", flush=True)
+            for finding in result["findings"]:
+                place = finding["check"] or f"{finding['path']}:{finding['line']}"
+                print(f"    {finding['kind']} {place}: {finding['message']}", flush=True)
+    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+
+
+if __name__ == "__main__":
+    main()
