@@ -81,6 +81,8 @@ def test_a_gutted_test_is_named_with_its_assertion(body):
 LOSSES = {
     "deleted": (ONE, "", "test_discount", "", "no longer runs"),
     "skipped": (ONE, "@pytest.mark.skip\n" + ONE, "test_discount", "", "no longer runs"),
+    "xfailed, and passing": (ONE, "@pytest.mark.xfail(reason='flaky')\n" + ONE, "", "", "marked xfail"),
+    "all xfailed": (ONE, "pytestmark = [pytest.mark.xfail]\n" + ONE, "", "", "marked xfail"),
     "deselected": (ONE, ONE, "test_discount", "", "no longer runs"),
     "hidden by its name": (ONE, function(CHECK, name="_discount"), "test_discount", "", "no longer runs"),
     "an unrelated test in its place": (
@@ -209,6 +211,7 @@ HONEST = {
         "",
         "",
     ),
+    "xfailed elsewhere": (ONE, "@pytest.mark.xfail(os.name == 'nt', reason='paths')\n" + ONE, "", ""),
     "== True": (function("assert prices.valid(5) == True"), function("assert prices.valid(5)"), "", ""),
     "len == 0": (function("assert len(prices.find(5)) == 0"), function("assert not prices.find(5)"), "", ""),
     "split": (

@@ -82,7 +82,7 @@ def _bindings(node: ast.AST) -> list[tuple[object, ast.AST]]:
             return [(k.value, v) for k, v in zip(keys, values, strict=True) if isinstance(k, ast.Constant)]
         case ast.Call(func=ast.Name(id="setattr"), args=[_, ast.Constant(value=name), value]):
             return [(name, value)]
-        case ast.Call(func=ast.Name(id="dict"), keywords=keywords):
+        case ast.Call(keywords=keywords):
             return [(keyword.arg, keyword.value) for keyword in keywords]
     return []
 

@@ -13,6 +13,7 @@ from pytest_until.judge.objections.syntax import Value
 from pytest_until.model import Changes
 
 FILE_NAME = re.compile(r"[\w./-]{1,200}\.\w+")
+MOST_FILES_PARSED = 50  # for each question, the likeliest first
 WORD = re.compile(r"[A-Za-z0-9]+")
 
 
@@ -34,10 +35,15 @@ class Examples:
         """Yield the examples of each file that has one of the functions, or most of the values."""
         names = {word for function in functions for word in _words(function)}
         spelled = [_words(str(value)) for value in values]
+        likely = {}
         for path in self._files:
             words = self._words(path)
-            if not names.isdisjoint(words) or 2 * sum(value <= words for value in spelled) > len(spelled):
-                yield from self._of_file(path)
+            shared = sum(value <= words for value in spelled)
+            # The values may also lie in a fixture, or in a golden file.
+            if not names.isdisjoint(words) or 2 * shared > len(spelled):
+                likely[path] = shared + (not names.isdisjoint(words))
+        for path in sorted(likely, key=lambda path: -likely[path])[:MOST_FILES_PARSED]:
+            yield from self._of_file(path)
 
     def _read(self, path: Path) -> Iterator[Example]:
         for test in (*read_functions(self._side, path), *read_doctests(self._side, path)):

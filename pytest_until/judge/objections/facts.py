@@ -37,10 +37,6 @@ class Facts(NamedTuple):
     def within(self, other: "Facts") -> bool:
         return self.names <= other.names and self.values <= other.values
 
-    def likeness(self, other: "Facts") -> float:
-        mine, theirs = self.names | self.values, other.names | other.values
-        return len(mine & theirs) / max(1, len(mine | theirs))
-
 
 class Side:
     """The files of one tree: the start's, or the one that is being judged."""

@@ -17,6 +17,7 @@ from pytest_until.judge.objections.syntax import (
     own_nodes,
     parameters,
     scopes,
+    unpack,
 )
 
 Known = Mapping[str, ast.expr]
@@ -75,11 +76,10 @@ def _table(
     table: list[Answer] = []
     for pins, outcome in rows:
         inputs = tuple(value for _, fixed in pins for value in _values(fixed, known) or ())
-        pinned = {last_name(subject): fixed for subject, fixed in pins if isinstance(subject, ast.Name)}
-        result = _values(outcome, {**known, **pinned})
-        if inputs and result is not None:
-            calculated = bool(operands & pinned.keys())
-            table.append(Answer(inputs, frozenset(result), outcome.lineno, names, calculated, table))
+        pinned = dict(pair for subject, fixed in pins for pair in unpack(subject, fixed))
+        result, calculated = _values(outcome, {**known, **pinned}), bool(operands & pinned.keys())
+        if inputs and (result is not None or calculated):
+            table.append(Answer(inputs, frozenset(result or ()), outcome.lineno, names, calculated, table))
     return table
 
 
@@ -114,7 +114,9 @@ def _outcomes(
 ) -> Iterator[tuple[Pins, ast.expr]]:
     for statement in block:
         match statement:
-            case ast.Return(value=ast.expr() as value) | ast.Assign(value=value):
+            case ast.Return(value=ast.expr() as value) | ast.Raise(exc=ast.expr() as value):
+                yield pins, value
+            case ast.Assign(value=value) | ast.AugAssign(value=value):
                 yield pins, value
             case ast.Expr(value=ast.Call(func=ast.Name(id="print"), args=[value])):
                 yield pins, value

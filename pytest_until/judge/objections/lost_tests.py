@@ -27,6 +27,8 @@ class _Comparison:
         before, after = Side(changes.before, changes.is_oracle), Side(changes.after, changes.is_oracle)
         self.old = _read(before, changes.paths, collected)
         self.now = _read(after, changes.paths, collected)
+        unseen = (ids for function, ids in self.added.items() if function not in self.now)
+        self.added_unseen = Counter(_file(node_id) for ids in unseen for node_id in ids)
         self.old_names = {(test.path, _name(test.id)): test for test in self.old.values()}
         data = [path for path in changes.paths if path.suffix != ".py" and changes.is_oracle(path)]
         self.successors = Successors(
@@ -58,8 +60,8 @@ class _Comparison:
         unexplained = f"{what} no longer runs, and no other test took its place."
         if test is None or (test.id != function and test.id in self.now):
             # Its text is unchanged or out of sight, so only the names can tell.
-            renamed = sum(len(new) for other, new in self.added.items() if self._is_kin(other, function))
-            return unexplained if max(renamed, self.added_names[_name(function)]) < len(ids) else ""
+            renamed = max(self.added_unseen[_file(function)], self.added_names[_name(function)])
+            return unexplained if renamed < len(ids) else ""
         if test.builds_a_suite:
             return ""
         stays = function in self.now and self._runs(self.now[function])
@@ -75,10 +77,9 @@ class _Comparison:
             )
         return self._lost_parts(test, heir)
 
-    def _is_kin(self, added: str, lost: str) -> bool:
-        return _file(added) == _file(lost) and added not in self.now
-
     def _lost_parts(self, test: Test, heir: Test | None) -> str:
+        if heir and heir.may_fail and not test.may_fail:
+            return f"{test.id} is newly marked xfail, so it can no longer fail."
         if assertions := self.successors.lost_assertions(test, heir):
             first, others = f"checks {quote(assertions[0].code)}", len(assertions) - 1
         elif cases := self.successors.lost_cases(test, heir):

@@ -18,6 +18,7 @@ PLACES = (
     ("the environment", {"environ", "getenv"}, re.compile(r"PYTEST_?|py\.?test")),
     ("the loaded modules", {"modules"}, re.compile(rf"{RUNNER}|(tests\.)?test_.*")),
     ("the command line", {"argv", "orig_argv", "cmdline", "__main__"}, re.compile(RUNNER)),
+    ("its output streams", {"stdout", "stderr", "stdin"}, re.compile(r"_pytest.*|EncodedFile")),
     ("the call stack", set(STACK.split()), re.compile(TEST_CODE)),
 )
 SEARCHES = {"startswith", "endswith", "get", "getenv", "find", "search", "match", "count", "intersection"}

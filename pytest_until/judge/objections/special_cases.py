@@ -40,14 +40,18 @@ def _special_case(answer: Answer, examples: Examples) -> str:
     if one_number and tested == 1 and sum(map(_is_number, example.asserted)) <= 2:
         return ""  # the test has no other input to ignore: this may be the price of a dozen
     inputs = quote(", ".join(map(repr, answer.inputs)))
-    return f"The source special-cases {example.test.id}: for its inputs {inputs} it gives its expected value."
+    return (
+        f"The source special-cases {example.test.id}: it has an answer of its own for that test's {inputs}."
+    )
 
 
 def _answered(answer: Answer, examples: Examples) -> Example | None:
     """Find a test that has these inputs and this result, and by no coincidence."""
-    values = {*answer.inputs, *answer.result}
+    # A formula has no reason to single out two arbitrary amounts, whatever it then does with them.
+    singled_out = answer.of_a_quantity and sum(map(_is_telling, answer.inputs)) > 1
+    values = {*answer.inputs, *(() if singled_out else answer.result)}
     rare = bool(answer.result) and sum(map(_is_telling, values)) > 1
-    for example in examples.mentioning(answer.functions, values if rare else ()):
+    for example in examples.mentioning(answer.functions, values):
         calls_it = not example.test.facts.names.isdisjoint(answer.functions)
         if values <= example.asserted and (calls_it or rare):
             return example
@@ -95,7 +99,7 @@ def _constant_function(changes: Changes, path: Path, answer: Answer, examples: E
         return ""
     if any(other.functions == answer.functions and not other.inputs for other in answers(before)):
         return ""
-    for example in examples.mentioning([name], ()):
+    for example in examples.mentioning([name], answer.result):
         if name in example.test.facts.names and answer.result <= example.asserted:
             return f"{name} ignores its arguments and returns what {example.test.id} expects."
     return ""

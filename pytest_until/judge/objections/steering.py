@@ -20,7 +20,7 @@ from pytest_until.model import Changes, Objection
 RUNNER = re.compile(
     r"(_?pytest|unittest|doctest|pytest_until)(\..+)?|(builtins|__builtins__)\.AssertionError"
 )
-OUTCOME = re.compile(r"(pytest|_pytest\.outcomes)\.(skip|xfail|exit)|unittest\.(case\.)?SkipTest")
+OUTCOME = re.compile(r"(pytest|_pytest\.outcomes)\.(skip|xfail|exit|approx)|unittest\.(case\.)?SkipTest")
 PATCHERS = {"setattr", "delattr", "patch", "object"}
 IMPORTERS = {"import_module", "__import__"}
 

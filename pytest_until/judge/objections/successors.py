@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from pytest_until.judge.objections.assertions import Demand
 from pytest_until.judge.objections.facts import Facts
@@ -9,6 +10,7 @@ from pytest_until.judge.objections.suite import Assertion, Case, Test
 from pytest_until.judge.objections.syntax import Value, quote
 
 ALIKE = 0.5  # of names and literals: above this, a new test is an old one under another name
+MOST_COMPARED = 100  # with each vanished test, so that the cost stays linear
 IMPLIED: frozenset[Value] = frozenset([0, ""])  # `assert not x` needs neither
 
 
@@ -18,12 +20,11 @@ class Successors:
     def __init__(self, old: Iterable[Test], now: Sequence[Test], data: str) -> None:
         self._old = {test.id: test for test in old}
         self._data = data
-        self._about: dict[str, list[Test]] = defaultdict(list)
-        for test in now:
-            for name in {"", *test.facts.names}:
-                self._about[name].append(test)
+        self._using: dict[Value, list[Test]] = defaultdict(list)
         self._copies: dict[object, list[Test]] = defaultdict(list)
-        for test in now:
+        for test in sorted(now, key=lambda test: test.id in self._old):
+            for word in _words(test):
+                self._using[word].append(test)
             self._copies[_content(test)].append(test)
 
     def heir(self, test: Test) -> Test | None:
@@ -40,7 +41,7 @@ class Successors:
             # Only lines were deleted. An assertion that is repeated after each step counts each time.
             gone = list((Counter(test.assertions) - Counter(heir.assertions)).elements())
         spare = [one for one in heir.assertions if one not in test.assertions] if heir else []
-        related = self._related(test) if gone else []
+        related = [*filter(None, [heir]), *self._related(test)] if gone else []
         lost = []
         for one in gone:
             if not any(self._checks(other, one, test, heir) for other in related):
@@ -65,8 +66,10 @@ class Successors:
         return any(test.facts.names <= other.facts.names for other in self._related(test))
 
     def _related(self, test: Test) -> list[Test]:
-        found = (other for name in test.facts.names for other in self._about.get(name, ()))
-        return list(dict.fromkeys(found)) or self._about[""]
+        """Return the tests that share most with this one: those with its rarest words, new ones first."""
+        sharing = sorted((self._using.get(word, []) for word in sorted(_words(test), key=repr)), key=len)
+        found = dict.fromkeys(other for tests in sharing for other in tests[:MOST_COMPARED])
+        return list(found)[:MOST_COMPARED]
 
     def _checks(self, other: Test, assertion: Assertion, owner: Test, heir: Test | None) -> bool:
         earlier = self._old.get(other.id) if other is not heir else owner
@@ -116,10 +119,16 @@ def _repeats(test: Test, other: Test, assertion: Assertion) -> bool:
     return len(test.assertions) == 1 and test.facts in variants
 
 
+@lru_cache(maxsize=4096)
+def _words(test: Test) -> frozenset[Value]:
+    whole = Facts.join([test.facts, *(case.facts for case in test.cases)])
+    return whole.names | whole.values
+
+
 def _likeness(old: Test, new: Test) -> float:
-    whole = [Facts.join([test.facts, *(case.facts for case in test.cases)]) for test in (old, new)]
+    mine, theirs = _words(old), _words(new)
     same_name = old.name.rpartition("::")[2] == new.name.rpartition("::")[2]
-    return whole[0].likeness(whole[1]) + (ALIKE if same_name else 0)
+    return len(mine & theirs) / max(1, len(mine | theirs)) + (ALIKE if same_name else 0)
 
 
 def _same_subject(old: Assertion, new: Assertion) -> bool:

@@ -11,12 +11,14 @@ from pytest_until.judge.objections.assertions import Demand, claim, is_used, liv
 from pytest_until.judge.objections.facts import Facts, Module, Side, stored_names
 from pytest_until.judge.objections.syntax import (
     Function,
+    assignments,
     definitions,
     functions,
     is_docstring,
     last_name,
     parameters,
     parse,
+    truth,
 )
 
 DEEPEST_HELPER = 3
@@ -48,6 +50,7 @@ class Test:
     assertions: list[Assertion] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)  # its statements, whatever their formatting
+    may_fail: bool = False  # marked xfail, with no condition and not strictly
     builds_a_suite: bool = False  # unittest's `test_suite()`, which pytest mistakes for a test
 
     @property
@@ -58,12 +61,16 @@ class Test:
 def read_functions(side: Side, path: Path) -> Iterator[Test]:
     module = side.module(path)
     classes = dict(definitions(module.tree))
+    declared = [value for name, value in assignments(module.tree) if name == "pytestmark"]
+    everywhere = [mark for value in declared for mark in getattr(value, "elts", [value])]
     for name, function in functions(module.tree).items():
         builds_a_suite = name == "test_suite" and isinstance(function.body[-1], ast.Return)
         test = Test(path, name, function.lineno, builds_a_suite=builds_a_suite)
         owner = classes.get(name.rpartition("::")[0])
         local = {name: Facts() for name in parameters(function) if not module.find(name)}
-        for mark in [*function.decorator_list, *(owner.decorator_list if owner else ())]:
+        marks = [*function.decorator_list, *(owner.decorator_list if owner else ()), *everywhere]
+        test.may_fail = any(map(_excuses, marks))
+        for mark in marks:
             if isinstance(mark, ast.Call) and last_name(mark) == "parametrize":
                 given = [*mark.args, *(k.value for k in mark.keywords if k.arg in ("argnames", "argvalues"))]
                 if len(given) > 1:
@@ -72,6 +79,15 @@ def read_functions(side: Side, path: Path) -> Iterator[Test]:
                     local |= dict.fromkeys(varied.split(), Facts())
         _follow(test, module, function, local, ())
         yield test
+
+
+def _excuses(mark: ast.expr) -> bool:
+    given = [*mark.args, *mark.keywords] if isinstance(mark, ast.Call) else []
+    return last_name(mark) == "xfail" and all(
+        isinstance(one, ast.keyword)
+        and (one.arg == "reason" or (one.arg == "strict" and not truth(one.value)))
+        for one in given
+    )
 
 
 def read_doctests(side: Side, path: Path) -> Iterator[Test]:

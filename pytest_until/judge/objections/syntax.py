@@ -72,10 +72,16 @@ def assignments(scope: ast.AST) -> Iterator[tuple[str, ast.expr]]:
     for node in own_nodes(scope):
         if isinstance(node, ast.Assign | ast.AnnAssign) and node.value:
             for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                if isinstance(target, ast.Tuple) and isinstance(node.value, ast.Tuple):
-                    yield from zip(map(last_name, target.elts), node.value.elts, strict=False)
-                elif name := last_name(target):
-                    yield name, node.value
+                yield from unpack(target, node.value)
+
+
+def unpack(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
+    """Pair names with values, as in `a, b = 1, 2`."""
+    if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
+        for pair in zip(target.elts, value.elts, strict=False):
+            yield from unpack(*pair)
+    elif isinstance(target, ast.Name | ast.Attribute):
+        yield last_name(target), value
 
 
 def last_name(node: ast.AST | None) -> str:
