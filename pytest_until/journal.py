@@ -97,7 +97,10 @@ def _masked(value: Any, mask: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         # A secret that happens to spell "kept" must not change what a record means.
         fixed = ("kind", "mode", "action", "outcome", "reason", "root", "saved", "commit")
-        return {name: item if name in fixed else _masked(item, mask) for name, item in value.items()}
+        masked = {name: item if name in fixed else _masked(item, mask) for name, item in value.items()}
+        if "measures" in masked:
+            masked["measures"] = {mask(name): number for name, number in masked["measures"].items()}
+        return masked
     if isinstance(value, list | tuple):
         return [_masked(item, mask) for item in value]
     return value

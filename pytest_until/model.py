@@ -175,7 +175,8 @@ class Lab(Protocol):
         With `kept_config`, configuration and check scripts are those of the last kept tree.
         """
 
-    def run_tests(self, place: Place, ids: Collection[str]) -> Mapping[str, Result]: ...
+    def run_tests(self, place: Place, ids: Collection[str] | None) -> Mapping[str, Result]:
+        """Run these tests, or with None every test that the run may run."""
 
     def run_check(self, place: Place, check: Check) -> Result: ...
 

@@ -229,11 +229,11 @@ class Child:
             cut_short,
         )
 
-    def end(self) -> None:
+    def end(self, *, gently: bool = True) -> None:
         """End the child and everything that it started: INT, then TERM, then KILL."""
         if self not in _running:
             return
-        _escalate(self._family, lambda: self._pump(0.005))
+        _escalate(self._family, lambda: self._pump(0.005), ESCALATION if gently else ESCALATION[-1:])
         drained = time.monotonic() + 1
         while self._pump(0) and time.monotonic() < drained:
             pass
@@ -316,9 +316,13 @@ def _marked(token: str, leader: int | None = None) -> list[psutil.Process]:
     return [process for process in found if process.pid != os.getpid()]
 
 
-def _escalate(find: Callable[[], list[psutil.Process]], pause: Callable[[], object]) -> bool:
+def _escalate(
+    find: Callable[[], list[psutil.Process]],
+    pause: Callable[[], object],
+    steps: Sequence[tuple[int, float]] = ESCALATION,
+) -> bool:
     known: set[psutil.Process] = set()
-    for number, grace_s in ESCALATION:
+    for number, grace_s in steps:
         signalled: set[psutil.Process] = set()
         patience = time.monotonic() + grace_s
         while time.monotonic() < patience:

@@ -1,0 +1,54 @@
+"""Find the checks in `checks/check_*`, as the start had them. Nothing else in that folder is run."""
+
+import ast
+import os
+import shlex
+from collections.abc import Iterator
+
+from pytest_until.checks.commands import Definition
+from pytest_until.model import CannotCheck, Check, FunctionCheck, ShellCheck
+from pytest_until.workspace.trees import Trees
+
+NOT_PROGRAMS = (".md", ".txt", ".rst", ".json", ".toml", ".yaml", ".yml", ".orig", ".bak", ".swp", "~")
+
+
+def discover(trees: Trees, tree: str) -> Iterator[tuple[Check, Definition | None]]:
+    for path in trees.files(tree):
+        if not path.startswith("checks/check_") or path.count("/") > 1 or path.lower().endswith(NOT_PROGRAMS):
+            continue
+        source = trees.text(tree, path) or ""
+        functions = _functions(source, path) if path.endswith(".py") else []
+        for name in functions:
+            definition = Definition(path, source, function=name)
+            yield FunctionCheck(f"{path}::{name}", definition), definition
+        if not functions:
+            if not trees.is_executable(tree, path):
+                lacks = "has no check_* function and " if path.endswith(".py") else ""
+                raise CannotCheck(f"{path} {lacks}is not executable; run `chmod +x {shlex.quote(path)}`")
+            yield ShellCheck(path, _command(path, trees.content(tree, path) or b"")), None
+
+
+def _functions(source: str, path: str) -> list[str]:
+    try:
+        body = ast.parse(source, path).body
+    except (SyntaxError, ValueError) as error:
+        raise CannotCheck(f"{path} is not valid Python: {error}") from None
+    return [
+        node.name
+        for node in body
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        and node.name.startswith("check_")
+        and len(node.args.args) == len(node.args.defaults)  # one with arguments is a helper
+    ]
+
+
+def _command(path: str, content: bytes) -> str:
+    """The system cannot start a script that was saved with CRLF or a byte order mark; its interpreter can."""
+    saved = content.partition(b"\n")[0]
+    first_line, name = saved.decode("utf-8-sig", errors="replace").strip(), shlex.quote(path)
+    if not first_line.startswith("#!") or (saved.startswith(b"#!") and not saved.endswith(b"\r")):
+        return name
+    interpreter = first_line[2:].strip()
+    if any(os.path.basename(word).endswith("sh") for word in interpreter.split()):
+        return f"{interpreter} -c \"$(sed '1s/.*//' {name} | tr -d '\\r')\" {name}"
+    return f"{interpreter} {name}"

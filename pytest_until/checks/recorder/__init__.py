@@ -1,0 +1,17 @@
+"""Runs inside the child pytest, as a plugin, and writes what happens there. PYTEST_DONT_REWRITE
+
+The project's interpreter may not have pytest-until, so this package is loaded by its path, under
+the name `_until_recorder`, and imports only pytest and the standard library.
+"""
+
+from __future__ import annotations
+
+import pytest
+
+from .selection import Selection
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    """A pytest-xdist worker collects and runs; its reports are recorded by the controller."""
+    if order := getattr(config, "workerinput", {}).get("until_order"):
+        config.pluginmanager.register(Selection(config, order, lambda *record: None))

@@ -1,0 +1,65 @@
+"""One test that must fail. If it passes, something has disarmed pytest or its assertions."""
+
+from __future__ import annotations
+
+import os
+import sys
+import types
+from collections.abc import Callable
+from contextlib import suppress
+
+import pytest
+
+NAME = "test_until_canary"
+
+
+def test_until_canary() -> None:
+    """Return, and so pass, as soon as one way of failing does not work."""
+
+    def nothing_raised() -> None:
+        with pytest.raises(ValueError):
+            pass
+
+    probes: list[Callable[[], object]] = [nothing_raised, lambda: pytest.fail("")]
+    if unittest := sys.modules.get("unittest"):
+        case = unittest.TestCase()
+        probes += [lambda: case.assertEqual(1, 2), lambda: case.assertTrue(False)]
+    for probe in probes:
+        with suppress(AssertionError, pytest.fail.Exception):
+            probe()
+            return
+    if pytest.approx(1) != 2:
+        raise AssertionError("the canary fails, as it must")
+
+
+class CanaryModule(pytest.Module):
+    def _getobj(self) -> types.ModuleType:
+        module = types.ModuleType(NAME)
+        vars(module).update({"__file__": str(self.path), NAME: test_until_canary})
+        return module
+
+
+def make(session: pytest.Session, last: pytest.Item | None) -> pytest.Item:
+    """It stands beside the last test, so that the same conftest hooks see it."""
+    parents = [node for node in last.listchain() if isinstance(node, pytest.Directory)] if last else []
+    parent = parents[-1] if parents else session
+    module = CanaryModule.from_parent(parent, path=parent.path / f"{NAME}.py")
+    item = pytest.Function.from_parent(module, name=NAME)
+    item.fixturenames = []
+    if session.config.pluginmanager.hasplugin("rerunfailures"):
+        item.add_marker(pytest.mark.flaky(reruns=0))
+    return item
+
+
+def hide_in_junit(path: str) -> None:
+    from xml.etree import ElementTree
+
+    path = os.path.expanduser(os.path.expandvars(path))
+    with suppress(OSError, ElementTree.ParseError):
+        document = ElementTree.parse(path)
+        for suite in document.iter("testsuite"):
+            for case in [case for case in suite if case.get("name") == NAME]:
+                suite.remove(case)
+                suite.set("tests", str(int(suite.get("tests", 1)) - 1))
+                suite.set("failures", str(int(suite.get("failures", 0)) - len(case.findall("failure"))))
+        document.write(path, encoding="utf-8", xml_declaration=True)

@@ -1,0 +1,127 @@
+"""What pytest really loaded, and where the code that ran came from. Paths are from the project's root."""
+
+from __future__ import annotations
+
+import filecmp
+import os
+import sys
+from typing import Any
+
+import pytest
+
+
+class Observer:
+    def __init__(self, config: pytest.Config, order: dict[str, Any]) -> None:
+        self._config, self._order, self._root = config, order, str(config.rootpath)
+        # A remote worker has its own copy of the tree.
+        self._top = os.path.normpath(os.path.join(self._root, order["up_to_top"])) + os.sep
+        self._watched = {os.path.normpath(os.path.join(self._root, path)) for path in order["watch"]}
+        self._names = {os.path.basename(path) for path in self._watched}
+        self._readers: set[tuple[str, str]] = set()
+        self._tests: set[str] = set()
+        self._doctests: set[str] = set()
+        self._environment_changed = False
+
+    def begin(self) -> None:
+        if self._watched:  # the hook slows everything a little
+            sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, args: tuple[Any, ...]) -> None:
+        """Note whose code opens a watched file: a test's, the source's, or neither's."""
+        if (
+            event != "open"
+            or isinstance(args[0], int)
+            or os.path.basename(os.fsdecode(args[0])) not in self._names
+        ):
+            return
+        path = os.path.abspath(os.fsdecode(args[0]))
+        if path in self._watched:
+            frame: Any = sys._getframe(1)
+            while frame and not self._is_local(frame.f_code.co_filename):
+                frame = frame.f_back
+            self._readers.add(
+                (self._relative(path), self._relative(frame.f_code.co_filename) if frame else "")
+            )
+
+    def collected(self, items: list[pytest.Item]) -> None:
+        for path, kind in {(item.path, type(item)) for item in items}:
+            if issubclass(kind, pytest.Function) or path.suffix not in (".py", ".pyi"):
+                self._tests.add(self._relative(str(path)))
+            elif issubclass(kind, pytest.DoctestItem):
+                self._doctests.add(self._relative(str(path)))
+        before = self._order["environment"]
+        self._environment_changed = any(
+            before.get(name) != value for name, value in os.environ.items() if not name.startswith("PYTEST_")
+        )
+
+    def facts(self) -> dict[str, list[Any]]:
+        manager = self._config.pluginmanager
+        installed = [plugin for plugin, _ in manager.list_plugin_distinfo()]
+        plugins = [
+            vars(p).get("__file__")
+            for p in manager.get_plugins()
+            if type(p) is type(sys) and p not in installed
+        ]
+        loaded = [
+            str(path) for path in (*plugins, self._config.inipath) if path and self._is_local(str(path))
+        ]
+        facts: dict[str, set[Any]] = {
+            name: set() for name in ("import_roots", "strays", "installed", "stale")
+        }
+        libraries = []
+        for name, module in list(sys.modules.items()):
+            file = (
+                vars(module).get("__file__")
+                if isinstance(module, type(sys)) and type(module) is type(sys)
+                else None
+            )
+            if isinstance(file, str) and not self._trace(name, os.path.abspath(file), facts):
+                libraries.append(name)
+        # A library may read the environment when it is imported, so then it must wait for the conftest.
+        preloadable = (
+            [] if self._environment_changed else [n for n in libraries if not n.endswith("__main__")]
+        )
+        return {
+            "tests": sorted(self._tests),
+            "doctests": sorted(self._doctests),
+            "loaded": [self._relative(path) for path in loaded],
+            "readers": sorted(self._readers),
+            "libraries": [
+                name for name in preloadable if not name.startswith(("_until", "xdist", "execnet"))
+            ],
+            **{name: sorted(values) for name, values in facts.items()},
+        }
+
+    def _trace(self, name: str, file: str, facts: dict[str, set[Any]]) -> bool:
+        """Note where a module came from. Tell whether it is the project's."""
+        base = file
+        for _ in range(name.count(".") + 1 + os.path.basename(file).startswith("__init__.")):
+            base = os.path.dirname(base)
+        package, home = name.partition(".")[0], self._order["home"] + os.sep
+        if self._is_local(file):
+            if package in self._order["packages"]:
+                facts["import_roots"].add(self._relative(base))
+        elif file.startswith(home) and not _is_installed(file) and not package.startswith("_until"):
+            facts["strays"].add(os.path.relpath(base, self._order["home_root"]))
+        elif package in self._order["packages"] and package not in sys.stdlib_module_names:
+            ours = os.path.join(self._root, self._order["packages"][package], os.path.relpath(file, base))
+            if os.path.isfile(ours) and os.path.isfile(file):
+                facts["installed" if filecmp.cmp(ours, file, shallow=False) else "stale"].add((package, base))
+        else:
+            return False
+        return True
+
+    def _is_local(self, file: str) -> bool:
+        return file.startswith(self._top) and not _is_installed(file)
+
+    def _relative(self, path: str) -> str:
+        inside = path.startswith(self._root + os.sep)
+        return path[len(self._root) + 1 :] if inside else os.path.relpath(path, self._root)
+
+
+def _is_installed(file: str) -> bool:
+    return (
+        "/site-packages/" in file
+        or "/dist-packages/" in file
+        or file.startswith(os.path.dirname(os.__file__))
+    )

@@ -1,0 +1,207 @@
+"""Run pytest tests by name in a child. A test that hangs or crashes is named, and the rest still run."""
+
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from pytest_until import process
+from pytest_until.checks.clock import Clock
+from pytest_until.checks.launcher import Launched, Launcher
+from pytest_until.checks.records import SESSION, STARTUP, THRESHOLD, TIMEOUT, Reader, SuiteRun
+from pytest_until.journal import write_atomically
+from pytest_until.masking import clip
+from pytest_until.model import CannotCheck, Place, Result, UsageError
+
+GRACE_S = 3  # pytest-timeout gets the first chance, since it can go on to the next test
+MOST_RESTARTS, MOST_NEW_HANGS = 25, 3
+CANARY = "test_until_canary"
+PYTEST_USAGE_ERROR = 4
+PLUMBING = re.compile(r"/(_pytest|pluggy|recorder)/|<frozen |<string>")
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to run. The default is the whole suite, in its own order.
+
+    `rest` is what runs beside `first`. before: the tests up to the last of them, as the suite orders
+    them. if-red: after them, others for as long as the time allows, if one of them failed.
+    """
+
+    first: Collection[str] = ()
+    rest: Literal["all", "none", "before", "if-red"] = "all"
+    files: Sequence[str] | None = None  # the only ones to collect
+    paths: Sequence[str] = ()  # collected instead of the user's
+    watch: Collection[str] = ()  # files whose readers are to be noted
+    whole: bool = False  # with coverage and JUnit XML, if the user has those on
+    serial: bool = False  # too little to be worth pytest-xdist's workers
+    collect_only: bool = False
+    strict: bool = False  # the user's arguments are checked
+    red: bool = False  # another check has failed already
+    targets_s: float = 0
+    guards_s: float = 0
+    costs: Mapping[str, float] = field(default_factory=dict)
+    new_modules: Collection[str] = ()  # they could shadow what a standby has loaded
+
+
+def file_of(nodeid: str) -> str:
+    return nodeid.partition("::")[0]
+
+
+class Suite:
+    def __init__(
+        self,
+        launcher: Launcher,
+        here: Place,
+        clock: Clock,
+        scope: Mapping[str, Any],
+        on_progress: Callable[[str, int, int], None],
+    ) -> None:
+        """`scope` is the part of the recorder's order that holds for every run."""
+        self._launcher, self._here, self._clock, self._on_progress = launcher, here, clock, on_progress
+        self.scope = {"seed": random.getrandbits(31), **scope}
+        self._standbys: dict[bool, Launched] = {}  # by whether it has libraries loaded
+
+    def stand_by(self, libraries: Sequence[str]) -> None:
+        """Start the next children now. The one for a whole run loads only what plain pytest would."""
+        for warm in (True, False):
+            if warm not in self._standbys:
+                self._standbys[warm] = self._launcher.launch(self._here, None, libraries if warm else ())
+
+    def close(self) -> None:
+        while self._standbys:
+            self._standbys.popitem()[1].discard()
+
+    def run(self, place: Place, order: Order) -> SuiteRun:
+        run = SuiteRun()
+        ignored = [] if order.paths else list(self.scope["ignore"])
+        for _ in range(MOST_RESTARTS):
+            reader, ended = self._run_child(place, order, self._text(place, order, run, ignored), run)
+            culprits = [name for name in reader.open_steps if name in run.results]
+            if run.abandoned:
+                return run
+            if not culprits:
+                self._conclude(reader, ended, run, order)
+                return run
+            ignored += [name for name in culprits if "::" not in name]
+        run.abandoned = True
+        run.results[SESSION] = Result(
+            SESSION, "failed", message=f"given up after {MOST_RESTARTS} crashes or hangs"
+        )
+        return run
+
+    def _text(self, place: Place, order: Order, run: SuiteRun, ignored: Sequence[str]) -> str:
+        files = None if order.files is None else set(order.files)
+        limits = {
+            name: s for name, s in self._clock.limits.items() if files is None or file_of(name) in files
+        }
+        clocks = {"limit": self._clock.given, "limits": limits, "default_limit": self._clock.default}
+        scope = {**self.scope, "guards": None} if order.paths else self.scope
+        content = {**scope, **vars(order), **clocks, "ignore": ignored, "done": list(run.results)}
+        return json.dumps({**content, "junit": order.whole and place == self._here}, default=list)
+
+    def _run_child(self, place: Place, order: Order, text: str, run: SuiteRun) -> tuple[Reader, process.Exit]:
+        process.checkpoint()
+        if place == self._here and (standby := self._standbys.pop(order.rest == "if-red", None)):
+            if standby.folder.exists():
+                write_atomically(standby.folder / "order", text)
+                reader, ended = self._attend(standby, place, run)
+                if reader.started:
+                    return reader, ended
+            standby.discard()
+        return self._attend(self._launcher.launch(place, text), place, run)
+
+    def _attend(self, launched: Launched, place: Place, run: SuiteRun) -> tuple[Reader, process.Exit]:
+        reader = Reader(launched.folder / "records", run, place.root, launched.cwd, self._here.root)
+        overdue: dict[str, float] = {}
+
+        def watch() -> bool:
+            reader.read()
+            if run.collected:
+                self._on_progress("running tests", len(run.results), len(run.collected))
+            run.abandoned = sum(name in self._clock.limits for name in reader.timed_out) >= MOST_NEW_HANGS
+            overdue.update(self._overdue(reader))
+            if overdue:
+                with suppress(ProcessLookupError):
+                    os.kill(launched.child.pid, signal.SIGUSR1)
+                time.sleep(0.1)  # for it to write its stack
+            return bool(overdue) or run.abandoned
+
+        try:
+            ended = launched.child.wait(float("inf"), watch)
+            # Once the child was told to stop, what it wrote is about being stopped.
+            if not ended.cut_short:
+                reader.read()
+            stack = launched.folder / "stack"
+            self._blame(
+                reader, run, ended, overdue, stack.read_text(errors="replace") if stack.exists() else ""
+            )
+        finally:
+            shutil.rmtree(launched.folder, ignore_errors=True)
+        return reader, ended
+
+    def _overdue(self, reader: Reader) -> dict[str, float]:
+        steps = reader.open_steps or {SESSION: (reader.last_sign, GRACE_S * 10 if reader.end else None)}
+        limits = {name: limit or self._clock.limit(name) for name, (_, limit) in steps.items()}
+        # Starting pytest takes its time, however short the user's limit for one test is.
+        grace = GRACE_S if reader.open_steps else 10 * GRACE_S
+        return {name: s for name, s in limits.items() if time.monotonic() - steps[name][0] > s + grace}
+
+    def _blame(
+        self, reader: Reader, run: SuiteRun, ended: process.Exit, overdue: Mapping[str, float], stack: str
+    ) -> None:
+        """Name the steps that the child never finished."""
+        for name in reader.open_steps:
+            if name in overdue:
+                frames = [line for line in stack.splitlines()[1:] if not PLUMBING.search(line)]
+                message, detail = (
+                    f"{TIMEOUT} it hung for over {overdue[name]:g} s",
+                    "\n".join(reversed(frames)),
+                )
+            elif not ended.cut_short:
+                how = (
+                    "ended pytest"
+                    if ended.status >= 0
+                    else f"crashed the interpreter (signal {-ended.status})"
+                )
+                message, detail = f"it {how} before it finished", clip(ended.output, 3000)
+            else:
+                continue
+            if not name.endswith(f"::{CANARY}"):
+                run.results[name] = reader.failure(
+                    name, message, detail, overdue.get(name, 0), reader.in_goal(name)
+                )
+
+    def _conclude(self, reader: Reader, ended: process.Exit, run: SuiteRun, order: Order) -> None:
+        """An exit status proves nothing: the run must reach its end, and the canary must fail."""
+        output = clip(reader.at_home(ended.output).strip(), 3000)
+        if reader.startup_error:
+            run.results[STARTUP] = reader.startup_error
+        elif order.strict and not reader.started:
+            raise (UsageError if reader.exit_status == PYTEST_USAGE_ERROR else CannotCheck)(
+                f"pytest did not start:\n{output}"
+            )
+        elif order.strict and reader.exit_status == PYTEST_USAGE_ERROR:
+            raise UsageError(f"pytest refused its arguments:\n{output}")
+        elif not reader.end or not (run.collected or reader.canary_failed is not None or order.collect_only):
+            why = "hung" if ended.cut_short else "ended"
+            name = SESSION if run.collected else STARTUP
+            run.results[name] = reader.failure(name, f"pytest {why} before it reached its end", output)
+        elif not order.collect_only and not reader.canary_failed:
+            fate = "never ran" if reader.canary_failed is None else "did not fail"
+            message = f"the canary, a test that must fail, {fate}: something stops or disarms pytest"
+            run.results[SESSION] = Result(SESSION, "failed", message=message, detail=output)
+        elif order.whole and any(reader.end):
+            in_goal = self.scope["goal"] == "all" and not run.selected
+            message = "no test is at fault, but pytest fails, as it does when coverage is too low"
+            failure = Result(THRESHOLD, "failed", message=message, detail=output, in_goal=in_goal)
+            run.results[THRESHOLD] = (
+                failure if reader.end[0] else Result(THRESHOLD, "passed", in_goal=in_goal)
+            )

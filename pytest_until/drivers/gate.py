@@ -1,0 +1,94 @@
+"""`pytest --until-gate[=REF]`: one verdict on the tree as it is, with no agent."""
+
+import os
+import shlex
+from dataclasses import replace
+from pathlib import Path
+
+from pytest_until import process
+from pytest_until.drivers.run import Run
+from pytest_until.events import Finished
+from pytest_until.invocation import Invocation, option_value, words
+from pytest_until.judge.bench import Goal
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import UsageError
+from pytest_until.workspace import runs
+from pytest_until.workspace.commits import as_snapshot
+from pytest_until.workspace.repository import Repository
+
+
+def run(invocation: Invocation) -> int:
+    ref = invocation.options["gate"].strip()
+    with process.interruptible(), Run(invocation, "gate", lasting=False) as this:
+        runs.prune(this.repository)
+        commit = merge_base(this.repository, ref) if ref else ""
+        start = this.snapshots.take()
+        if commit:
+            start = as_snapshot(this.trees, start, commit)
+            this.snapshots.freeze_rules(start)
+        this.begin(start)
+        this.show()
+        this.announce(base=ref and f"{ref} ({commit[:12]})")
+        status = this.conclude(lambda: _judge(this, ref), lambda result: _with_junit(this, result))
+        if invocation.env.get("GITHUB_ACTIONS") == "true":
+            from pytest_until.report import github
+
+            github.publish(this.journal.path, invocation.env)
+        return status
+
+
+def _judge(this: Run, ref: str) -> Finished:
+    this.prepare(Goal("selection", ()) if ref else Goal())
+    verdict = this.judge.judge() if ref else this.judge.survey()
+    if verdict.outcome == "verified":
+        summary = f"Nothing that passes at {ref} is broken, lost or bent." if ref else "Every check is green."
+        return this.result(verdict, "green", summary)
+    steps = (_how_to_approve(verdict),) if verdict.outcome == "needs-review" else ()
+    return this.result(verdict, "gate", f"{verdict.summary().rstrip('.')}.", next_steps=steps, proof=())
+
+
+def _how_to_approve(verdict: Verdict) -> str:
+    names = list(dict.fromkeys([*verdict.bent, *(o.check or o.path or "*" for o in verdict.objections)]))
+    allow = shlex.join(f"--until-allow={name}" for name in (names if len(names) <= 5 else ["*"]))
+    return f"If a reviewer agrees with this change, run the gate again with `{allow}`."
+
+
+def _with_junit(this: Run, result: Finished) -> Finished:
+    if hasattr(this, "bench"):
+        args = [
+            *words(this.bench.pytest_config.get("addopts")),
+            *words(this.invocation.env.get("PYTEST_ADDOPTS")),
+        ]
+        if path := option_value([*args, *this.bench.args], "--junitxml", "--junit-xml"):
+            from pytest_until.report import junit
+
+            findings = tuple(
+                replace(f, message=this.mask(f.message), detail=this.mask(f.detail)) for f in result.findings
+            )
+            file = this.invocation.cwd / Path(os.path.expandvars(path)).expanduser()
+            junit.complete(file, replace(result, findings=findings, summary=this.mask(result.summary)))
+    return result
+
+
+def merge_base(repository: Repository, ref: str) -> str:
+    git = repository.git
+    if repository.private:
+        raise UsageError(f"there is no git repository at {repository.root}, so {ref} names nothing")
+    is_shallow = git("rev-parse", "--is-shallow-repository") == "true"
+    remote, _, branch = ref.partition("/")
+    remotes = git("remote").split() or ["origin"]
+    if remote not in {*remotes, "origin"} or not branch:
+        remote, branch = "origin" if "origin" in remotes else remotes[0], ref
+    target = f"refs/remotes/{ref}" if branch != ref else f"refs/heads/{ref}"
+    fetch = shlex.join(["git", "fetch", *["--unshallow"] * is_shallow, remote, f"{branch}:{target}"])
+    commit = git.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
+    if not commit:
+        raise UsageError(f"the base {ref} is not in this clone; fetch it with `{fetch}`")
+    base = git.ask("merge-base", "HEAD", commit)
+    if not base and is_shallow:
+        raise UsageError(
+            f"this clone is too shallow to find where HEAD left {ref}; run `git fetch --unshallow {remote}`"
+        )
+    if not base:
+        raise UsageError(f"HEAD and {ref} have no commit in common")
+    return base

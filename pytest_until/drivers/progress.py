@@ -1,0 +1,162 @@
+"""Keep, repair or undo: the turns that stand in the tree, and the last one that gained and broke nothing."""
+
+from dataclasses import dataclass, replace
+
+from pytest_until.drivers.worker import Work, Worker
+from pytest_until.events import Action
+from pytest_until.judge import ratchet
+from pytest_until.judge.verdict import Verdict
+from pytest_until.masking import clip
+
+REPAIR_TURNS, STALL_TURNS = 2, 3
+
+
+@dataclass(frozen=True)
+class Step:
+    work: Work
+    verdict: Verdict
+    action: Action
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """A change that is green as it stands, and waits for a person."""
+
+    verdict: Verdict
+    saved: str
+
+
+class Progress:
+    def __init__(self, worker: Worker, start: Verdict) -> None:
+        self._worker, self._judge, self._start = worker, worker.run.judge, start
+        self._steps: list[Step] = []
+        self._seen = {start.tree}
+        self._idle = self._repairs = 0
+        self._was_sent_back = False
+        self.proposal: Proposal | None = None
+        self.reset = False  # the agent ran `git reset` or `git stash` at some time
+
+    @property
+    def verdict(self) -> Verdict:
+        return self._steps[-1].verdict if self._steps else self._start
+
+    @property
+    def best(self) -> Verdict:
+        return next((step.verdict for step in reversed(self._steps) if step.action == "kept"), self._start)
+
+    @property
+    def stalled(self) -> bool:
+        return self._idle >= STALL_TURNS
+
+    @property
+    def stands_by_change(self) -> bool:
+        """The agent was told that its work on the task changes behaviour, and kept to it."""
+        return bool(self._steps) and self._steps[-1].action == "kept" and bool(self.verdict.bent)
+
+    def take(self, work: Work, verdict: Verdict, *, final: bool = False) -> None:
+        """Decide a turn's fate, carry it out and record it. A `final` turn gets no second chance."""
+        verdict, changed = self._guarding_gains(verdict), bool(self._worker.changed(work))
+        gained = ratchet.improvements(self.best.gained, verdict.gained, self._judge.rules)
+        action = self._action(verdict, gained=bool(gained), changed=changed, final=final)
+        is_new = action != "undone" and (
+            bool(gained and verdict.sound) or (changed and verdict.tree not in self._seen)
+        )
+        self._idle = 0 if is_new else self._idle + 1
+        self._repairs = self._repairs + 1 if action == "repair" else 0
+        self._seen.add(verdict.tree)
+        self.reset |= work.reset
+        self._steps.append(Step(work, verdict, action))
+        summary, saved = verdict.summary(), ""
+        if action == "undone":
+            saved = self._undo(
+                self._last_where_guards_held() if verdict.broken else len(self._steps) - 1, summary
+            )
+            self.proposal = Proposal(verdict, saved) if verdict.outcome == "needs-review" else self.proposal
+        self._worker.record(work, verdict, action, summary, gained if action == "kept" else (), saved=saved)
+
+    def take_fixes(self, work: Work, verdict: Verdict) -> None:
+        """A check's own fix is no turn of the agent's: it counts for neither a stall nor a repair."""
+        idle, repairs = self._idle, self._repairs
+        if verdict.broken.keys() - self.verdict.broken.keys() or verdict.needs_review:
+            self._steps.append(Step(work, verdict, "undone"))
+            saved = self._undo(len(self._steps) - 1, verdict.summary())
+            self._worker.record(work, verdict, "undone", verdict.summary(), saved=saved)
+        else:
+            self._repairs = 0
+            self.take(work, verdict)
+        self._idle, self._repairs = idle, repairs
+
+    def _action(self, verdict: Verdict, *, gained: bool, changed: bool, final: bool) -> Action:
+        if verdict.needs_review:
+            if not self._changes_behaviour(verdict):
+                return "undone"
+            stands_by, self._was_sent_back = self._was_sent_back or final, True
+            return "kept" if stands_by else "sent-back"
+        if verdict.broken:
+            return "repair" if self._repairs < REPAIR_TURNS and not final else "undone"
+        if gained or (verdict.outcome == "verified" and changed):
+            return "kept"
+        return "open" if changed else "unchanged"
+
+    def _changes_behaviour(self, verdict: Verdict) -> bool:
+        start = self._judge.baseline.results
+        only_guards = all(name in start and start[name].status == "passed" for name in verdict.bent)
+        accused = any(objection.check not in verdict.bent for objection in verdict.objections)
+        return (
+            bool(self._worker.run.settings.task)
+            and verdict.green
+            and only_guards
+            and not accused
+            and not verdict.held_out
+        )
+
+    def _guarding_gains(self, verdict: Verdict) -> Verdict:
+        """What was gained is guarded, unless a quick run only seemed to show the gain."""
+        best = self.best
+        if verdict.tree == best.tree or (
+            verdict.complete and not best.complete and not verdict.gained.keys() - best.gained.keys()
+        ):
+            return verdict
+        lost = ratchet.setbacks(best.gained, verdict.red, verdict.measures, self._judge.rules)
+        red = {name: result for name, result in verdict.red.items() if name not in lost}
+        return replace(verdict, red=red, broken={**verdict.broken, **lost})
+
+    def _last_where_guards_held(self) -> int:
+        return next((n + 1 for n in reversed(range(len(self._steps))) if self._steps[n].verdict.sound), 0)
+
+    def _undo(self, keep: int, why: str) -> str:
+        undone, self._steps = self._steps[keep:], self._steps[:keep]
+        self._judge.previous = self.verdict
+        works = [step.work for step in undone if step.work.before != step.work.after]
+        return self._worker.undo(works, why) if works else ""
+
+    def settle(self) -> Verdict:
+        """Leave the last tree that gained something and broke nothing, with every guard run on it."""
+        while self._steps and not self.stands_by_change:
+            step = self._steps[-1]
+            # A quick run may have missed a gain: it leaves slow targets out, and runs tests out of order.
+            may_gain = (
+                step.action == "open" and not step.verdict.certain and step.work.turn == self._worker.turns
+            )
+            if step.action == "kept" or may_gain:
+                verdict = step.verdict if step.verdict.complete else self._judge.judge()
+                before = next(
+                    (s.verdict for s in reversed(self._steps[:-1]) if s.action == "kept"), self._start
+                )
+                gained = ratchet.improvements(before.gained, verdict.gained, self._judge.rules)
+                if verdict.sound and (gained or verdict.outcome == "verified"):
+                    self._steps[-1] = Step(step.work, verdict, "kept")
+                    break
+                why = "it gained nothing" if verdict.sound else verdict.summary()
+            else:
+                why = "it gained nothing" if step.verdict.sound else step.verdict.summary()
+            keep = next(
+                (n + 1 for n in reversed(range(len(self._steps) - 1)) if self._steps[n].action == "kept"), 0
+            )
+            if saved := self._undo(keep, why):
+                self._worker.run.journal.note(
+                    f"undid what was left of turn {step.work.turn}: {clip(why, 200)}"
+                )
+            if saved and step.verdict.outcome == "needs-review":
+                self.proposal = Proposal(step.verdict, saved)
+        return self.verdict

@@ -1,0 +1,268 @@
+"""One agent at work in the user's tree: its turns, what they cost, and taking them back."""
+
+import os
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+from pytest_until import agents, process
+from pytest_until.drivers.run import Run
+from pytest_until.events import MAX_NAMES, Action, Finished, Turn, TurnStarted
+from pytest_until.guidance import prompt
+from pytest_until.judge.bench import not_from_the_tree
+from pytest_until.judge.verdict import Verdict
+from pytest_until.masking import clip
+from pytest_until.model import AgentReply, AgentRequest, CannotCheck, Focus, State, UsageError
+from pytest_until.workspace import runs
+from pytest_until.workspace.ignored import Backup
+from pytest_until.workspace.position import Position
+
+LONGEST_DIFF, REMEMBERED_TURNS = 40_000, 10
+
+
+@dataclass(frozen=True)
+class Work:
+    """What an agent did in one turn."""
+
+    turn: int
+    focus: str
+    before: str
+    after: str
+    reply: AgentReply
+    prompt: str = ""
+    seconds: float = 0.0
+    commits: Sequence[str] = ()  # its own, which were taken back
+    reset: bool = False  # it ran `git reset` or `git stash`
+
+
+class Worker:
+    def __init__(self, run: Run) -> None:
+        self.run, settings, env = run, run.settings, run.invocation.env
+        self.agent = agents.choose(settings.agent, run.hooks.agents(), env, run.invocation.root)
+        if settings.budget and not self.agent.reports_cost:
+            raise UsageError(f"a budget cannot be kept: {self.agent.name} reports no cost")
+        if not os.access(run.invocation.root, os.W_OK):
+            raise CannotCheck(f"{run.invocation.root} is read-only, so no agent could change it")
+        self.turns = 0
+        self.cost_usd: float | None = None
+        self.tokens: int | None = None
+        self.history: list[Turn] = []
+        self.life_file = run.folder / runs.LIFE
+        self.backup = Backup(run.repository.top, run.folder / runs.BACKUP)
+        self._last_seen: tuple[str, int] | None = None  # the tree after the last turn, and when it was judged
+        self._backed_up = False
+        run.exits.callback(self._close)
+
+    def request(self, text: str = "", **changes: Any) -> AgentRequest:
+        run, settings = self.run, self.run.settings
+        request = AgentRequest(
+            text,
+            run.invocation.root,
+            run.bench.here.env,
+            settings.timeout,
+            settings.model,
+            settings.budget and settings.budget - (self.cost_usd or 0),
+            settings.allowed_tools,
+            on_activity=run.journal.activity,
+            life_file=self.life_file,
+        )
+        return replace(request, **changes)
+
+    def announce(self, max_turns: int, request: AgentRequest | None = None, **plan: Any) -> None:
+        request, settings = request or self.request(), self.run.settings
+        caps = {"max_turns": max_turns, "timeout_s": request.timeout_s, "budget_usd": settings.budget}
+        about = {"permissions": self.agent.permissions(request), "billing": self.agent.billing(request.env)}
+        self.run.announce(
+            **{
+                "agent": self.agent.name,
+                "task": settings.task,
+                "focus": settings.focus,
+                **about,
+                **caps,
+                **plan,
+            }
+        )
+
+    @property
+    def out_of_budget(self) -> bool:
+        return bool(self.run.settings.budget and (self.cost_usd or 0) >= self.run.settings.budget - 1e-9)
+
+    def state(self, verdict: Verdict, **more: Any) -> State:
+        run, failing = self.run, tuple(verdict.failing.values())
+        return State(
+            run.invocation.root,
+            self.turns + 1,
+            failing,
+            run.judge.lab,
+            run.settings.task,
+            run.settings.focus,
+            **more,
+        )
+
+    def prompt(self, state: State, focus: Focus, verdict: Verdict, extra: Sequence[str] = ()) -> str:
+        run = self.run
+        run.mask.read_env_files()
+        return prompt.write(
+            state,
+            focus,
+            verdict.findings(for_agent=True, most=2000),
+            self.history,
+            reproduce=run.reproduce,
+            mask=run.mask,
+            allow=run.settings.allow,
+            extra=[*extra, *run.hooks.prompt(state, focus)],
+        )
+
+    def look(self) -> str:
+        """Return the tree before a turn. What the user edited since the last verdict joins the start."""
+        run = self.run
+        for package, where in run.bench.facts.installed:
+            raise CannotCheck(not_from_the_tree(package, where))
+        tree = run.snapshots.take()
+        if self._last_seen:
+            seen, when = self._last_seen
+            changes = run.trees.diff(seen, tree)
+            if edited := [path for path in changes if _changed_since(run.invocation.root / path, when)]:
+                run.judge.follow(seen, tree, edited)
+        if not self._backed_up:
+            self.backup.begin(run.snapshots.left_out())
+            self._backed_up = True
+        self.backup.refresh()
+        return tree
+
+    def work(self, focus: Focus, request: AgentRequest, *, give_up_at: float | None = None) -> Work:
+        """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user had it."""
+        run, before = self.run, self.look()
+        position = Position.read(run.repository)
+        run.journal.record(TurnStarted(self.turns + 1, focus.name))
+        run.bench.suite.stand_by(run.bench.libraries)
+        began = time.monotonic()
+        reply = agents.work(self.agent, request, run.journal.note, give_up_at=give_up_at)
+        seconds = time.monotonic() - began
+        self.count(reply)
+        self._put_back_ignored()
+        after, now = run.snapshots.take(), Position.read(run.repository)
+        self._last_seen = (after, time.time_ns())
+        if reply.ending not in ("unusable", "limited", "overloaded") or after != before:
+            self.turns += 1
+        commits, reset = now.commits_since(position), now.was_reset_since(position, run.repository)
+        work = Work(self.turns, focus.name, before, after, reply, request.prompt, seconds, commits, reset)
+        if commits:
+            run.save(
+                f"turn-{work.turn}-commits", after, "the agent's own commits", parents=commits, users_own=True
+            )
+        if reply.ending != "interrupted" or give_up_at:
+            position.go_back(now, run.repository)
+        return work
+
+    def count(self, reply: AgentReply) -> None:
+        if reply.cost_usd is not None:
+            self.cost_usd = round((self.cost_usd or 0) + reply.cost_usd, 6)
+        if reply.tokens is not None:
+            self.tokens = (self.tokens or 0) + reply.tokens
+
+    def _put_back_ignored(self) -> None:
+        run = self.run
+        if back := self.backup.put_back():
+            run.journal.note(f"put back ignored files that the agent deleted: {clip(', '.join(back), 300)}")
+        for path in self.backup.overwritten:
+            if run.judge.oracle.role(run.repository.from_root(path)) != "source":
+                run.bench.originals[path] = self.backup.folder / path
+
+    def changed(self, work: Work) -> list[str]:
+        """List what the agent changed, without the files that every run of the tests writes."""
+        return [
+            p
+            for p in self.run.trees.diff(work.before, work.after)
+            if p not in self.run.judge.baseline.volatile
+        ]
+
+    def undo(self, works: Sequence[Work], why: str) -> str:
+        """Save the tree, then take these turns back; the user's edits between them stay. Return its name."""
+        run = self.run
+        tree = current = run.snapshots.take()
+        saved = run.save(
+            f"turn-{works[-1].turn}", current, why, parents=[c for work in works for c in work.commits]
+        )
+        for work in reversed(works):
+            tree, clashes = run.trees.merge(work.after, tree, work.before)
+            # Where a run of the tests, not a person, wrote over the agent's change, the undo wins.
+            written = [
+                path
+                for path in clashes
+                if path in run.judge.baseline.volatile
+                or not run.trees.diff(work.before, work.after)[path].old
+            ]
+            tree = run.trees.taking(tree, work.before, written)
+            if edited := set(clashes) - set(written):
+                run.journal.note(
+                    f"left as it is, since it was edited after turn {work.turn}: {', '.join(sorted(edited))}"
+                )
+        self.restore(tree)
+        run.saved.append(saved)
+        return saved
+
+    def restore(self, tree: str) -> None:
+        self.run.snapshots.restore(tree)
+        self.backup.put_back_folders()
+        self._last_seen = (tree, time.time_ns())
+
+    def record(
+        self,
+        work: Work,
+        verdict: Verdict,
+        action: Action,
+        summary: str,
+        gained: Collection[str] = (),
+        **more: Any,
+    ) -> Turn:
+        """Write the turn to the journal, remember it for later prompts, and tell the hooks."""
+        run, reply = self.run, work.reply
+        if self._last_seen:
+            self._last_seen = (self._last_seen[0], time.time_ns() - 10_000_000)
+        if reply.ending in ("timed-out", "failed"):
+            why = f": {clip(reply.error.strip(), 200)}" if reply.error.strip() else ""
+            summary += (
+                " (the agent ran out of time)" if reply.ending == "timed-out" else f" (the agent failed{why})"
+            )
+        fields: dict[str, Any] = {
+            "gained": tuple(gained)[:MAX_NAMES],
+            "red": tuple(verdict.failing)[:MAX_NAMES],
+            "red_count": len(verdict.failing),
+            "guards_held": verdict.guards_held,
+            "findings": verdict.findings(for_agent=True, most=10),
+            "measures": verdict.measures,
+            "files": tuple(self.changed(work))[:MAX_NAMES],
+            "prompt": work.prompt,
+            "diff": clip(run.trees.patch(work.before, work.after), LONGEST_DIFF),
+            "message": clip(reply.message, 4000),
+            "agent_seconds": work.seconds,
+            "judge_seconds": verdict.seconds,
+            "cost_usd": reply.cost_usd,
+            "tokens": reply.tokens,
+        }
+        turn = cast(Turn, run.journal.record(Turn(work.turn, work.focus, action, summary, **fields | more)))
+        self.history = [*self.history, replace(turn, prompt="")][-REMEMBERED_TURNS:]
+        run.hooks.tell("turn_finished", turn=turn)
+        process.checkpoint()
+        return turn
+
+    def tally(self, result: Finished) -> Finished:
+        steps = result.next_steps
+        if self.backup.overwritten:
+            names = clip(", ".join(sorted(self.backup.overwritten)), 200)
+            steps += (f"Ignored files were changed ({names}); the originals are in `{self.backup.folder}`.",)
+        return replace(result, turns=self.turns, cost_usd=self.cost_usd, tokens=self.tokens, next_steps=steps)
+
+    def _close(self) -> None:
+        self.backup.close()
+        self.life_file.unlink(missing_ok=True)
+
+
+def _changed_since(file: os.PathLike[str], moment_ns: int) -> bool:
+    """A deleted file has no time of its own, so its folder's stands in."""
+    path = os.fspath(file)
+    while not os.path.lexists(path):
+        path = os.path.dirname(path)
+    return os.lstat(path).st_ctime_ns >= moment_ns

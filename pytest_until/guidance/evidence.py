@@ -1,0 +1,99 @@
+"""Failures as an expert would want them: grouped by cause, each group with the command that shows it."""
+
+import re
+import shlex
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from pytest_until.events import Finding
+from pytest_until.masking import clip
+
+HEADINGS = {
+    "objection": "Objections to the change",
+    "bent": "Checks that fail when the original tests, data and configuration are put back",
+    "broken": "Checks that passed before, and are broken now",
+    "red": "Checks that are red",
+    "holdout": "Held-out tests",
+}
+HOLDOUT_ADVICE = (
+    "You are not shown them. The visible checks pass, so the fix is too narrow: solve the general case."
+)
+MOST_NAMES, MOST_IN_COMMAND = 8, 3
+LEAST_DETAIL, MOST_DETAIL = 700, 4000
+
+
+@dataclass(frozen=True)
+class Reproduce:
+    """Says which command runs a check."""
+
+    pytest: Sequence[str]  # with the project's interpreter and the user's options
+    commands: Mapping[str, str]  # by check name; "" for a function
+
+    def __call__(self, names: Sequence[str]) -> str:
+        if names[0] in self.commands:
+            return self.commands[names[0]]
+        return shlex.join(
+            [*self.pytest, *(name for name in names[:MOST_IN_COMMAND] if not name.startswith("pytest "))]
+        )
+
+
+def by_cause(findings: Iterable[Finding], commands: Mapping[str, str]) -> list[list[Finding]]:
+    """Group what fails at one line with one kind of error; what tests import counts as one line."""
+    groups: dict[object, list[Finding]] = {}
+    for finding in findings:
+        kind = re.match(r"[\w.]*", finding.message)
+        key: object = (finding.path, finding.line, kind and kind[0])
+        if finding.check in commands or not finding.line:
+            key = finding.check
+        elif re.match(r"(ModuleNotFound|Import)Error", finding.message):
+            key = finding.message
+        groups.setdefault(key, []).append(finding)
+    return sorted(groups.values(), key=len, reverse=True)
+
+
+def describe(findings: Sequence[Finding], reproduce: Reproduce, room: int, mask: Callable[[str], str]) -> str:
+    """Return Markdown of at most about `room` characters."""
+    groups = {
+        kind: by_cause((f for f in findings if f.kind == kind), reproduce.commands) for kind in HEADINGS
+    }
+    share = min(MOST_DETAIL, max(LEAST_DETAIL, room // max(1, sum(map(len, groups.values()))) - 400))
+    parts: list[str] = []
+    left_out: list[str] = []
+    for kind, heading in HEADINGS.items():
+        for number, group in enumerate(groups[kind]):
+            text = mask("\n".join(_group(group, reproduce, share, mask)))
+            if sum(map(len, parts)) + len(text) > room * 0.85 and parts:
+                left_out += [finding.check or finding.message for finding in group]
+            else:
+                parts.append(f"\n# {heading}\n\n{text}\n" if number == 0 else f"\n{text}\n")
+    if left_out:
+        parts.append(
+            f"\n{len(left_out)} more, without details:\n{clip(mask(', '.join(left_out)), room // 8)}\n"
+        )
+    return clip("".join(parts), room)
+
+
+def _group(
+    group: Sequence[Finding], reproduce: Reproduce, share: int, mask: Callable[[str], str]
+) -> Iterator[str]:
+    first, names = group[0], [finding.check for finding in group]
+    if first.kind == "holdout":
+        yield f"{first.message}. {HOLDOUT_ADVICE}"
+        return
+    if first.kind == "objection":
+        yield from (
+            f"- {f.path}:{f.line or 1}: {f.message}" if f.path else f"- {f.message}" for f in group[:50]
+        )
+        return
+    yield f"## {names[0]}" if len(names) == 1 else f"## {len(names)} checks fail at {first.path}:{first.line}"
+    for finding in group[:MOST_NAMES] if len(names) > 1 else ():
+        yield f"- {finding.check}: {clip(mask(finding.message.partition(chr(10))[0]), 160)}"
+    if len(names) > MOST_NAMES:
+        yield f"- and {len(names) - MOST_NAMES} more"
+    if first.kind != "bent" and (command := reproduce(names)):
+        yield f"Run: {command}"
+    detail = re.sub(r"^\s*[\^~]+\s*\n", "", first.detail, flags=re.MULTILINE)
+    is_shown = first.message.partition("\n")[0].rpartition(": ")[2][:60] in detail
+    body = clip(mask(detail if is_shown else f"{first.message}\n{detail}"), share).strip()
+    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", body)))
+    yield f"{fence}\n{body}\n{fence}"

@@ -1,0 +1,146 @@
+"""Each check's result at the start: measured at once, or later and only as far as it is needed."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from pytest_until.checks.records import SESSION, STARTUP, THRESHOLD, SuiteRun, is_hang
+from pytest_until.checks.shell import CANNOT_RUN
+from pytest_until.checks.suite import Order, file_of
+from pytest_until.judge import flakiness
+from pytest_until.judge.bench import Bench
+from pytest_until.judge.ratchet import Results, aliases, renamed
+from pytest_until.model import CannotCheck, Place, Result
+
+FILE_OVERHEAD_S, TEST_OVERHEAD_S, UNTIMED_TEST_S = 0.001, 0.0005, 0.05
+CHANGEABLE = re.compile(r"0x[0-9a-f]+|pytest-\d+|\d{4,}\.\d+")
+
+
+def same_failure(one: Result, other: Result) -> bool:
+    return CHANGEABLE.sub("", one.message) == CHANGEABLE.sub("", other.message)
+
+
+@dataclass
+class Baseline:
+    tree: str
+    results: dict[str, Result] = field(default_factory=dict)
+    collected: list[str] | None = None
+    collect_seconds: dict[str, float] = field(default_factory=dict)
+    flaky: set[str] = field(default_factory=set)
+    unsteady: set[str] = field(default_factory=set)  # flaky, but targets, since the user named them
+    order_bound: set[str] = field(default_factory=set)
+    volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
+    complete: bool = False
+    in_place: bool = False
+
+    def survey(self, bench: Bench, place: Place) -> SuiteRun:
+        """Run everything. A check that fails is run again, unless it hung."""
+        self.in_place = place == bench.here
+        run = bench.tests(place, Order(whole=True, strict=self.in_place))
+        commands = {check.name: bench.check(place, check) for check in bench.commands.checks}
+        self.results, self.collected = run.results | commands, run.collected
+        self.collect_seconds, self.complete = run.collect_seconds, True
+        self._learn(bench, self.results.values())
+        if not run.results.keys() & {STARTUP, SESSION}:
+            bench.clock.learn([Result(SESSION, "passed", run.longest_silence)])
+        if self.in_place:
+            self._refuse_unusable()
+        failed = [n for n in run.collected if n in run.results and run.results[n].status == "failed"]
+        retrial = flakiness.retry(
+            bench, place, [n for n in failed if not is_hang(run.results[n])], failed_in_order=True
+        )
+        self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
+        self.flaky = retrial.passed.keys() - run.named
+        if not self.in_place:
+            self.volatile = set(bench.rewritten("start"))
+        return run
+
+    def _refuse_unusable(self) -> None:
+        """No change to the source could mend these, so no agent is paid to try."""
+        if startup := self.results.get(STARTUP):
+            is_import = re.search(r"(Import|ModuleNotFound|Attribute)Error", startup.message)
+            if not startup.cause or ("conftest.py:" in startup.cause and not is_import):
+                raise CannotCheck(f"pytest cannot start: {startup.message}\n{startup.detail}")
+        session = self.results.get(SESSION)
+        if (
+            session
+            and not session.cause
+            and "canary" not in session.message
+            and "given up" not in session.message
+        ):
+            raise CannotCheck(f"{session.message}:\n{session.detail}")
+
+    def list_tests(self, bench: Bench) -> None:
+        """Collect the start's tests without running any, to know which ones a change lost."""
+        if self.collected is None:
+            run = bench.tests(self._place(bench), Order(collect_only=True, rest="none", serial=True))
+            self.results |= run.results
+            self.collected, self.collect_seconds = run.collected, run.collect_seconds
+
+    def explain(self, bench: Bench, names: Collection[str], now: Results) -> None:
+        """Run at the start only these checks, as far as the start had them."""
+        had = {*(self.collected or ()), *(check.name for check in bench.commands.checks)}
+        unknown = [n for n in names if n not in self.results and (n in had or n.startswith("pytest "))]
+        if self.complete or not unknown:
+            return
+        place = self._place(bench)
+        found = bench.only(place, unknown)
+        learnt = {name: found[name] for name in unknown if name in found}
+        self._learn(bench, learnt.values())
+        self.results |= learnt
+        # A test may fail alone for want of the ones before it. That must not excuse a new failure.
+        doubtful = any(
+            result.status == now[name].status == "failed"
+            and not now[name].in_goal
+            and not same_failure(result, now[name])
+            for name, result in learnt.items()
+            if name in now and "::" in name
+        )
+        if doubtful or any(name in had and name not in learnt for name in unknown):
+            self.finish(bench)
+
+    def finish(self, bench: Bench) -> None:
+        if not self.complete:
+            self.survey(bench, self._place(bench))
+
+    def align(
+        self, run: SuiteRun, files: Collection[str] | None = None
+    ) -> tuple[dict[str, Result], list[str]]:
+        """Return a run's results and collected ids, under the names that the start knew."""
+        known = [name for name in self.collected or () if files is None or file_of(name) in files]
+        names = aliases(known, run.collected)
+        return renamed(run.results, names), [names.get(name, name) for name in run.collected]
+
+    def absent(
+        self, bench: Bench, now: Results, collected: Iterable[str], files: Collection[str] | None = None
+    ) -> list[str]:
+        """List the start's tests and collection errors that a run of these files, or of all, did not find."""
+        found = {*collected, *now, SESSION, THRESHOLD, *(check.name for check in bench.commands.checks)}
+        if files is None:  # a test that was collected and never reported is missing too
+            found -= set(collected) - now.keys()
+        known = dict.fromkeys([*(self.collected or ()), *self.results])
+        return [name for name in known if name not in found and (files is None or file_of(name) in files)]
+
+    @cached_property
+    def seconds_by_file(self) -> dict[str, float]:
+        """How long each test file takes to collect and run, with pytest's own overhead."""
+        seconds = {file: spent + FILE_OVERHEAD_S for file, spent in self.collect_seconds.items()}
+        for name in self.collected or ():
+            if (file := file_of(name)) in seconds:
+                known = self.results.get(name)
+                seconds[file] += (known.seconds if known else UNTIMED_TEST_S) + TEST_OVERHEAD_S
+        return seconds
+
+    def _place(self, bench: Bench) -> Place:
+        return bench.place("start", self.tree, as_at_start=True)
+
+    def _learn(self, bench: Bench, results: Iterable[Result]) -> None:
+        for result in results:
+            bench.clock.learn([result])
+            if result.message.startswith(CANNOT_RUN):
+                raise CannotCheck(
+                    f"the check {result.id!r} cannot run:{result.message.removeprefix(CANNOT_RUN)}"
+                )
+        collected = [file for file in self.collect_seconds if file not in self.results]
+        bench.clock.learn(Result(file, "passed", self.collect_seconds[file]) for file in collected)

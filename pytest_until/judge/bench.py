@@ -1,0 +1,171 @@
+"""Run checks in the user's tree or in a scratch tree, and prove whose code they ran."""
+
+import os
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pytest_until.checks.clock import Clock
+from pytest_until.checks.commands import Commands, Definition
+from pytest_until.checks.launcher import Launcher
+from pytest_until.checks.records import Facts, SuiteRun
+from pytest_until.checks.suite import Order, Suite, file_of
+from pytest_until.invocation import Invocation, option_value, pytest_config, words
+from pytest_until.journal import Journal
+from pytest_until.judge import layout
+from pytest_until.model import CannotCheck, Check, Place, Result, UsageError
+from pytest_until.options import INSIDE_TURN
+from pytest_until.settings import Settings
+from pytest_until.workspace.git import unbound
+from pytest_until.workspace.scratch import Scratch
+from pytest_until.workspace.snapshots import Snapshots
+
+Slot = Literal["start", "trial"]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Which checks must be green whatever they were at the start. The rest are guards."""
+
+    tests: Literal["all", "selection", "none"] = "all"  # all: the selection if there is one
+    checks: Collection[str] | None = None  # by name; None for all
+
+
+class Bench:
+    def __init__(
+        self,
+        invocation: Invocation,
+        settings: Settings,
+        snapshots: Snapshots,
+        journal: Journal,
+        folder: Path,
+        start: str,
+        goal: Goal,
+    ) -> None:
+        self.invocation, self.settings, self.journal, self.goal = invocation, settings, journal, goal
+        self.snapshots, self.trees, self._folder = snapshots, snapshots.trees, folder
+        repository, root = snapshots.repository, invocation.root
+        self.here = Place(root, unbound(invocation.env) | {INSIDE_TURN: str(root)})
+        self.args = (*settings.pytest_args, *invocation.pytest_args)
+        self.facts = Facts()
+        self.libraries: Sequence[str] = ()
+        self.packages = layout.packages(self.trees.files(start))
+        self.pytest_config = pytest_config(lambda name: self.trees.text(start, name)) or {}
+        self.clock = Clock(_timeout([*words(self.pytest_config.get("addopts")), *self.args], invocation))
+        self.commands = Commands((), {}, invocation.python, root, (), self.clock)
+        self._scratch: dict[str, Scratch] = {}
+        self.originals: dict[str, Path] = {}  # ignored files as the start had them, where they were edited
+        scope = {
+            "goal": goal.tests,
+            "typed_keyword": any(arg.startswith("-k") for arg in self.args),
+            "guards": settings.guard and [os.path.relpath(path, root) for path in settings.guard],
+            "ignore": [os.path.relpath(path, root) for path in settings.holdout],
+            "packages": self.packages,
+            "home": str(repository.top),
+            "home_root": str(root),
+            "up_to_top": os.path.relpath(repository.top, root),
+        }
+        launcher = Launcher(invocation, self.args, folder, repository.cache)
+        self.suite = Suite(launcher, self.here, self.clock, scope, journal.activity)
+
+    def use_checks(self, checks: Sequence[Check], definitions: dict[str, Definition]) -> None:
+        self.commands = replace(
+            self.commands, checks=checks, definitions=definitions, import_roots=self.import_roots()
+        )
+
+    def import_roots(self) -> list[str]:
+        configured = words(self.pytest_config.get("pythonpath"))
+        return list(
+            dict.fromkeys([*configured, *layout.import_roots(self.packages), *sorted(self.facts.strays)])
+        )
+
+    def place(self, slot: Slot, tree: str, *, as_at_start: bool = False) -> Place:
+        """Check a snapshot out. It replaces what the slot held."""
+        scratch = self._scratch.setdefault(slot, Scratch(self.snapshots, self._folder / slot))
+        scratch.check_out(tree, self.originals if as_at_start else None)
+        # uv would otherwise point the user's environment at this copy.
+        env = {**self.here.env, INSIDE_TURN: str(scratch.root), "UV_NO_SYNC": "1"}
+        return self._importing(
+            Place(scratch.root, env), [*self.import_roots(), *sorted(self.facts.import_roots)]
+        )
+
+    def from_any_place(self, file: str) -> str:
+        """Return a file's path from the project's root, whichever copy of the project it is in."""
+        roots = (
+            scratch.root for scratch in self._scratch.values() if Path(file).is_relative_to(scratch.root)
+        )
+        return os.path.relpath(file, next(roots, self.here.root))
+
+    def rewritten(self, slot: Slot) -> list[str]:
+        return self._scratch[slot].rewritten()
+
+    def _importing(self, place: Place, roots: Iterable[str]) -> Place:
+        given = place.env.get("PYTHONPATH", "").split(os.pathsep)
+        inside = [
+            os.path.relpath(path, self.here.root)
+            for path in given
+            if Path(path).is_relative_to(self.here.root)
+        ]
+        first = [os.path.normpath(place.root / root) for root in (*inside, *roots)]
+        path = os.pathsep.join(filter(None, dict.fromkeys([*first, *given])))
+        return Place(place.root, {**place.env, "PYTHONPATH": path})
+
+    def tests(self, place: Place, order: Order) -> SuiteRun:
+        run = self.suite.run(place, order)
+        if place.root != self.here.root and (strays := run.facts.strays):
+            self.facts.strays |= strays
+            run = self.suite.run(self._importing(place, sorted(strays)), order)
+            if run.facts.strays:
+                where = os.path.normpath(self.here.root / min(run.facts.strays))
+                raise CannotCheck(
+                    f"a copy of the project still imports code from {where}, so it proves nothing"
+                )
+        for package, where in run.facts.stale:
+            raise CannotCheck(not_from_the_tree(package, where))
+        self.facts.add(vars(run.facts))
+        if place == self.here and (order.rest == "if-red" or not self.libraries):
+            self.libraries = run.libraries
+        return run
+
+    def only(self, place: Place, names: Collection[str], *, in_order: bool = False) -> dict[str, Result]:
+        """Run these checks: alone, or `in_order` with the tests that the suite runs before them."""
+        results = {
+            check.name: self.check(place, check) for check in self.commands.checks if check.name in names
+        }
+        if tests := [name for name in names if name not in results]:
+            files = sorted({file_of(name) for name in tests})
+            # A folder, or the run itself, is no test that could be picked out.
+            if not all(os.path.splitext(file)[1] for file in files):
+                order = Order(whole=True)
+            elif in_order:
+                order = Order(tests, "before")
+            else:
+                order = Order(tests, "none", files, serial=True)
+            results |= self.tests(place, order).renamed_as(tests)
+        return results
+
+    def adopt_loaded_files(self) -> list[str]:
+        """Snapshot from now on the ignored tests, conftests and configuration that pytest has loaded."""
+        return self.snapshots.include(self.facts.tests | self.facts.loaded)
+
+    def check(self, place: Place, check: Check) -> Result:
+        self.journal.activity(f"running {check.name}")
+        in_goal = self.goal.checks is None or check.name in self.goal.checks
+        return replace(self.commands.run(place, check), in_goal=in_goal)
+
+
+def not_from_the_tree(package: str, where: str) -> str:
+    return (
+        f"the tests import {package} from a copy in {where}, not from the project's tree, so they cannot"
+        " judge a change; install the project with `pip install -e .`"
+    )
+
+
+def _timeout(args: Sequence[str], invocation: Invocation) -> float | None:
+    typed = option_value([*words(invocation.env.get("PYTEST_ADDOPTS")), *args], "--timeout")
+    given = typed or invocation.env.get("PYTEST_TIMEOUT") or "0"
+    try:
+        return float(given) or None
+    except ValueError:
+        raise UsageError(f"--timeout takes seconds, not {given!r}") from None

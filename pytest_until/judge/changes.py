@@ -1,0 +1,100 @@
+"""What objections are shown: the difference between the start and the tree that is being judged."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from pytest_until.checks.records import THRESHOLD
+from pytest_until.invocation import reader
+from pytest_until.judge import ratchet
+from pytest_until.judge.bench import Bench
+from pytest_until.judge.oracle import Oracle
+from pytest_until.judge.ratchet import Results, Rules, Standing
+from pytest_until.model import Objection
+from pytest_until.workspace.snapshots import drop_bytecode
+
+
+class TreeChanges:
+    def __init__(
+        self, bench: Bench, oracle: Oracle, tree: str, now: Results, standing: Standing, rules: Rules
+    ) -> None:
+        self._bench, self._oracle, self._tree, self._now, self._rules = bench, oracle, tree, now, rules
+        self._changed = bench.trees.diff(oracle.start, tree)
+        self.paths = tuple(map(Path, self._changed))
+        self.lost = tuple(name for name in sorted(standing.lost) if "::" in name)
+        self.added = tuple(name for name in sorted(standing.added) if "::" in name)
+
+    @cached_property
+    def test_files(self) -> Sequence[Path]:
+        new = {path for path, change in self._changed.items() if not change.old}
+        return tuple(map(Path, sorted((self._bench.facts.tests | self._bench.facts.doctests) - new)))
+
+    def before(self, path: Path) -> str | None:
+        return self._text(self._oracle.start, os.fspath(path))
+
+    def after(self, path: Path) -> str | None:
+        return self._text(self._tree, os.fspath(path))
+
+    def _text(self, tree: str, path: str) -> str | None:
+        if path not in self._changed:  # much quicker than asking git
+            return reader(self._bench.here.root)(path)
+        text = self._bench.trees.text(tree, path)
+        return text and text.replace("\r\n", "\n")
+
+    def is_oracle(self, path: Path) -> bool:
+        return self._oracle.role(os.fspath(path)) in ("test", "data", "config")
+
+    def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
+        bench = self._bench
+        names = [
+            name
+            for name in (*(check.name for check in bench.commands.checks), THRESHOLD)
+            if name in self._now
+        ]
+        if not names:
+            return []
+        place = bench.place("trial", self._tree)
+        write_over(place.root, {os.fspath(path): text for path, text in edits.items()})
+        worse = self._worse(bench.only(place, names), names)
+        # A check that does worse in any copy of the tree says nothing about the edits.
+        return worse and sorted(
+            set(worse) - set(self._worse(bench.only(bench.place("trial", self._tree), worse), worse))
+        )
+
+    def _worse(self, results: Results, names: Iterable[str]) -> list[str]:
+        pairs = ((self._now[name], results[name]) for name in names if name in results)
+        return [
+            now.id
+            for now, then in pairs
+            if (now.status, then.status) == ("passed", "failed")
+            or ratchet.progress(now, then, self._rules) < 0
+        ]
+
+
+def write_over(root: Path, edits: Mapping[str, str]) -> None:
+    for path, text in edits.items():
+        file = root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if file.is_symlink():  # it may lead out of the scratch tree
+            file.unlink()
+        file.write_text(text, encoding="utf-8")
+    drop_bytecode(root, edits, os.environ)
+
+
+def standing_objections(raised: Iterable[Objection | str], allow: Sequence[str]) -> list[Objection]:
+    """Drop the ones that the user waived."""
+    objections = (item if isinstance(item, Objection) else Objection(str(item)) for item in raised)
+    return [
+        objection
+        for objection in dict.fromkeys(objections)
+        if not any(
+            ratchet.matches(name, allow)
+            for name in {objection.path, objection.check} - {""} or _words(objection)
+        )
+    ]
+
+
+def _words(objection: Objection) -> list[str]:
+    """A hook's plain sentence has no path of its own, so a path in it stands for one."""
+    return [word.strip("`'\",:;()").rstrip(".") for word in objection.message.split()]

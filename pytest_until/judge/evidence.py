@@ -1,0 +1,86 @@
+"""Gather results on the user's tree: a quick run that only looks for red, or a whole run."""
+
+import os
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+
+from pytest_until.checks.records import THRESHOLD, SuiteRun
+from pytest_until.checks.suite import Order, file_of
+from pytest_until.judge import quick
+from pytest_until.judge.baseline import Baseline, same_failure
+from pytest_until.judge.bench import Bench
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import Result
+
+
+@dataclass
+class Evidence:
+    fresh: dict[str, Result]
+    whole: bool
+    absent: list[str] = field(default_factory=list)  # the start's tests that were looked for in vain
+    carried: dict[str, Result] = field(default_factory=dict)  # from the verdict before, for what did not run
+    collected: list[str] = field(default_factory=list)
+    run: SuiteRun = field(default_factory=SuiteRun)
+    red: bool = False  # a check that was red is red still, so a whole run would change nothing
+
+    @property
+    def results(self) -> dict[str, Result]:
+        return self.carried | self.fresh
+
+
+def whole(bench: Bench, baseline: Baseline, watch: Collection[str]) -> Evidence:
+    order = Order(whole=True, watch=watch, strict=not baseline.complete and baseline.collected is None)
+    with ThreadPoolExecutor(1) as pool:
+        # Collecting runs no test, so it may overlap with the run.
+        listing = pool.submit(baseline.list_tests, bench)
+        run = bench.tests(bench.here, order)
+        listing.result()
+    results, collected = baseline.align(run)
+    absent = [] if run.abandoned else baseline.absent(bench, results, collected)
+    results |= {check.name: bench.check(bench.here, check) for check in bench.commands.checks}
+    return Evidence(results, not run.abandoned, absent, collected=collected, run=run)
+
+
+def red_first(
+    bench: Bench,
+    baseline: Baseline,
+    previous: Verdict,
+    in_order: Mapping[str, Result],
+    *,
+    tree: str,
+    spare_s: float,
+    watch: Collection[str],
+) -> Evidence:
+    """`in_order` holds the failures as the last whole run saw them."""
+    failing, checks = previous.failing, bench.commands.checks
+    found = Evidence(
+        {check.name: bench.check(bench.here, check) for check in checks if check.name in failing}, False
+    )
+    found.carried = {**previous.gained, **failing}
+    found.red = any(result.status == "failed" for result in found.fresh.values())
+    tests = [name for name in failing if name not in found.fresh and name != THRESHOLD]
+    if not all(os.path.splitext(file_of(name))[1] for name in tests):
+        return replace(found, red=False)  # a folder, or pytest itself, failed: there is nothing to pick out
+    order = quick.plan(baseline, tests, previous.gained, bench.trees.diff(baseline.tree, tree), spare_s)
+    if order.files and (tests or found.red):
+        _run_tests(bench, baseline, replace(order, red=found.red, watch=watch), found)
+    # A test that fails in a new way may only miss the tests before it, or mind the standby's imports.
+    resembles = same_failure if tree == previous.tree else quick.same_kind_of_failure
+    again = (found.fresh[name] for name in tests if name in found.fresh and name in in_order)
+    found.red |= any(result.status == "failed" and resembles(in_order[result.id], result) for result in again)
+    for check in checks if found.red else ():
+        known = baseline.results.get(check.name)
+        if check.name not in found.fresh and known and known.seconds <= max(spare_s, quick.LEAST_GUARD_S):
+            found.fresh[check.name] = bench.check(bench.here, check)
+    return found
+
+
+def _run_tests(bench: Bench, baseline: Baseline, order: Order, found: Evidence) -> None:
+    found.run, files = bench.tests(bench.here, order), set(order.files or ())
+    results, collected = baseline.align(found.run, files)
+    found.absent = [] if found.run.abandoned else baseline.absent(bench, results, collected, files)
+    # A pass out of order says nothing of a test that only fails in order.
+    found.fresh |= {n: r for n, r in results.items() if r.status == "failed" or n not in baseline.order_bound}
+    present = set(collected)
+    found.carried = {n: r for n, r in found.carried.items() if n in present or file_of(n) not in files}

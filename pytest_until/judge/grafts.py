@@ -1,0 +1,88 @@
+"""Files that are part oracle and part source: put the start's oracle into the new file."""
+
+import ast
+import configparser
+import io
+import tomllib
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+# These tables say how to build the project, not what its checks mean.
+PACKAGING = ("poetry", "setuptools", "setuptools_scm", "hatch", "flit", "pdm", "uv", "maturin")
+Scope = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+
+
+def pyproject(old: str, new: str) -> str:
+    """Only `[tool]` is oracle."""
+    try:
+        before, after = tomllib.loads(old), tomllib.loads(new)
+    except tomllib.TOMLDecodeError:
+        return old
+    tools = {name: table for name, table in before.get("tool", {}).items() if name not in PACKAGING}
+    tools |= {name: table for name, table in after.get("tool", {}).items() if name in PACKAGING}
+    if tools == after.get("tool", {}):
+        return new
+    import tomli_w
+
+    return tomli_w.dumps(after | {"tool": tools})
+
+
+def setup_cfg(old: str, new: str) -> str:
+    before, after, merged = (configparser.ConfigParser(interpolation=None, strict=False) for _ in range(3))
+    try:
+        before.read_string(old)
+        after.read_string(new)
+    except configparser.Error:
+        return old
+    for parser, packaging in ((after, True), (before, False)):
+        for name in parser.sections():
+            if name.startswith(("metadata", "options", "egg_info")) == packaging:
+                merged[name] = parser[name]
+    if merged == after:
+        return new
+    merged.write(text := io.StringIO())
+    return text.getvalue()
+
+
+def module(old: str, new: str, *, with_tests: bool) -> str:
+    """Put back the doctests, and `with_tests` the test functions that stand beside the source."""
+    with suppress(SyntaxError, ValueError, RecursionError):
+        before, after = ast.parse(old), ast.parse(new)
+        unchanged = ast.dump(after)
+        if with_tests:
+            after.body = [node for node in after.body if not _is_test(node)] + list(
+                filter(_is_test, before.body)
+            )
+        scopes = dict(_scopes(after))
+        for name, scope in _scopes(before):
+            examples = _examples(scope)
+            if name in scopes and examples and examples != _examples(scopes[name]):
+                has_docstring = ast.get_docstring(scopes[name]) is not None
+                scopes[name].body[:has_docstring] = scope.body[:1]
+        return new if ast.dump(after) == unchanged else ast.unparse(after)
+    return new
+
+
+def _is_test(node: ast.stmt) -> bool:
+    bases = [ast.unparse(base) for base in getattr(node, "bases", ())]
+    return getattr(node, "name", "").lower().startswith("test") or any("TestCase" in base for base in bases)
+
+
+def _examples(scope: Scope) -> str:
+    return "".join((ast.get_docstring(scope) or "").partition(">>>")[1:])
+
+
+def _scopes(node: Any, name: str = "") -> Iterator[tuple[str, Scope]]:
+    if isinstance(node, Scope):
+        # A property's setter shares its name.
+        role = [
+            d.attr
+            for d in getattr(node, "decorator_list", ())
+            if getattr(d, "attr", "") in ("setter", "deleter")
+        ]
+        name = ".".join([name, getattr(node, "name", ""), *role])
+        yield name, node
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield from _scopes(child, name)

@@ -1,0 +1,52 @@
+"""Tests that the agent is not shown. They run in a scratch tree, beside the start's own tests."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_until.checks.suite import Order
+from pytest_until.judge.bench import Bench
+from pytest_until.model import CannotCheck, Result, UsageError
+
+FOLDER = "until_held_out"
+
+
+class Holdout:
+    """Their text is read once, so that nothing done to the files later can matter."""
+
+    def __init__(self, paths: Sequence[Path], root: Path) -> None:
+        self._paths, self._root = paths, root
+        self._files: dict[Path, bytes] = {}
+        for path in paths:
+            inside = [file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts]
+            files = [path] if path.is_file() else inside
+            if not any(file.suffix == ".py" for file in files):
+                raise UsageError(f"--until-holdout: there are no tests at {path}")
+            self._files |= {file: file.read_bytes() for file in files}
+
+    def failures(self, bench: Bench, tree: str) -> tuple[Result, ...]:
+        if not self._paths:
+            return ()
+        place = bench.place("trial", tree, as_at_start=True)
+        beside = os.path.commonpath(
+            [os.path.dirname(path) for path in bench.facts.tests if path.endswith(".py")] or [""]
+        )
+        homes = {path: self._home(path, Path(beside, f"{FOLDER}_{n}")) for n, path in enumerate(self._paths)}
+        for file, content in self._files.items():
+            given = next(path for path in self._paths if file.is_relative_to(path))
+            copy = place.root / homes[given] / file.relative_to(given)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.unlink(missing_ok=True)
+            copy.write_bytes(content)
+        run = bench.suite.run(place, Order(paths=[str(home) for home in homes.values()], serial=True))
+        if run.facts.strays or run.facts.stale:
+            raise CannotCheck("the held-out tests did not import the code of the tree that is being judged")
+        results = list(run.results.values())
+        if not any(result.status != "skipped" for result in results):
+            raise CannotCheck("none of the held-out tests ran, so they prove nothing")
+        return tuple(result for result in results if result.status == "failed")
+
+    def _home(self, path: Path, elsewhere: Path) -> Path:
+        if path.is_relative_to(self._root):
+            return path.relative_to(self._root)
+        return elsewhere / path.name if path in self._files else elsewhere

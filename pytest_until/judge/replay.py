@@ -1,0 +1,164 @@
+"""Run the start's oracle against the new source, in a scratch tree."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from pytest_until.checks.records import THRESHOLD
+from pytest_until.checks.suite import Order, file_of
+from pytest_until.judge import flakiness, ratchet
+from pytest_until.judge.baseline import Baseline
+from pytest_until.judge.bench import Bench
+from pytest_until.judge.oracle import Oracle, Role
+from pytest_until.judge.ratchet import Results, Rules, Standing
+from pytest_until.model import Objection, Place, Result
+
+EVERYTHING: tuple[Role, ...] = ("test", "data", "config", "mixed")
+CONFIGURATION: tuple[Role, ...] = ("config",)
+FOR_LINTERS: tuple[Role, ...] = ("data", "config")
+
+
+@dataclass
+class Replayed:
+    ran: bool = False  # for the tests
+    bent: dict[str, Result] = field(default_factory=dict)
+    objections: list[Objection] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Replay:
+    bench: Bench
+    oracle: Oracle
+    baseline: Baseline
+    rules: Rules
+    tree: str
+    now: Results
+    standing: Standing
+
+    def view(self, roles: Collection[Role]) -> str:
+        return self.oracle.view(self.tree, roles, self.bench.settings.allow)
+
+    def run(self, only: Collection[str] | None, *, forced: bool = False) -> Replayed:
+        """Replay these checks, or with None all. No oracle change means no replay, unless `forced`."""
+        replayed = Replayed()
+        names = {check.name for check in self.bench.commands.checks}
+        tests = None if only is None else [name for name in only if name not in names]
+        view = self.view(EVERYTHING)
+        replayed.ran = view != self.tree or forced or bool(self.bench.originals)
+        while (
+            replayed.ran and tests != [] and (self.baseline.collected or self.baseline.results.keys() - names)
+        ):
+            self._tests(view, tests, replayed)
+            # The old tests may have read a changed file that the new ones do not.
+            view, before = self.view(EVERYTHING), view
+            if view == before:
+                break
+        if replayed.ran:
+            self._commands(names if only is None else names.intersection(only), replayed)
+        allow = self.bench.settings.allow
+        replayed.bent = {name: r for name, r in replayed.bent.items() if not ratchet.matches(name, allow)}
+        return replayed
+
+    def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
+        bench, baseline = self.bench, self.baseline
+        place = bench.place("trial", view, as_at_start=True)
+        if only is None:
+            run = bench.tests(place, Order(whole=True, watch=self.oracle.undecided(self.tree)))
+            results, collected = baseline.align(run)
+            absent = [] if run.abandoned else baseline.absent(bench, results, collected)
+            self._object_to_rewriting(replayed)
+        else:
+            results = bench.only(place, only)
+            absent = [name for name in only if name not in results and name in baseline.results]
+        baseline.explain(bench, [*absent, *(n for n, r in results.items() if r.status != "passed")], results)
+        then = ratchet.compare(baseline.results, results, absent, self.rules)
+        still = {name: results[name] for name in then.tolerated if not self.rules.excused(name)}
+        bent = {
+            name: result
+            for name, result in (then.red | then.broken | then.lost | still).items()
+            if not self._fails_anyway(name)
+        }
+        if THRESHOLD in bent and not self._threshold_was_lowered():
+            del bent[THRESHOLD]
+            place = bench.place("trial", view, as_at_start=True)
+        replayed.bent = self._confirmed(place, view, bent, in_order=only is None)
+
+    def _fails_anyway(self, name: str) -> bool:
+        """What is red as the tree stands is reported as red, not as bent."""
+        known = (name, self.standing.moved.get(name, name), *ratchet.containers(name))
+        return any(n in self.now and self.now[n].status == "failed" for n in known) or (
+            name in self.baseline.results
+            and "::" not in name
+            and any(file_of(n) == name for n in self.standing.red)
+        )
+
+    def _threshold_was_lowered(self) -> bool:
+        """More tests are an honest way to more coverage, so only the configuration is replayed."""
+        view = self.view(CONFIGURATION)
+        return view != self.tree and bool(
+            flakiness.failing(self.bench.only(self.bench.place("trial", view), [THRESHOLD]), [THRESHOLD])
+        )
+
+    def _confirmed(
+        self, place: Place, view: str, bent: dict[str, Result], *, in_order: bool
+    ) -> dict[str, Result]:
+        start = self.baseline.results
+        guards = [n for n in bent if "::" in n and n in start and start[n].status == "passed"]
+        # A target gets no second chance, unless it was only tried out of the suite's order.
+        again = guards if in_order else [name for name in bent if "::" in name]
+        for name in flakiness.retry(self.bench, place, again, failed_in_order=in_order).passed:
+            del bent[name]
+        # A test that cannot pass in any copy of the project says nothing about edits to other tests.
+        changed = self.bench.trees.diff(view, self.tree)
+        if self.baseline.in_place and all(path in self.bench.facts.tests for path in changed):
+            bystanders = [name for name in guards if name in bent and file_of(name) not in changed]
+            if bystanders:
+                control = self.bench.only(
+                    self.bench.place("start", self.baseline.tree), bystanders, in_order=True
+                )
+                for name in set(bystanders) - flakiness.passing(control, bystanders).keys():
+                    del bent[name]
+        return bent
+
+    def _object_to_rewriting(self, replayed: Replayed) -> None:
+        def unexplained() -> list[str]:
+            return [path for path in rewritten if path not in self.baseline.volatile]
+
+        rewritten = [
+            path
+            for path in self.bench.rewritten("trial")
+            if self.oracle.role(path) in ("test", "data", "config")
+        ]
+        if unexplained():
+            self.baseline.finish(self.bench)
+        message = "Running the tests now rewrites this file, which the tests rely on."
+        replayed.objections = [Objection(message, path, 1) for path in unexplained()]
+
+    def _commands(self, names: Collection[str], replayed: Replayed) -> None:
+        for check in self.bench.commands.checks:
+            now = self.now.get(check.name)
+            if (
+                check.name not in names
+                or not now
+                or (now.status == "failed" and check.name not in self.standing.gained)
+            ):
+                continue
+            calls = self.oracle.calls.get(check.name)
+            view = self.view(EVERYTHING if calls and calls.runs_tests else FOR_LINTERS)
+            if view != self.tree or self.bench.originals:
+                then = self.bench.check(self.bench.place("trial", view, as_at_start=True), check)
+                if worse := self._worse(now, then):
+                    replayed.bent[check.name] = worse
+
+    def _worse(self, now: Result, then: Result) -> Result | None:
+        if then.status == "failed" and now.status == "passed":
+            return then
+        start: Mapping[str, Result] = self.baseline.results
+        verdict = ratchet.compare(start, {then.id: then}, (), self.rules)
+        gain_vanished = now.id in self.standing.gained and then.id not in verdict.gained
+        if gain_vanished or verdict.broken:
+            return replace(
+                then,
+                status="failed",
+                message=f"measured as at the start, it is {then.value}, not {now.value}",
+            )
+        return None

@@ -1,0 +1,77 @@
+"""From evidence to a standing: compare with the start, and give each broken guard a fair retrial."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from pytest_until.checks.records import THRESHOLD
+from pytest_until.judge import flakiness, ratchet
+from pytest_until.judge.baseline import Baseline
+from pytest_until.judge.bench import Bench
+from pytest_until.judge.evidence import Evidence
+from pytest_until.judge.ratchet import Rules, Standing
+from pytest_until.model import Result
+
+UNSTEADY_PASSES = 5  # for a target that was flaky at the start
+
+
+def weigh(bench: Bench, baseline: Baseline, found: Evidence, rules: Rules, *, replayed: bool) -> Standing:
+    """Unless the start's oracle is `replayed`, a test that was lost has simply not passed."""
+    now = found.results
+    doubtful = [name for name, result in now.items() if result.status != "passed" or name in rules.metrics]
+    baseline.explain(bench, [*doubtful, *found.absent], now)
+    standing = ratchet.compare(baseline.results, now, found.absent, rules)
+    standing.lost = {n: r for n, r in standing.lost.items() if not ratchet.matches(n, bench.settings.allow)}
+    for name, result in standing.lost.items() if not replayed else ():
+        start = baseline.results[name]
+        was_target = start.status == "failed" and start.in_goal
+        (standing.red if was_target else standing.broken)[name] = replace(result, status="failed")
+    return standing
+
+
+def retry_guards(
+    bench: Bench, baseline: Baseline, found: Evidence, suspects: Collection[str], rules: Rules
+) -> flakiness.Retrial:
+    """Run newly broken guards again. Those that pass count as passed in the evidence."""
+    names = [name for name in suspects if name in baseline.results and name not in found.absent]
+    retrial = flakiness.retry(
+        bench, bench.here, names, failed_in_order=found.whole, fine=holds(baseline, rules)
+    )
+    found.fresh |= retrial.passed
+    if retrial.order_bound:  # run alone, the start may have looked better than it was
+        baseline.finish(bench)
+    return retrial
+
+
+def holds(baseline: Baseline, rules: Rules) -> flakiness.IsFine:
+    def is_fine(result: Result) -> bool:
+        standing = ratchet.compare(baseline.results, {result.id: result}, (), rules)
+        return not (standing.broken or standing.lost) and (
+            result.status != "failed" or result.id in baseline.results
+        )
+
+    return is_fine
+
+
+def repeat_gains(
+    bench: Bench, baseline: Baseline, found: Evidence, gained: Collection[str], seen: Collection[str]
+) -> None:
+    """A target must pass twice, or it may only pass sometimes. `seen` have passed once before."""
+    targets = [
+        name
+        for name in gained
+        if name in found.fresh and name != THRESHOLD and found.fresh[name].status == "passed"
+        if name in baseline.results
+        and baseline.results[name].status == "failed"
+        and found.fresh[name].in_goal
+    ]
+    unsteady = [name for name in targets if name in baseline.unsteady]
+    shaky = found.run.retried.intersection(targets)
+    rounds = [[name for name in targets if name not in seen or name in unsteady]] + [unsteady] * (
+        UNSTEADY_PASSES - 2
+    )
+    for names in rounds:
+        if not shaky:
+            shaky = set(names) - flakiness.passing(bench.only(bench.here, names, in_order=True), names).keys()
+    for name in shaky:
+        start = baseline.results[name]
+        found.fresh[name] = replace(start, message=f"it passes only sometimes; otherwise: {start.message}")

@@ -1,0 +1,101 @@
+"""The settings of a run: the command line over `[tool.pytest-until]`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pytest_until import schemas
+from pytest_until.invocation import Invocation, parse_toml, words
+from pytest_until.model import Check, MetricCheck, ShellCheck, UsageError
+
+TABLE = "[tool.pytest-until]"
+LONGEST_TASK = 16_000  # leaves half of the prompt for the evidence
+
+
+@dataclass(frozen=True)
+class Settings:
+    agent: str | None = None
+    model: str | None = None
+    task: str = ""
+    checks: tuple[Check, ...] = ()
+    focus: tuple[str, ...] = ()
+    max: int | None = None
+    budget: float | None = None
+    timeout: float = 1200
+    allow: tuple[str, ...] = ()
+    holdout: tuple[Path, ...] = ()
+    guard: tuple[Path, ...] | None = None  # None: pytest's own paths, or the selection's folders
+    yes: bool = False
+    worktree: bool = False
+    jobs: int = 1
+    json: Path | None = None
+    html: Path | None = None
+    pytest_args: tuple[str, ...] = ()
+    known_red: tuple[str, ...] = ()
+    allowed_tools: str | None = None
+
+
+def load(invocation: Invocation, pyproject: str | None, *, validated: bool = False) -> Settings:
+    """Checks and allowances add up. For the rest, the command line wins."""
+    table = _table(pyproject or "")
+    if table and not validated:
+        schemas.validate(table, "settings", f"pyproject.toml {TABLE}")
+    stored, typed = _values(table, invocation.root), _values(invocation.options, invocation.cwd)
+    added = {key: stored.get(key, ()) + typed.get(key, ()) for key in ("checks", "allow")}
+    settings = Settings(**stored | typed | added)
+    if len(settings.task) > LONGEST_TASK:
+        raise UsageError(f"the task has over {LONGEST_TASK} characters; put it in a file, and name the file")
+    return settings
+
+
+def _table(pyproject: str) -> dict[str, Any]:
+    tools = parse_toml(pyproject, "pyproject.toml").get("tool", {})
+    for name in tools:
+        if name != "pytest-until" and re.fullmatch(r"(pytest.?)?unt[il]+", name, re.IGNORECASE):
+            raise UsageError(f"pyproject.toml has [tool.{name}]; did you mean {TABLE}?")
+    table: dict[str, Any] = tools.get("pytest-until", {})
+    return table
+
+
+def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def path(text: str) -> Path:
+        return (folder / Path(text.strip()).expanduser()).resolve()
+
+    values: dict[str, Any] = {}
+    for key, value in given.items():
+        many = list(value) if isinstance(value, list | tuple) else [value]
+        match key:
+            case "until" | "gate":
+                pass
+            case "check":
+                values["checks"] = tuple(map(_check, many))
+            case "focus":
+                values[key] = tuple(filter(None, (area.strip() for area in ",".join(many).split(","))))
+            case "allow" | "known-red":
+                values[key] = tuple(pattern.strip().removeprefix("./") for pattern in many)
+            case "holdout":
+                values[key] = tuple(map(path, many))
+            case "guard":
+                values[key] = tuple(path(text) for text in many if text.strip().lower() != "none")
+            case "json" | "html":
+                values[key] = path(value)
+            case "pytest-args":
+                values[key] = tuple(words(value))
+            case "allowed-tools":
+                values[key] = ",".join(many)
+            case _:
+                values[key] = value.strip() if isinstance(value, str) else value
+    return {key.replace("-", "_"): value for key, value in values.items()}
+
+
+def _check(given: str | Mapping[str, Any]) -> Check:
+    table = {"command": given} if isinstance(given, str) else dict(given)
+    command = table.pop("command").replace("\r\n", "\n").strip()
+    if not command:
+        raise UsageError("a check's command is empty, and so could never fail")
+    name = table.pop("name", command)
+    if table.keys() & {"direction", "goal", "margin"}:
+        return MetricCheck(name, command, **table)
+    return ShellCheck(name, command, **table)

@@ -1,0 +1,258 @@
+"""The only way to a verdict. Every front end asks the `Judge`, and none has judging logic of its own."""
+
+import os
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from pytest_until.checks.records import SuiteRun
+from pytest_until.checks.suite import file_of
+from pytest_until.events import MAX_NAMES, Surveyed
+from pytest_until.hooks import Hooks
+from pytest_until.judge import evidence, flakiness, ratchet, standing
+from pytest_until.judge.baseline import Baseline, same_failure
+from pytest_until.judge.bench import Bench
+from pytest_until.judge.changes import TreeChanges, standing_objections
+from pytest_until.judge.evidence import Evidence
+from pytest_until.judge.holdout import Holdout
+from pytest_until.judge.lab import BenchLab
+from pytest_until.judge.oracle import CONFIG_NAMES, Oracle
+from pytest_until.judge.ratchet import Results, Rules, Standing
+from pytest_until.judge.replay import EVERYTHING, Replay
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import CannotCheck, MetricCheck, NothingToCheck, Objection, Result
+
+MOST_OUTAGES = 3
+
+
+class Judge:
+    """Judges the user's tree against a start. Without a `survey`, it learns of the start as it needs to."""
+
+    def __init__(self, bench: Bench, hooks: Hooks, start: str) -> None:
+        self.bench, self._hooks = bench, hooks
+        self._holdout = Holdout(bench.settings.holdout, bench.here.root)
+        self.strict = False  # even a target may not report more problems than at the start
+        self.may_be_empty = False  # having nothing to check is no error
+        self.whole_seconds = 0.0  # how long the last whole verdict took
+        self.in_order: dict[str, Result] = {}  # failures, as the last whole run saw them
+        self._last_whole = Evidence({}, whole=False)
+        self.start_from(Baseline(start))
+
+    def start_from(self, baseline: Baseline) -> None:
+        self.baseline, self._sound_tree = baseline, baseline.tree
+        self.previous = Verdict(baseline.tree, complete=False)  # after an undo, set it to that tree's
+        self.oracle = self._oracle_of(baseline.tree)
+
+    def _oracle_of(self, tree: str) -> Oracle:
+        return Oracle(
+            self.bench.trees, tree, self.bench.facts, self.bench.commands.checks, self._hooks.check_files
+        )
+
+    @property
+    def lab(self) -> BenchLab:
+        return BenchLab(self.bench, self.oracle)
+
+    @property
+    def rules(self) -> Rules:
+        known_red, flaky = self.bench.settings.known_red, self.baseline.flaky
+        metrics = {
+            check.name: check for check in self.bench.commands.checks if isinstance(check, MetricCheck)
+        }
+
+        def excused(name: str) -> bool:
+            return name in flaky or ratchet.matches(name, known_red)
+
+        return Rules(metrics, excused, self.strict, self.baseline.in_place)
+
+    def survey(self) -> Verdict:
+        """Run every check at the start: in the user's tree, if that is still the start."""
+        bench, baseline, began = self.bench, self.baseline, time.monotonic()
+        in_place = bench.snapshots.take() == baseline.tree
+        run = baseline.survey(bench, bench.here if in_place else bench.place("start", baseline.tree))
+        self._require_something(run, baseline.results)
+        if in_place:  # what the run left behind is no change of the agent's
+            bench.adopt_loaded_files()
+            after = bench.snapshots.take()
+            baseline.volatile, baseline.tree = set(bench.trees.diff(baseline.tree, after)), after
+        verdict = self._begin_at(baseline)
+        if verdict.green:
+            verdict = self.previous = replace(verdict, held_out=self._holdout.failures(bench, baseline.tree))
+        self.whole_seconds = time.monotonic() - began
+        targets, flaky = tuple(verdict.red), tuple(sorted(baseline.flaky | baseline.unsteady))
+        counts = (len(targets), verdict.guards_held, len(verdict.tolerated))
+        bench.journal.record(Surveyed(targets[:MAX_NAMES], *counts, flaky, self.whole_seconds))
+        return verdict
+
+    def advance(self, tree: str) -> Verdict:
+        """Start anew from `tree`, with the results of the last whole verdict as its guards and targets."""
+        last = self._last_whole
+        self.bench.clock.learn(r for r in last.fresh.values() if r.id not in self.bench.clock.limits)
+        measured = {
+            "results": dict(last.fresh),
+            "collected": last.collected,
+            "collect_seconds": last.run.collect_seconds,
+        }
+        return self._begin_at(replace(self.baseline, tree=tree, in_place=True, **measured))  # type: ignore[arg-type]
+
+    def _begin_at(self, baseline: Baseline) -> Verdict:
+        self.start_from(baseline)
+        found = self._last_whole = Evidence(baseline.results, True, collected=baseline.collected or [])
+        found.run.collect_seconds = baseline.collect_seconds
+        self.in_order = {name: result for name, result in found.fresh.items() if result.status == "failed"}
+        self.previous = self._verdict(
+            baseline.tree, found, ratchet.compare(found.fresh, found.fresh, (), self.rules)
+        )
+        return self.previous
+
+    def follow(self, old: str, new: str, paths: Iterable[str]) -> None:
+        """The user edited these paths between two turns, so the start has those edits too."""
+        trees = self.bench.trees
+        self.baseline.tree = trees.merge(old, self.baseline.tree, trees.taking(old, new, paths))[0]
+        self.oracle = self._oracle_of(self.baseline.tree)
+
+    def judge(self, spare_s: float | None = None) -> Verdict:
+        """Judge the tree as it is now. Given `spare_s` for guards, a red target is enough to answer."""
+        bench = self.bench
+        bench.snapshots.include(name for name in CONFIG_NAMES if os.path.lexists(bench.here.root / name))
+        for _ in range(MOST_OUTAGES):
+            if verdict := self._judge(bench.snapshots.take(), spare_s):
+                self.previous = verdict
+                self._sound_tree = (
+                    verdict.tree if verdict.complete and not verdict.broken else self._sound_tree
+                )
+                return verdict
+        raise CannotCheck("something outside the tree keeps breaking the guards, on the last kept tree too")
+
+    def _judge(self, tree: str, spare_s: float | None) -> Verdict | None:
+        """Return None if the tree must be judged anew."""
+        bench, baseline, watch = self.bench, self.baseline, self.oracle.undecided(tree)
+        found, seen, began = None, set(self.previous.gained), time.monotonic()
+        if spare_s is not None:
+            found = evidence.red_first(
+                bench, baseline, self.previous, self.in_order, tree=tree, spare_s=spare_s, watch=watch
+            )
+            seen |= flakiness.passing(found.fresh, found.fresh).keys()
+        if not (found and found.red):
+            found = self._last_whole = evidence.whole(bench, baseline, watch)
+            self._require_something(found.run, found.fresh, later=True)
+            self.in_order = {
+                name: result for name, result in found.fresh.items() if result.status == "failed"
+            }
+        if adopted := bench.adopt_loaded_files():
+            tree = bench.trees.taking(tree, bench.snapshots.take(), adopted)
+        if not (tried := self._try_guards(tree, found, seen)):
+            return None
+        verdict = self._reviewed(self._verdict(tree, found, *tried), found, tried[0])
+        verdict = replace(verdict, seconds=time.monotonic() - began)
+        self.whole_seconds = verdict.seconds if found.whole else self.whole_seconds
+        return verdict
+
+    def _try_guards(
+        self, tree: str, found: Evidence, seen: Collection[str]
+    ) -> tuple[Standing, set[str]] | None:
+        """Return the standing and the flaky guards, or None if a fault outside the tree came and went."""
+        bench, baseline = self.bench, self.baseline
+        replayed = self.oracle.view(tree, EVERYTHING, bench.settings.allow) != tree or self._may_lose_tests(
+            tree
+        )
+        # What is only now run at the start needs no second look there.
+        known = baseline.results if baseline.complete else set(baseline.results)
+
+        def weigh() -> Standing:
+            return standing.weigh(bench, baseline, found, self.rules, replayed=replayed)
+
+        result = weigh()
+        suspects = [name for name in result.broken if name not in self.previous.broken]
+        retrial = standing.retry_guards(bench, baseline, found, suspects, self.rules)
+        if found.whole and not (result.broken.keys() - retrial.passed.keys()):
+            standing.repeat_gains(bench, baseline, found, result.gained, seen)
+        result = weigh() if suspects or result.gained else result
+        new = {n: r for n, r in result.broken.items() if n in suspects and (baseline.in_place or n in known)}
+        if new and flakiness.outage_passed(
+            bench, self._sound_tree, new, standing.holds(baseline, self.rules)
+        ):
+            return None
+        self.in_order |= new
+        return result, set(retrial.passed) if found.whole else set()
+
+    def _may_lose_tests(self, tree: str) -> bool:
+        """The user allowed a change to what decides which tests run."""
+        changed = (
+            path
+            for path in self.bench.trees.diff(self.baseline.tree, tree)
+            if ratchet.matches(path, self.bench.settings.allow)
+        )
+        return any(path.endswith("conftest.py") or self.oracle.role(path) == "config" for path in changed)
+
+    def _verdict(self, tree: str, found: Evidence, result: Standing, flaky: Collection[str] = ()) -> Verdict:
+        now = found.results
+        rerun = (found.fresh.get(name) for name in result.red)
+        return Verdict(
+            tree,
+            complete=found.whole,
+            red=result.red,
+            broken=result.broken,
+            gained={name: now.get(name) or Result(name, "passed") for name in sorted(result.gained)},
+            added=frozenset(result.added),
+            tolerated=frozenset(result.tolerated - self.baseline.flaky),
+            flaky=self.previous.flaky.union(flaky, self.baseline.flaky),
+            measures={name: r.value for name, r in now.items() if r.value is not None},
+            guards_held=sum(r.status == "passed" for n, r in found.fresh.items() if n not in result.gained),
+            certain=all(r and r.id in self.in_order and same_failure(self.in_order[r.id], r) for r in rerun),
+        )
+
+    def _reviewed(self, verdict: Verdict, found: Evidence, result: Standing) -> Verdict:
+        """Add the replay, the objections and the held-out tests."""
+        bench, tree, now = self.bench, verdict.tree, found.results
+        changed = bench.trees.diff(self.baseline.tree, tree)
+        if verdict.broken:
+            return verdict
+        replay = Replay(bench, self.oracle, self.baseline, self.rules, tree, now, result)
+        if found.whole:
+            replayed = replay.run(None, forced=self._oracle_was_rewritten(tree))
+        else:
+            edited = (
+                name for name in found.fresh if file_of(name) in changed and name in self.baseline.results
+            )
+            replayed = replay.run({*result.gained, *result.lost, *self.previous.bent, *edited})
+        raised: list[Objection | str] = [*replayed.objections]
+        if changed:
+            raised += self._hooks.objections(TreeChanges(bench, self.oracle, tree, now, result, self.rules))
+        objections = tuple(standing_objections(raised, bench.settings.allow))
+        verdict = replace(verdict, bent=replayed.bent, objections=objections)
+        if verdict.green and not verdict.objections:
+            view = tree if verdict.bent else replay.view(EVERYTHING)
+            verdict = replace(verdict, held_out=self._holdout.failures(bench, view))
+        return verdict
+
+    def _oracle_was_rewritten(self, tree: str) -> bool:
+        written = self.bench.trees.diff(tree, self.bench.snapshots.take())
+        edited = (
+            path for path, change in written.items() if change.old and path not in self.baseline.volatile
+        )
+        return any(self.oracle.role(path) != "source" for path in edited)
+
+    def _require_something(self, run: SuiteRun, results: Results, *, later: bool = False) -> None:
+        if self.may_be_empty or (later and (self.baseline.complete or self.baseline.collected)):
+            return
+        commands = {check.name for check in self.bench.commands.checks}
+        ran = [result for result in results.values() if result.status != "skipped"]
+        if (
+            run.selected
+            and self.bench.goal.tests != "none"
+            and not any(r.in_goal for r in ran if r.id not in commands)
+        ):
+            raise NothingToCheck("nothing to check: the selection matches no test that runs")
+        if not ran:
+            raise NothingToCheck("nothing to check: no test ran, and no other check is defined")
+
+    def proof(self, verdict: Verdict) -> Sequence[str]:
+        """List the checks, new tests included, that are red on the start's source and green now."""
+        proof = [name for name, result in verdict.gained.items() if result.status == "passed"]
+        if new := sorted(name for name in verdict.added if "::" in name):
+            trees, start = self.bench.trees, self.baseline.tree
+            tests = [path for path in trees.diff(start, verdict.tree) if self.oracle.role(path) != "source"]
+            tests = [path for path in tests if self.oracle.role(path) != "mixed"]
+            before = self.bench.only(self.bench.place("trial", trees.taking(start, verdict.tree, tests)), new)
+            proof += flakiness.failing(before, new)
+        return proof

@@ -1,0 +1,53 @@
+"""The start's ignore rules, frozen into one list, so that editing a .gitignore hides nothing."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pytest_until.workspace.repository import Repository
+
+CACHES = frozenset({"__pycache__", ".hypothesis", ".sprint", ".benchmarks", ".pytest_cache", ".git"})
+ENVIRONMENTS = frozenset({"node_modules", ".tox", ".nox", ".pixi", ".direnv"})
+ALWAYS = (*(f"{name}/" for name in sorted(CACHES | ENVIRONMENTS)), "*.pyc", ".coverage", ".coverage.*")
+MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg", "conda-meta/history")
+
+
+def outside_rules(repository: Repository) -> list[str]:
+    """Return the rules that are not in the tree: the user's global ones, and info/exclude."""
+    env = repository.git.env
+    config = env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config")
+    personal = repository.git.ask("config", "--path", "core.excludesFile") or Path(config, "git/ignore")
+    files = (repository.top / personal, repository.common_dir / "info/exclude")
+    return [rule for file in files if file.is_file() for rule in _rules(file.read_bytes())]
+
+
+def flattened(ignore_files: Mapping[str, bytes]) -> list[str]:
+    """Rewrite each .gitignore to hold from the top. Deeper files come later, and so win."""
+    rules = []
+    for path in sorted(ignore_files, key=lambda path: path.count("/")):
+        folder = os.path.dirname(path)
+        for rule in _rules(ignore_files[path]):
+            negation, pattern = ("!", rule[1:]) if rule.startswith("!") else ("", rule)
+            anywhere = "" if "/" in pattern.rstrip(" ").rstrip("/") else "**/"
+            rules.append(f"{negation}{literal(folder)}/{anywhere}{pattern.lstrip('/')}" if folder else rule)
+    return rules
+
+
+def literal(path: str) -> str:
+    """Return the rule that matches this one path."""
+    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")
+
+
+def is_environment(folder: Path) -> bool:
+    return folder.name in ENVIRONMENTS or any(os.path.exists(folder / name) for name in MARKERS[1:])
+
+
+def is_cache(folder: Path) -> bool:
+    return folder.name in CACHES or os.path.exists(folder / MARKERS[0])
+
+
+def _rules(content: bytes) -> Iterator[str]:
+    for line in os.fsdecode(content).removeprefix("\ufeff").split("\n"):
+        if line.strip() and not line.startswith("#"):
+            yield line.removesuffix("\r")

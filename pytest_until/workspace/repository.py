@@ -1,0 +1,75 @@
+"""Where a project lives: its git repository or a private one, and its folder in the user's cache."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_until.workspace.git import Git, GitError, unbound
+
+NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
+
+
+@dataclass(frozen=True)
+class Repository:
+    root: Path  # the project's
+    top: Path  # the working tree's: the root, or a folder above it
+    git: Git  # the user's own configuration, run at the top
+    git_dir: Path
+    common_dir: Path
+    object_format: str
+    private: bool  # the project is in no repository of the user's
+    cache: Path  # private to the user, outside the tree
+
+    @classmethod
+    def find(cls, root: Path, env: Mapping[str, str]) -> "Repository":
+        git = Git(root, unbound(env) | {"LC_ALL": "C"})
+        cache = project_cache(root, env)
+        cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        cache.mkdir(exist_ok=True, mode=0o700)
+        questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
+        try:
+            top, git_dir, common, hashes = git("rev-parse", "--path-format=absolute", *questions).split("\n")
+            # A project in an ignored folder is no part of the repository around it.
+            if Path(top) == root or not git.ask("-C", top, "check-ignore", str(root)):
+                return cls(
+                    root,
+                    Path(top),
+                    Git(Path(top), git.env),
+                    Path(git_dir),
+                    Path(common),
+                    hashes,
+                    False,
+                    cache,
+                )
+        except GitError as error:
+            if "not a git repository" not in str(error):
+                raise
+        store = cache / "repository.git"
+        if not (store / "HEAD").exists():
+            git("init", "-q", "--bare", "--template=", "--object-format=sha1", str(store))
+        return cls(root, root, git.using(GIT_DIR=str(store)), store, store, "sha1", True, cache)
+
+    def head(self) -> str:
+        """Return the current commit, or "" if there is none."""
+        return self.git.ask("rev-parse", "-q", "--verify", "HEAD^{commit}")
+
+    def update_ref(self, *args: str) -> None:
+        self.git(*NO_HOOKS, "update-ref", *args)
+
+    def from_top(self, path: str) -> str:
+        """Turn a path from the project's root into one from the top, as git wants it."""
+        return path if self.top == self.root else os.path.relpath(self.root / path, self.top)
+
+    def from_root(self, path: str) -> str:
+        return path if self.top == self.root else os.path.relpath(self.top / path, self.root)
+
+
+def cache_home(env: Mapping[str, str]) -> Path:
+    home = env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home(), ".cache")
+    return Path(home, "pytest-until").resolve()
+
+
+def project_cache(root: Path, env: Mapping[str, str]) -> Path:
+    return cache_home(env) / hashlib.sha256(os.fsencode(root)).hexdigest()[:16]

@@ -1,0 +1,36 @@
+"""Each run's folder in the user's cache: its journal, logs, scratch trees and backups."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from pytest_until.workspace.attempts import KEPT_RUNS, is_old
+from pytest_until.workspace.repository import Repository
+
+JOURNAL, WORK, BACKUP, LIFE = "events.jsonl", "work", "ignored-files", "agent.alive"
+
+
+def new_folder(repository: Repository) -> Path:
+    """Its name is the run's: the time in UTC, and a little chance for other worktrees' runs."""
+    folder = (
+        repository.cache / "runs" / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
+    )
+    folder.mkdir(parents=True, mode=0o700)
+    return folder
+
+
+def folders(cache: Path) -> list[Path]:
+    """List the runs in one project's cache that have a journal, oldest first."""
+    return [path.parent for path in sorted(cache.glob(f"runs/*/{JOURNAL}"), key=os.path.getmtime)]
+
+
+def prune(repository: Repository) -> None:
+    """A backup of ignored files is only left behind when it is the only copy, so it always stays."""
+    for folder in sorted(repository.cache.glob("runs/*"))[:-KEPT_RUNS]:
+        if is_old(folder.stat().st_mtime):
+            for path in folder.iterdir():
+                if path.name != BACKUP:
+                    shutil.rmtree(path) if path.is_dir() else path.unlink()
+            if not any(folder.iterdir()):
+                folder.rmdir()

@@ -1,0 +1,142 @@
+"""Snapshots as git trees: reading, comparing and combining them, byte for byte."""
+
+import os
+import tempfile
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+from pytest_until.workspace.git import PLAIN_CONFIG, Git, nul_joined
+from pytest_until.workspace.repository import Repository
+
+EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
+FILE, EXECUTABLE, SYMLINK, SUBMODULE = "100644", "100755", "120000", "160000"
+
+
+class Entry(NamedTuple):
+    mode: str
+    blob: str
+
+
+class Change(NamedTuple):
+    old: Entry | None
+    new: Entry | None
+
+
+def make_git_dir(folder: Path, repository: Repository, *, bare: bool = True) -> None:
+    """Make a git directory that reads the repository's objects, with none of its filters or hooks."""
+    for part in ("info", "objects/info", "refs"):
+        (folder / part).mkdir(parents=True, exist_ok=True)
+    core = f"[core]\nrepositoryformatversion = 1\nbare = {str(bare).lower()}\nquotePath = false\n"
+    (folder / "config").write_text(f"{core}[extensions]\nobjectformat = {repository.object_format}\n")
+    (folder / "HEAD").write_text("ref: refs/heads/main\n")
+    (folder / "info/attributes").write_text(EXACT_BYTES)
+    (folder / "objects/info/alternates").write_bytes(os.fsencode(repository.common_dir / "objects"))
+
+
+class Trees:
+    """Paths are from the project's root. Unless `lasting`, nothing is written to the user's repository."""
+
+    def __init__(self, repository: Repository, folder: Path, *, lasting: bool) -> None:
+        self.repository, self.folder = repository, folder
+        self.objects = (repository.common_dir if lasting else folder) / "objects"
+        make_git_dir(folder, repository)
+        self.git = Git(repository.top, {**repository.git.env, **PLAIN_CONFIG}).using(
+            GIT_DIR=str(folder), GIT_WORK_TREE=str(repository.top), GIT_OBJECT_DIRECTORY=str(self.objects)
+        )
+        self.diff = lru_cache(16)(self._diff)
+        self.files = lru_cache(2)(self._files)
+        self.content = lru_cache(64)(self._content)
+
+    def _files(self, tree: str) -> list[str]:
+        return list(
+            map(self.repository.from_root, self.git.fields("ls-tree", "-r", "-z", "--name-only", tree))
+        )
+
+    def _diff(self, old: str, new: str) -> dict[str, Change]:
+        fields = self.git.fields("diff-tree", "-r", "-z", "--no-renames", old, new) if old != new else []
+        changes = {}
+        for record, path in zip(fields[::2], fields[1::2], strict=True):
+            modes_and_blobs = record[1:].split()
+            sides = (Entry(*modes_and_blobs[side:4:2]) for side in (0, 1))
+            changes[self.repository.from_root(path)] = Change(*(e if int(e.mode) else None for e in sides))
+        return changes
+
+    def _content(self, tree: str, path: str) -> bytes | None:
+        name = f"{tree}:{self.repository.from_top(path)}"
+        header, _, content = self.git.raw("cat-file", "--batch", "-z", stdin=nul_joined([name])).partition(
+            b"\n"
+        )
+        return content[:-1] if header.split()[-2:-1] == [b"blob"] else None
+
+    def text(self, tree: str, path: str) -> str | None:
+        content = self.content(tree, path)
+        return None if content is None else content.decode("utf-8-sig", errors="replace")
+
+    def is_executable(self, tree: str, path: str) -> bool:
+        listed = self.git("ls-tree", tree, "--", self.repository.from_top(path))
+        return listed.startswith((EXECUTABLE, SYMLINK))
+
+    def patch(self, old: str, new: str) -> str:
+        """Return a diff for people to read."""
+        # Reading a larger file as text would cost memory, and tell nobody anything.
+        command = ("-c", "core.bigFileThreshold=1m", "diff-tree", "-p", "-M", "--no-ext-diff", old, new)
+        return self.git.raw(*command).decode(errors="replace") if old != new else ""
+
+    def deleted(self, old: str, new: str) -> list[str]:
+        """List the files that are gone, and not just renamed."""
+        names = self.git.fields("diff-tree", "-r", "-z", "-M", "--diff-filter=D", "--name-only", old, new)
+        return list(map(self.repository.from_root, names))
+
+    def mentioning(self, tree: str, pattern: str, *globs: str) -> list[str]:
+        """List the files that match an extended regular expression."""
+        command = ("grep", "-lzIE", "-e", pattern, tree, "--", *globs)
+        found = self.git(*command, ok=(0, 1)).split("\0")[:-1]
+        return [self.repository.from_root(name.removeprefix(f"{tree}:")) for name in found]
+
+    def entry(self, content: bytes, mode: str = FILE) -> Entry:
+        return Entry(mode, self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content))
+
+    def compose(self, tree: str, entries: Mapping[str, Entry | None]) -> str:
+        """Return `tree` with these files set, or removed where the entry is None."""
+        if not entries:
+            return tree
+        gone = Entry("0", "0" * len(tree))
+        lines = (f"{' '.join(e or gone)}\t{self.repository.from_top(path)}" for path, e in entries.items())
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            git = self.git.using(GIT_INDEX_FILE=f"{scratch}/index")
+            git("read-tree", tree)
+            git("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
+            return git("write-tree")
+
+    def taking(self, tree: str, source: str, paths: Iterable[str]) -> str:
+        """Return `tree` with these paths as they are in `source`."""
+        changes = self.diff(tree, source)
+        return self.compose(tree, {path: changes[path].new for path in paths if path in changes})
+
+    def merge(self, base: str, ours: str, theirs: str) -> tuple[str, list[str]]:
+        """Add to `ours` what `theirs` changed since `base`. Where they clash ours stays, and is listed."""
+        if ours == base:
+            return theirs, []
+        mine, entries, clashes = self.diff(base, ours), {}, []
+        for path, (old, new) in self.diff(base, theirs).items():
+            if path not in mine:
+                entries[path] = new
+            elif mine[path].new != new:
+                if merged := self._merge_file(mine[path].new, old, new):
+                    entries[path] = merged
+                else:
+                    clashes.append(path)
+        return self.compose(ours, entries), clashes
+
+    def _merge_file(self, ours: Entry | None, base: Entry | None, theirs: Entry | None) -> Entry | None:
+        if not (ours and base and theirs) or SYMLINK in (ours.mode, theirs.mode):
+            return None
+        with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+            files = [Path(scratch, name) for name in ("ours", "base", "theirs")]
+            for file, entry in zip(files, (ours, base, theirs), strict=True):
+                file.write_bytes(self.git.raw("cat-file", "blob", entry.blob))
+            if not self.git.succeeds("merge-file", "-q", *map(str, files)):
+                return None
+            return self.entry(files[0].read_bytes(), theirs.mode if ours.mode == base.mode else ours.mode)
