@@ -28,8 +28,8 @@ def styled(line: Line, width: int) -> Text:
 
 
 class LiveView:
-    def __init__(self, narrator: Narrator, out: Stdout) -> None:
-        self._narrator, self._progress = narrator, Progress()
+    def __init__(self, narrator: Narrator, out: Stdout, began: float | None) -> None:
+        self._narrator, self._progress, self._began = narrator, Progress(), began
         self._console = Console(file=cast(IO[str], out), highlight=False)
         self._spinner = Spinner("dots" if out.encoding.lower().startswith("utf") else "line", style="cyan")
         self._live = Live(self, console=self._console, transient=True, refresh_per_second=6)
@@ -42,6 +42,7 @@ class LiveView:
 
     def __call__(self, event: Event) -> None:
         self._progress.add(time.time(), event)
+        self._progress.began = self._began or self._progress.began
         if isinstance(event, Started | Finished):
             self._live.stop()
         if lines := self._narrator.lines(event):
@@ -51,12 +52,6 @@ class LiveView:
         # Not before: a sprint asks its question after the plan.
         if isinstance(event, Surveyed | Activity | TurnStarted) and self._narrator.verbosity >= 0:
             self._live.start()
-
-    def catch_up(self, when: float, event: Event) -> None:
-        """Show an event that happened earlier, keeping the clock of the run that it belongs to."""
-        self(event)
-        if isinstance(event, Started):
-            self._progress.began = when
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         yield Text("")

@@ -48,6 +48,8 @@ class Progress:
 
     def alive(self) -> bool:
         """Tell whether the process that started the run is still at it."""
+        if self.start.mode == "conversation":  # it has a process only while a stop is judged
+            return self.result is None
         try:
             process = psutil.Process(self.start.pid)
             # A process that is younger than the run has only inherited its id.

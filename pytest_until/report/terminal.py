@@ -13,13 +13,16 @@ from pytest_until.report.stdout import Stdout
 
 
 @contextmanager
-def view(verbosity: int) -> Iterator[View]:
-    """Yield a view for the journal. `verbosity` is pytest's: -1 for -q, 1 for -v."""
+def view(verbosity: int, began: float | None = None) -> Iterator[View]:
+    """Yield a view for the journal. `verbosity` is pytest's: -1 for -q, 1 for -v.
+
+    `began` is for a run that is joined late.
+    """
     narrator, out = Narrator(verbosity), Stdout(sys.stdout)
     if out.isatty() and not os.environ.get("CI") and os.environ.get("TERM") != "dumb":
         from pytest_until.report.live import LiveView
 
-        with LiveView(narrator, out) as live:
+        with LiveView(narrator, out, began) as live:
             yield live
         return
 

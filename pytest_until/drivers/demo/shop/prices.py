@@ -1,0 +1,6 @@
+def total(prices: list[int]) -> int:
+    return sum(prices)
+
+
+def discounted(cents: int, percent: int) -> int:
+    return cents - percent
