@@ -41,6 +41,7 @@ class OutOfTime(Interrupted):
 @dataclass
 class _Stop:
     asked: bool = False
+    cancelling: bool = False
     deadline: float | None = None
 
 
@@ -82,13 +83,18 @@ def deadline(epoch: float | None) -> Iterator[None]:
         _stop.deadline = before
 
 
-def interrupt() -> None:
-    """Act as if a signal had come, so that waits in other threads end too."""
-    _stop.asked = True
+@contextmanager
+def cancelling() -> Iterator[None]:
+    """End the waits of other threads, for as long as it takes to join them."""
+    _stop.cancelling = True
+    try:
+        yield
+    finally:
+        _stop.cancelling = False
 
 
 def checkpoint() -> None:
-    if _stop.asked:
+    if _stop.asked or _stop.cancelling:
         raise Interrupted
     if _stop.deadline is not None and time.time() >= _stop.deadline:
         raise OutOfTime

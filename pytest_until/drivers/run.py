@@ -53,7 +53,8 @@ class Run:
         self.folder = folder or runs.new_folder(self.repository)
         self.mask = Masker(invocation.env, {invocation.root, invocation.cwd, self.repository.top})
         self.journal = Journal(self.folder / runs.JOURNAL, self.mask, views)
-        self.trees = Trees(self.repository, self.folder / runs.WORK / "git", lasting=lasting)
+        objects = self.repository.common_dir / "objects" if lasting else None
+        self.trees = Trees(self.repository, self.folder / runs.WORK / "git", objects)
         self.snapshots = Snapshots(self.trees)
         self.saved: list[str] = []
         self.keep_work = False  # leave the work folder for a later process

@@ -23,9 +23,9 @@ class Repository:
     cache: Path  # private to the user, outside the tree
 
     @classmethod
-    def find(cls, root: Path, env: Mapping[str, str]) -> "Repository":
+    def find(cls, root: Path, env: Mapping[str, str], cache: Path | None = None) -> "Repository":
         git = Git(root, unbound(env) | {"LC_ALL": "C"})
-        cache = project_cache(root, env)
+        cache = cache or project_cache(root, env)
         cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         cache.mkdir(exist_ok=True, mode=0o700)
         questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")

@@ -36,11 +36,11 @@ def make_git_dir(folder: Path, repository: Repository, *, bare: bool = True) -> 
 
 
 class Trees:
-    """Paths are from the project's root. Unless `lasting`, nothing is written to the user's repository."""
+    """Paths are from the project's root. With no `objects` to write to, they stay in `folder`."""
 
-    def __init__(self, repository: Repository, folder: Path, *, lasting: bool) -> None:
+    def __init__(self, repository: Repository, folder: Path, objects: Path | None) -> None:
         self.repository, self.folder = repository, folder
-        self.objects = (repository.common_dir if lasting else folder) / "objects"
+        self.objects = objects or folder / "objects"
         make_git_dir(folder, repository)
         self.git = Git(repository.top, {**repository.git.env, **PLAIN_CONFIG}).using(
             GIT_DIR=str(folder), GIT_WORK_TREE=str(repository.top), GIT_OBJECT_DIRECTORY=str(self.objects)

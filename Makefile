@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+# The gate runs the tests and everything in checks/. With BASE=main it judges a branch against main.
+GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n auto
+
+.PHONY: demo test test-clients test-plugins bench
+
+demo: .venv/installed
+	do-until demo
+
+test: .venv/installed
+	$(GATE)
+
+test-clients: .venv/installed .tools/clients/installed
+	pytest -m clients
+
+test-plugins: .venv/installed
+	pytest -m plugins
+
+bench: .venv/installed
+	python benchmarks/speed.py
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.tools/clients/installed: tests/clients/package.json
+	mkdir -p .tools/clients
+	cp $< .tools/clients/
+	npm install --prefix .tools/clients --no-audit --no-fund
+	touch $@

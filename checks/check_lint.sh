@@ -1,0 +1,2 @@
+#!/bin/sh
+ruff check . && ruff format --check .
