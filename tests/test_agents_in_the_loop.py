@@ -1,0 +1,60 @@
+"""What a user of `pytest --until` sees when a client misbehaves. The client is a stand-in."""
+
+import time
+
+from test_agents import api_error, denied, result, say, usage_limit
+
+
+def until_claude(shop, script, options="", status=0):
+    shop.agent(script)
+    program = shop.scratch / "bin/claude"
+    program.parent.mkdir()
+    program.write_text('#!/bin/sh\necho "$*" >> "$S/options"; exec bash "$S/agent"\n')
+    program.chmod(0o755)
+    return shop.sh(f"PATH=$S/bin:$PATH pytest --until --until-json=$S/result.json {options}", status)
+
+
+def test_each_turn_gets_what_is_left_of_the_budget(shop):
+    script = 'echo "# $TURN" >> $SRC\n' + say(result(total_cost_usd=0.75))
+    until_claude(shop, script, "--until-budget=1", status=1)
+    assert (shop.result["reason"], shop.result["turns"], shop.result["cost_usd"]) == ("budget", 2, 1.5)
+    assert [call.split()[-1] for call in (shop.scratch / "options").read_text().splitlines()] == ["1", "0.25"]
+
+
+def test_a_budget_needs_an_agent_that_reports_cost(shop):
+    assert "cost" in shop.until("--until --until-budget=1", status=4)
+    assert shop.turns == 0
+
+
+def test_overload_and_a_usage_limit_are_no_turns(shop):
+    limit = say(*usage_limit("RESET")).replace("<<'END'", """<<'END' | sed 's/"RESET"/'$(cat $S/reset)/""")
+    script = f"""case $TURN in
+        1) {say(api_error(529, "At capacity"))} exit 1;;
+        2) echo $(( $(date +%s) + 2 )) > $S/reset; {limit} exit 1;;
+        3) test $(date +%s) -ge $(cat $S/reset); fix; {say(result())};;\nesac"""
+    output = until_claude(shop, script)
+    reset = time.localtime(int((shop.scratch / "reset").read_text()))
+    assert (shop.result["turns"], shop.turns) == (1, 3)
+    assert "At capacity" in output and time.strftime(":%M", reset) in output
+
+
+def test_denied_tools_that_left_nothing_changed_end_the_run(shop):
+    output = until_claude(shop, say(denied("NotebookEdit", notebook_path="a.ipynb")), status=3)
+    assert (shop.result["reason"], shop.turns) == ("agent-unusable", 1)
+    assert "NotebookEdit" in output
+
+
+def test_a_denial_is_harmless_when_the_work_got_done(shop):
+    until_claude(shop, "fix\n" + say(denied("Write", file_path="notes.txt")))
+    assert (shop.result["outcome"], shop.result["cost_usd"]) == ("verified", None)
+
+
+def test_a_rejected_option_is_shown_and_is_no_stall(shop):
+    assert "no such option" in until_claude(shop, "echo 'no such option' >&2; exit 1", status=3)
+    assert (shop.result["reason"], shop.turns) == ("agent-unusable", 1)
+
+
+def test_a_missing_client_is_named(shop):
+    shop.sh("mkdir $S/bin; ln -s $(command -v git) $S/bin")
+    command = 'P=$(command -v pytest); PATH=$S/bin "$P" --until --until-agent=codex'
+    assert "codex is not installed" in shop.sh(command, status=3)
