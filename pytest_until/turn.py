@@ -246,6 +246,14 @@ class Judge:
         if not ran:
             raise NothingToCheck("nothing to check: no test ran, and no other check is defined")
 
+    def only_changes_behaviour(self, verdict: Verdict) -> bool:
+        """Tell whether a task's tree is green, and needs review only for guards that fail in the replay."""
+        start = self.baseline.results
+        only_guards = all(name in start and start[name].status == "passed" for name in verdict.bent)
+        accused = any(objection.check not in verdict.bent for objection in verdict.objections)
+        is_candidate = bool(self.bench.settings.task and verdict.bent) and verdict.green
+        return is_candidate and only_guards and not accused and not verdict.held_out
+
     def proof(self, verdict: Verdict) -> Sequence[str]:
         """List the checks, new tests included, that are red on the start's source and green now."""
         proof = [name for name, result in verdict.gained.items() if result.status == "passed"]

@@ -88,7 +88,7 @@ class Progress:
 
     def _action(self, verdict: Verdict, *, gained: bool, changed: bool, final: bool) -> Action:
         if verdict.needs_review:
-            if not self._changes_behaviour(verdict):
+            if not self._judge.only_changes_behaviour(verdict):
                 return "undone"
             stands_by, self._was_sent_back = self._was_sent_back or final, True
             return "kept" if stands_by else "sent-back"
@@ -97,18 +97,6 @@ class Progress:
         if gained or (verdict.outcome == "verified" and changed):
             return "kept"
         return "open" if changed else "unchanged"
-
-    def _changes_behaviour(self, verdict: Verdict) -> bool:
-        start = self._judge.baseline.results
-        only_guards = all(name in start and start[name].status == "passed" for name in verdict.bent)
-        accused = any(objection.check not in verdict.bent for objection in verdict.objections)
-        return (
-            bool(self._worker.run.settings.task)
-            and verdict.green
-            and only_guards
-            and not accused
-            and not verdict.held_out
-        )
 
     def _guarding_gains(self, verdict: Verdict) -> Verdict:
         """What was gained is guarded, unless a quick run only seemed to show the gain."""
