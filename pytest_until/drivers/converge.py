@@ -65,7 +65,7 @@ class Converge:
             if self.progress.stands_by_change or (why and (self.run.settings.task or not self.is_done())):
                 return "agent-blocked", why or ""
             if not self.is_done():
-                self.require_usable(work)
+                self.worker.require_usable(work)
 
     def turn(self) -> Work:
         worker, verdict = self.worker, self.progress.verdict
@@ -74,7 +74,7 @@ class Converge:
         work = worker.work(focus, worker.request(worker.prompt(state, focus, verdict)))
         process.checkpoint()
         if work.reply.ending == "unusable" and work.before == work.after:
-            self.require_usable(work)
+            self.worker.require_usable(work)
         return work
 
     def is_done(self) -> bool:
@@ -89,14 +89,6 @@ class Converge:
         if self.progress.stalled:
             return "stalled"
         return "max-turns" if self.worker.turns >= self.max_turns else ""
-
-    def require_usable(self, work: Work) -> None:
-        name, reply = self.worker.agent.name, work.reply
-        if reply.ending == "unusable":
-            raise AgentUnusable(f"{name} cannot work: {reply.error}")
-        if reply.denied_tools and not self.worker.changed(work):
-            tools = ", ".join(reply.denied_tools)
-            raise AgentUnusable(f"{name} changed nothing, because it was denied these tools: {tools}")
 
     def try_fixes(self) -> None:
         """A check's own `fix` command is free, so it goes before the agent."""

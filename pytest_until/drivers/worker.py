@@ -13,7 +13,7 @@ from pytest_until.guidance import prompt
 from pytest_until.judge.bench import not_from_the_tree
 from pytest_until.judge.verdict import Verdict
 from pytest_until.masking import clip
-from pytest_until.model import AgentReply, AgentRequest, CannotCheck, Focus, State, UsageError
+from pytest_until.model import AgentReply, AgentRequest, AgentUnusable, CannotCheck, Focus, State, UsageError
 from pytest_until.workspace import runs
 from pytest_until.workspace.ignored import Backup
 from pytest_until.workspace.position import Position
@@ -177,6 +177,14 @@ class Worker:
             for p in self.run.trees.diff(work.before, work.after)
             if p not in self.run.judge.baseline.volatile
         ]
+
+    def require_usable(self, work: Work) -> None:
+        name, reply = self.agent.name, work.reply
+        if reply.ending == "unusable":
+            raise AgentUnusable(f"{name} cannot work: {reply.error}")
+        if reply.denied_tools and not self.changed(work):
+            tools = ", ".join(reply.denied_tools)
+            raise AgentUnusable(f"{name} changed nothing, because it was denied these tools: {tools}")
 
     def undo(self, works: Sequence[Work], why: str) -> str:
         """Save the tree, then take these turns back; the user's edits between them stay. Return its name."""
