@@ -91,7 +91,7 @@ def test_noise_is_read_or_refused_and_never_crashes():
     ("typed", "meant"),
     [
         ("06:00", SprintRequest("06:00")),
-        ("11:59 PM --yes", SprintRequest("11:59 PM", confirmed=True)),
+        ("11:59 PM", SprintRequest("11:59 PM")),
         ('"11:59 PM" --focus tests, docs', SprintRequest("11:59 PM", ["--focus=tests,docs"])),
         ('--focus "tidy $(it)" 2h', SprintRequest("2h", ["--focus=tidy $(it)"])),
         ("2h --max-iterations=7", SprintRequest("2h", ["--max-iterations=7"])),

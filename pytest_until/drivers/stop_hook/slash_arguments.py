@@ -8,7 +8,7 @@ from pytest_until.model import UsageError
 from pytest_until.schemas import nearest
 
 UNTIL_USAGE = '/until [--max N] [--check "..."] [--allow X] "task", /until status, or /until cancel'
-SPRINT_USAGE = "/sprint-until DEADLINE [--focus LIST] [--max-iterations N] [--yes] [NAME=value]"
+SPRINT_USAGE = "/sprint-until DEADLINE [--focus LIST] [--max-iterations N] [NAME=value]"
 SPRINT_VARIABLES = (
     "ALLOWED_TOOLS",
     "COOLDOWN",
@@ -41,7 +41,6 @@ class SprintRequest:
     deadline: str = ""
     options: list[str] = field(default_factory=list)  # as `do-until sprint` takes them
     variables: dict[str, str] = field(default_factory=dict)
-    confirmed: bool = False
 
 
 def parse_until(text: str) -> UntilRequest:
@@ -62,10 +61,7 @@ def parse_sprint(text: str) -> SprintRequest:
     request, rest, words = SprintRequest(), _bounded(text), []
     while rest:
         if option := OPTION.match(rest):
-            name = _known(option[1].lower(), ("focus", "max-iterations", "max", "yes"), "--", SPRINT_USAGE)
-            if name == "yes" and not option[2]:
-                request.confirmed, rest = True, rest[option.end() :].lstrip()
-                continue
+            name = _known(option[1].lower(), ("focus", "max-iterations", "max"), "--", SPRINT_USAGE)
             value, rest = _value(option, rest)
             while value.endswith(",") and rest and not OPTION.match(rest):
                 more, rest = _word(rest)

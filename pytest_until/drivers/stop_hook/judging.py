@@ -1,0 +1,66 @@
+"""Set the judge up for a conversation's loop, in whichever process needs it."""
+
+import os
+import shlex
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from pytest_until import process
+from pytest_until.drivers.run import Run
+from pytest_until.drivers.stop_hook.session import Loop, Session
+from pytest_until.invocation import Invocation
+from pytest_until.judge.bench import Goal
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import CannotCheck, Result
+
+TIME_SHARE = 0.9  # of the client's timeout; the rest is for ending the children and answering
+STEPS_IN_TIME = 6  # a check that hangs is also tried at the start, and again
+
+
+def open_run(session: Session, loop: Loop) -> Run:
+    """Nothing is written to the user's repository, since nothing is ever undone."""
+    if not os.path.isdir(loop.root):
+        raise CannotCheck(f"the project {loop.root} is gone")
+    # Checks run in the root, and these were written for the folder in which the loop was started.
+    enter = f"cd {shlex.quote(os.path.relpath(loop.cwd, loop.root))} && " * (loop.cwd != loop.root)
+    commands = [enter + command for command in loop.checks.commands]
+    invocation = Invocation(
+        Path(loop.root),
+        Path(loop.cwd if os.path.isdir(loop.cwd) else loop.root),
+        loop.python,
+        _activated(loop.python, os.environ),
+        tuple(loop.checks.selection or ()),
+        {"check": commands, "allow": loop.allow, "task": loop.task},
+        cwd_on_path=loop.checks.selection is None,
+    )
+    run = Run(invocation, "conversation", folder=session.folder, lasting=False)
+    run.journal.path, run.keep_work = session.log, True
+    return run
+
+
+def prepare(run: Run, loop: Loop) -> None:
+    has_tests_as_goal = loop.checks.is_default or loop.checks.selection is not None
+    run.prepare(Goal("all" if has_tests_as_goal else "none"), plugins=loop.plugins)
+    run.judge.may_be_empty = loop.checks.needs_report and loop.checks.selection is None
+
+
+def judge_in_time(run: Run, spare_s: float | None, timeout_s: float) -> Verdict:
+    """A client that times the hook out lets the agent stop in silence, so running out of time is red."""
+    clock, allowed_s = run.bench.clock, timeout_s * TIME_SHARE
+    clock.default = min(clock.default, allowed_s / STEPS_IN_TIME)
+    try:
+        with process.deadline(time.time() + allowed_s):
+            return run.judge.judge(spare_s)
+    except process.OutOfTime:
+        message = f"they did not finish in {allowed_s:.0f} s: something hangs, or is far too slow"
+        late = Result("pytest and the other checks", "failed", message=message)
+        return Verdict(run.snapshots.take(), complete=False, red={late.id: late})
+
+
+def _activated(python: str, env: Mapping[str, str]) -> dict[str, str]:
+    """Let a check such as `ruff check .` find the tools of the project's environment first."""
+    programs = Path(python).parent
+    if not (programs.parent / "pyvenv.cfg").exists():
+        return dict(env)
+    return {**env, "PATH": os.pathsep.join([str(programs), env.get("PATH", os.defpath)])}
