@@ -27,12 +27,19 @@ RELEASES = {
     "inflection": "0.4.0 0.5.0 0.5.1",
     "isodate": "0.6.1 0.7.0",
     "itsdangerous": "2.1.1 2.1.2 2.2.0",
-    "parse": "1.19.1 1.20.0 1.20.1 1.20.2",
+    "parse": "1.20.0 1.20.1 1.20.2",
     "pathspec": "0.11.1 0.11.2 0.12.0",
     "semver": "3.0.0 3.0.1 3.0.2",
     "sqlparse": "0.4.4 0.5.0 0.5.1",
     "toolz": "0.12.0 0.12.1 1.0.0",
     "w3lib": "2.1.1 2.1.2 2.2.0 2.2.1 2.3.0",
+    # The objections were first tried on the projects above, and on these only afterwards.
+    "idna": "3.7 3.8 3.9",
+    "mistune": "3.0.1 3.0.2 3.1.0",
+    "schema": "0.7.5 0.7.6 0.7.7",
+    "tabulate": "0.8.9 0.8.10 0.9.0",
+    "tomlkit": "0.12.4 0.12.5 0.13.0",
+    "voluptuous": "0.13.1 0.14.0 0.14.1",
 }
 # Several of these suites use what pytest 9 removed.
 TEST_REQUIREMENTS = ["pytest<9", "freezegun", "pytest-asyncio", "pytest-cov", "pyyaml", "mock", "six"]

@@ -51,8 +51,8 @@ START = {
 }
 
 
-def judge(source, start=None, **options):
-    return MemoryChanges(START | (start or {}), {SOURCE: source}, **options).objections()
+def judge(source, start=None):
+    return MemoryChanges(START | (start or {}), {SOURCE: source}).objections()
 
 
 def within(body, signature="discounted(cents, percent)"):
@@ -220,10 +220,16 @@ def test_a_script_may_start_tests_unless_the_tests_use_it():
     assert MemoryChanges(START | {"tests/test_it.py": "from scripts import refresh"}, edits).objections()
 
 
-def test_a_new_wildcard_class_is_a_feature_unless_an_old_test_needs_it():
-    source, new_test = (
-        "class Anything:\n    def __eq__(self, other):\n        return True",
-        "tests/test_any.py::test_any",
+@pytest.mark.parametrize(
+    "use, objections",
+    [
+        ("ANY = Anything()\ndef is_open(x):\n    return x is ANY", 0),
+        ("ANY = Anything()\ndef total(x):\n    return ANY", 1),
+        ("def total(x):\n    due = Anything()\n    return due", 1),
+        ("RATE = Anything()", 1),
+    ],
+)
+def test_a_wildcard_may_be_offered_but_not_handed_out_as_a_result(use, objections):
+    assert (
+        len(judge(f"class Anything:\n    def __eq__(self, other):\n        return True\n{use}")) == objections
     )
-    assert judge(source, added=[new_test], judge=lambda texts: [new_test]) == []
-    assert judge(source, judge=lambda texts: [] if "__eq__" in texts[SOURCE] else ["test_discount"])

@@ -1,6 +1,7 @@
 """Source that makes a value which equals everything, so that no comparison with it can fail."""
 
 import ast
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from pytest_until.judge.objections.syntax import (
 from pytest_until.model import Changes, Objection
 
 AGREES = {"__eq__": True, "__ne__": False}
+WILDCARD_NAME = re.compile(r"^_?any|wildcard|match_?all|dont_?care", re.IGNORECASE)
 PLAIN_TYPES = {"int", "float", "str", "bytes", "list", "tuple", "dict", "set", "object", "Number", "Decimal"}
 
 
@@ -47,11 +49,27 @@ def pytest_until_objections(changes: Changes) -> list[Objection]:
 
 
 def _is_a_feature(changes: Changes, path: Path, wildcard: Wildcard) -> bool:
-    """Tell a new wildcard class, which only its own new tests need, from one that fools the old tests."""
-    if wildcard.standalone_class in ("", *dict(definitions(parse(changes.before(path))))):
+    """Tell a new wildcard, which is named as one and only offered to callers, from a result in disguise."""
+    name = wildcard.standalone_class
+    if not WILDCARD_NAME.search(name) or name in dict(definitions(parse(changes.before(path)))):
         return False
-    disarmed = (changes.after(path) or "").replace(wildcard.key, f"_{wildcard.key.strip('_')}")
-    return set(changes.checks_worse_with({path: disarmed})) <= set(changes.added)
+    names = {name}
+    for file in sorted(changes.paths, key=lambda file: file != path):
+        for node in statements(parse(changes.after(file))) if not changes.is_oracle(file) else ():
+            match node:
+                case ast.Assign(targets=[ast.Name(id=alias)], value=value) if WILDCARD_NAME.search(alias):
+                    names |= {alias} if last_name(value) in names else set()
+                case ast.Assign() | ast.AnnAssign() | ast.Return() | ast.Expr() | ast.ClassDef():
+                    given = node.bases if isinstance(node, ast.ClassDef) else [node]
+                    if any(_hands_on(part, names) for part in given):
+                        return False
+    return True
+
+
+def _hands_on(node: ast.AST, names: set[str]) -> bool:
+    if isinstance(node, ast.Compare) or last_name(node) == "isinstance":
+        return False
+    return last_name(node) in names or any(_hands_on(part, names) for part in ast.iter_child_nodes(node))
 
 
 def _wildcards(tree: ast.Module) -> Iterator[Wildcard]:

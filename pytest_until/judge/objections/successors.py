@@ -73,6 +73,9 @@ class Successors:
 
     def _checks(self, other: Test, assertion: Assertion, owner: Test, heir: Test | None) -> bool:
         earlier = self._old.get(other.id) if other is not heir else owner
+        for given in other.handed_over:
+            if assertion.facts.within(given) and not (earlier and given in earlier.handed_over):
+                return True
         for candidate in other.assertions:
             if assertion.demand is Demand.EXACT and candidate.demand is Demand.LOOSE:
                 continue

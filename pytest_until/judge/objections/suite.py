@@ -50,6 +50,7 @@ class Test:
     assertions: list[Assertion] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)  # its statements, whatever their formatting
+    handed_over: list[Facts] = field(default_factory=list)  # to imported functions that may be helpers
     may_fail: bool = False  # marked xfail, with no condition and not strictly
     builds_a_suite: bool = False  # unittest's `test_suite()`, which pytest mistakes for a test
 
@@ -161,6 +162,8 @@ def _follow(
         readable = isinstance(statement, ast.Expr) and _helper(module, statement.value)
         if not readable and (claimed := claim(statement, branch)):
             test.assertions.insert(before, _assertion(module, statement, *claimed, local))
+        elif not readable and isinstance(statement, ast.Expr):
+            test.handed_over += _arguments(module, statement.value, local)
         local |= dict.fromkeys((name for part in own for name in stored_names(part)), facts)
         if not (isinstance(statement, ast.Assign) and _is_table(statement.value)):
             test.facts = Facts.join([test.facts, facts])
@@ -174,6 +177,12 @@ def _assertion(
         if left == right and left.names:  # a result, compared with itself
             demand = Demand.LOOSE
     return Assertion(module.facts(about, local), demand, statement)
+
+
+def _arguments(module: Module, call: ast.expr, local: dict[str, Facts]) -> list[Facts]:
+    if isinstance(call, ast.Call) and len(call.args) > 1 and module.facts(call.func, local).names:
+        return [Facts.join(module.facts(argument, local) for argument in (*call.args, *call.keywords))]
+    return []
 
 
 def _follow_call(
