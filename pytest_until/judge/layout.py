@@ -36,7 +36,7 @@ def import_roots(found: dict[str, str]) -> list[str]:
 
 
 def folders_of(path: str) -> Iterable[str]:
-    while (path := os.path.dirname(path)) and not path.endswith(".."):
+    while (path := os.path.dirname(path)).strip("/") and not path.endswith(".."):
         yield path
 
 
