@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_until.invocation import Invocation
 from pytest_until.model import UsageError
 
+ALLOWED_TOOLS = "Edit,Write,Bash,Read,Glob,Grep,Agent"
 LONGEST_TEMPLATE = 16_000
 
 
 @dataclass(frozen=True)
 class Variables:
-    """A timeout or budget of None leaves the choice to the project's settings."""
+    """None leaves the choice to the project's settings."""
 
     cooldown_s: float = 5
     max_steps: int = 50
@@ -20,7 +22,7 @@ class Variables:
     budget_usd: float | None = None
     stall_limit: int = 3
     template: str | None = None
-    allowed_tools: str = "Edit,Write,Bash,Read,Glob,Grep,Agent"
+    allowed_tools: str | None = None
     quiet: bool = False
 
 
@@ -35,9 +37,20 @@ def read(env: Mapping[str, str], folder: Path) -> Variables:
         budget_usd=_number(env, "MAX_BUDGET_USD", prefix="$"),
         stall_limit=_count(env, "MAX_NO_CHANGE_ITERS") or default.stall_limit,
         template=_template(env.get("PROMPT_TEMPLATE", "").strip(), folder),
-        allowed_tools=env.get("ALLOWED_TOOLS", "").strip() or default.allowed_tools,
+        allowed_tools=env.get("ALLOWED_TOOLS", "").strip() or None,
         quiet=not env.get("VERBOSE_FLAG", "--verbose").strip(),
     )
+
+
+def applied(variables: Variables, invocation: Invocation) -> Invocation:
+    """The command line wins over the environment, and that over the project's settings."""
+    given = {
+        "timeout": variables.timeout_s,
+        "budget": variables.budget_usd,
+        "allowed-tools": variables.allowed_tools,
+    }
+    options = {name: value for name, value in given.items() if value is not None} | dict(invocation.options)
+    return replace(invocation, options=options, verbosity=invocation.verbosity or -variables.quiet)
 
 
 def _number(

@@ -49,9 +49,10 @@ def tested_lines(lab: Lab, path: str) -> set[int]:
 
 @tools.remembered
 def _measure(lab: Lab, place: Place) -> Lines:
-    _, answers = probing.run(lab, place, None, files=tools.source_files(lab, place))
+    results, answers = probing.run(lab, place, None, files=tools.source_files(lab, place))
     if not answers:
-        raise CannotCheck("the tests could not be run under coverage.py")
+        why = next((f": {r.message}\n{r.detail}" for r in results.values() if r.status == "failed"), "")
+        raise CannotCheck(f"the tests could not be run under coverage.py{why}")
     merged: dict[str, dict[int, list[str] | None]] = {}
     for answer in answers:
         for path, lines in answer.items():

@@ -106,9 +106,8 @@ def _lines() -> dict[str, Any]:
     from coverage.files import GlobMatcher, prep_patterns
 
     _coverage.stop()
-    omitted = GlobMatcher(
-        prep_patterns(_coverage.get_option("run:omit") + _coverage.get_option("report:omit"))
-    )
+    patterns = [each for part in ("run", "report") for each in _coverage.get_option(f"{part}:omit") or ()]
+    omitted = GlobMatcher(prep_patterns(patterns))
     files = {}
     for path in REQUEST["files"]:
         full = os.path.realpath(os.path.join(REQUEST["root"], path))

@@ -1,0 +1,37 @@
+"""What the parts of a running sprint share."""
+
+from dataclasses import dataclass, field
+
+from pytest_until.drivers.run import Run
+from pytest_until.drivers.sprint.pace import Pace
+from pytest_until.drivers.sprint.records import Progress
+from pytest_until.drivers.sprint.store import Store
+from pytest_until.drivers.sprint.variables import Variables
+from pytest_until.drivers.worker import Worker
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import AgentRequest
+
+DEFAULT_CAP = 100
+
+
+@dataclass
+class Sprint:
+    run: Run
+    worker: Worker
+    store: Store
+    progress: Progress
+    variables: Variables
+    pace: Pace
+    verdict: Verdict = field(default_factory=lambda: Verdict("", complete=False))  # of the last kept tree
+    winding_down: bool = False  # after the first Ctrl-C
+
+    @property
+    def cap(self) -> int:
+        return self.run.settings.max or DEFAULT_CAP
+
+    def request(self, text: str = "") -> AgentRequest:
+        return self.worker.request(text, max_steps=self.variables.max_steps)
+
+    def save(self) -> None:
+        self.progress.cost_usd, self.progress.tokens = self.worker.cost_usd, self.worker.tokens
+        self.store.save(self.progress)

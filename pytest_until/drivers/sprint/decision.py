@@ -1,0 +1,102 @@
+"""Keep or refuse an iteration, from the judge's verdict and its focus's measure."""
+
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from pytest_until.drivers.sprint import users_files
+from pytest_until.drivers.sprint.context import Sprint
+from pytest_until.drivers.sprint.records import Iteration
+from pytest_until.drivers.worker import Work
+from pytest_until.events import Action
+from pytest_until.guidance.pickers import failing
+from pytest_until.guidance.prompt import blocked_because
+from pytest_until.judge.ratchet import containers
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import Assessment, CannotCheck, Focus
+from pytest_until.report import words
+
+FIXES, RED_CHECKS = "fix commands", "red checks"
+MOST_GAINS = 20
+
+
+def undecided(work: Work, focus: Focus, summary: str) -> Iteration:
+    blocked = blocked_because(work.reply.message) is not None
+    return Iteration(
+        work.turn,
+        focus.name,
+        focus.item,
+        "undone",
+        summary,
+        tree=work.after,
+        blocked=blocked,
+        cost_usd=work.reply.cost_usd,
+    )
+
+
+def decide(sprint: Sprint, work: Work, focus: Focus, verdict: Verdict) -> Iteration:
+    entry = undecided(work, focus, "")
+    if not sprint.worker.changed(work) and not (verdict.gained and verdict.sound):
+        return replace(
+            entry, action="unchanged", summary="nothing changed" if verdict.sound else verdict.summary()
+        )
+    if refusal := _refusal(sprint, work, verdict):
+        return replace(entry, summary=refusal)
+    entry.gained = list(verdict.gained)[:MOST_GAINS]
+    if not (assessment := _assess(sprint, focus, verdict)):
+        return replace(entry, action="kept", summary="unmeasured: nothing broke")
+    entry = replace(entry, measure=assessment.measure, before=assessment.before, after=assessment.after)
+    action: Action = "kept" if assessment.improved else "undone"
+    return replace(entry, action=action, summary=assessment.evidence, measured=True)
+
+
+def _assess(sprint: Sprint, focus: Focus, verdict: Verdict) -> Assessment | None:
+    if focus.assess:
+        sprint.run.journal.activity(f"measuring {focus.name}")
+        try:
+            return focus.assess(sprint.run.judge.lab)
+        except CannotCheck:
+            raise
+        except Exception as error:  # a project's own picker must not end the night
+            return Assessment(False, f"its measure failed: {type(error).__name__}: {error}")
+    if not verdict.gained and focus.name not in (failing.NAME, FIXES):
+        return None
+    green = [
+        name for name in verdict.gained if name in sprint.verdict.failing and name not in verdict.failing
+    ]
+    evidence = (
+        f"{words.some(green, 3)} turned green" if green else f"{words.some(list(verdict.gained), 3)} improved"
+    )
+    counts = (len(sprint.verdict.failing), len(verdict.failing))
+    return Assessment(
+        bool(verdict.gained), evidence if verdict.gained else "no red check got better", RED_CHECKS, *counts
+    )
+
+
+def _refusal(sprint: Sprint, work: Work, verdict: Verdict) -> str:
+    before = sprint.verdict
+    if not verdict.sound:
+        return verdict.summary()
+    # Mending a file that could not be collected may bring failures to light.
+    if new := [name for name in verdict.red if before.red.keys().isdisjoint([name, *containers(name)])]:
+        return f"it adds a check that fails: {words.some(new, 3)}"
+    if before.green and len(verdict.held_out) > len(before.held_out):
+        return verdict.summary()
+    earlier = {sprint.progress.start, *(e.tree for e in sprint.progress.iterations if e.action == "kept")}
+    if work.after != work.before and work.after in earlier:
+        return "it only goes back to an earlier tree"
+    return _cannot_be_committed(sprint, work, verdict)
+
+
+def _cannot_be_committed(sprint: Sprint, work: Work, verdict: Verdict) -> str:
+    run, repository = sprint.run, sprint.run.repository
+    new = (path for path, change in run.trees.diff(work.before, verdict.tree).items() if not change.old)
+    for path in sorted(users_files.ignored_among(run, new)):
+        if not users_files.is_backed_up(sprint.worker, path):
+            return f"the tests load {path}, which git ignores, so a commit would not hold it"
+    for path in sprint.worker.changed(work):
+        if any(
+            (repository.top / f / ".git").exists()
+            for f in PurePosixPath(repository.from_top(path)).parents[:-1]
+        ):
+            return f"{path} lies in a repository of its own, where a sprint cannot commit"
+    return ""

@@ -1,0 +1,95 @@
+"""How a sprint ends: what got better, what is left, and whether a later start resumes it."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+from pytest_until.drivers.sprint import git_commit
+from pytest_until.drivers.sprint.context import Sprint
+from pytest_until.drivers.sprint.records import Iteration
+from pytest_until.drivers.sprint.store import FOLDER, LOG, REPORT
+from pytest_until.events import MAX_NAMES, Finished
+from pytest_until.model import CannotCheck
+from pytest_until.report import words
+
+RESUMED_AFTER = ("stop-file", "interrupted")
+
+
+def result(sprint: Sprint, reason: str) -> Finished:
+    """The outcome describes the final tree, whatever ended the sprint."""
+    verdict, iterations = sprint.verdict, sprint.progress.iterations
+    if not verdict.complete:
+        return Finished("not-met", reason, summary="The deadline came before the checks had run once.")
+    outcome = "not-met" if reason == "interrupted" else verdict.outcome
+    if reason == "nothing-left" and outcome != "verified" and iterations and iterations[-1].blocked:
+        outcome, reason = "blocked", "agent-blocked"
+    kept = [each for each in iterations if each.action == "kept"]
+    unmeasured = sum(not each.measured for each in kept)
+    summary = (
+        f"The sprint kept {len(kept)} of {words.count(len(iterations), 'iteration')}"
+        f"{f' ({unmeasured} unmeasured)' if unmeasured else ''}, and ended because {words.REASONS[reason]}. "
+        f"On the last commit: {verdict.summary()}."
+    )
+    gained = (name for each in kept for name in each.gained if name not in verdict.failing)
+    proof = tuple(dict.fromkeys(name for name in gained if name not in verdict.measures))[:MAX_NAMES]
+    return sprint.run.result(verdict, reason, summary, outcome=outcome, proof=proof)
+
+
+def tally(sprint: Sprint, finished: Finished) -> Finished:
+    """Add what the iterations did, however the sprint ended, and write down that it has."""
+    run, progress = sprint.run, sprint.progress
+    resumable = bool(progress.pending) or finished.reason in RESUMED_AFTER
+    if progress.status != "starting" or not resumable:
+        progress.status = "stopped" if resumable else "ended"
+    progress.reason, run.keep_work = finished.reason, resumable
+    sprint.save()
+    sprint.store.clear_markers()
+    files: list[str] = []
+    with suppress(CannotCheck):
+        _tidy(sprint)
+        files = git_commit.files_between(run.repository, progress.start_commit, progress.head)
+    steps = ["Review the commits with `git log -p sprint/start..HEAD`. Nothing was pushed."] * bool(files)
+    if resumable:
+        judged = ", and judges the unfinished work that is still in the tree" * bool(progress.pending)
+        steps.append(f"Start the sprint again to resume it: it keeps its count and spend{judged}.")
+    if progress.set_aside:
+        steps.append(f"These were set aside, and need a person: {words.some(sorted(progress.set_aside), 5)}.")
+    steps.append(f"The report is `{FOLDER}/{REPORT}`, and the log `{FOLDER}/{LOG}`.")
+    finished = replace(
+        finished,
+        files=tuple(files[:MAX_NAMES]),
+        improvements=_improvements(progress.iterations),
+        saved=tuple(each.saved for each in progress.iterations if each.saved),
+        next_steps=(*finished.next_steps, *steps),
+    )
+    return replace(sprint.worker.tally(finished), turns=len(progress.iterations))
+
+
+def write_report(sprint: Sprint) -> None:
+    from pytest_until.report import html
+
+    html.write(sprint.store.private / REPORT, sprint.run.journal.path)
+    sprint.store.show(REPORT)
+
+
+def _tidy(sprint: Sprint) -> None:
+    """Tracked files that the tests rewrite would look like the user's edits to the next sprint."""
+    run, progress = sprint.run, sprint.progress
+    if progress.volatile and not progress.pending:
+        now = run.snapshots.take()
+        changes = run.trees.diff(now, progress.start)
+        rewritten = [path for path in progress.volatile if path in changes and changes[path].new]
+        run.snapshots.restore(run.trees.taking(now, progress.start, rewritten))
+
+
+def _improvements(iterations: list[Iteration]) -> tuple[str, ...]:
+    by_measure: dict[str, list[Iteration]] = {}
+    for each in iterations:
+        if each.action == "kept" and each.measured:
+            counted = each.before is not None and each.after is not None and each.before != each.after
+            by_measure.setdefault(each.measure if counted and each.measure else each.summary, []).append(each)
+    return tuple(
+        f"{measure}: {steps[0].before:g} to {steps[-1].after:g}, in {words.count(len(steps), 'iteration')}"
+        if measure == steps[0].measure
+        else measure
+        for measure, steps in by_measure.items()
+    )

@@ -1,0 +1,78 @@
+"""`git commit` as the user would run it, hooks and signature included, but with nobody there to answer."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from pytest_until import process
+from pytest_until.drivers.run import Run
+from pytest_until.masking import clip
+from pytest_until.model import CannotCheck
+from pytest_until.workspace.git import nul_joined
+from pytest_until.workspace.position import Position
+from pytest_until.workspace.repository import NO_HOOKS, Repository
+
+LIFE = "commit.alive"
+HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S = 1800, 10
+# Through these, gpg and ssh would ask for a passphrase.
+WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "SSH_ASKPASS")
+
+
+def commit(run: Run, paths: Collection[str], message: str) -> str:
+    """Commit these paths as they are in the tree. Return why git refused, or "" if it did not."""
+    repository = run.repository
+    listed = nul_joined(map(repository.from_top, paths))
+    repository.git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
+    return _git(run, "commit", "--quiet", "--cleanup=whitespace", f"--file={_file(run, message)}")
+
+
+def files_between(repository: Repository, old: str, new: str = "HEAD") -> list[str]:
+    names = repository.git.fields("diff-tree", "-r", "-z", "--name-only", old, new, "--")
+    return list(map(repository.from_root, names))
+
+
+def leave_out(run: Run, paths: Collection[str]) -> None:
+    """Take files that a hook added out of the last commit."""
+    listed = nul_joined(map(run.repository.from_top, paths))
+    options = ("--quiet", "--pathspec-from-file=-", "--pathspec-file-nul")
+    run.repository.git(*NO_HOOKS, "--literal-pathspecs", "reset", "HEAD^", *options, stdin=listed)
+    if refusal := _git(run, *NO_HOOKS, "commit", "--quiet", "--amend", "--no-edit", "--allow-empty"):
+        raise CannotCheck(f"a commit hook adds files of yours, and git could not take them out: {refusal}")
+
+
+def require_working(run: Run, message: str) -> None:
+    """Raise if no commit could succeed, whatever it held. Leave the tree and the index as they were."""
+    repository = run.repository
+    signs = repository.git.ask("config", "--type=bool", "commit.gpgsign") == "true"
+    trial = ("commit-tree", *["-S"] * signs, "-m", "trial", "HEAD^{tree}")
+    if refusal := _git(run, *trial, timeout_s=SIGNING_TIMEOUT_S):
+        advice = " Signing must work with no prompt: unlock the key, or turn commit.gpgsign off." * signs
+        raise CannotCheck(f"git cannot {'sign' if signs else 'make'} a commit: {refusal}{advice}")
+    tree, position = run.snapshots.take(), Position.read(repository)
+    try:
+        for hook, *args in (["pre-commit"], ["commit-msg", str(_file(run, message))]):
+            command = ("hook", "run", "--ignore-missing", hook, "--", *args)
+            # A formatter fails once, having mended what it found.
+            if _git(run, *command) and (refusal := _git(run, *command)):
+                raise CannotCheck(f"the {hook} hook fails on the unchanged tree: {refusal}")
+    finally:
+        position.go_back(Position.read(repository), repository)
+        if (rewritten := run.snapshots.take()) != tree:
+            run.save("hooks", rewritten, "what the commit hooks made of the unchanged tree")
+            run.snapshots.restore(tree)
+
+
+def _file(run: Run, message: str) -> Path:
+    path = run.trees.folder / "sprint-message"
+    path.write_text(message, encoding="utf-8")
+    return path
+
+
+def _git(run: Run, *args: str, timeout_s: float = HOOKS_TIMEOUT_S) -> str:
+    env = {name: value for name, value in run.bench.here.env.items() if name not in WAYS_TO_ASK}
+    life_file = run.trees.folder / LIFE
+    ended = process.run(
+        ["git", *args], cwd=run.repository.top, env=env, timeout_s=timeout_s, life_file=life_file
+    )
+    if ended.cut_short:
+        return f"it gave no answer in {timeout_s} s, as if it were waiting for someone."
+    return clip(ended.output.strip() or f"exit status {ended.status}.", 1500) if ended.status else ""

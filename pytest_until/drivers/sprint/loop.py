@@ -1,0 +1,91 @@
+"""`pytest --until=DEADLINE`: one improvement after another, each a verified commit, until it is time."""
+
+import threading
+import time
+from contextlib import ExitStack
+
+from pytest_until import process
+from pytest_until.drivers.sprint import ending, iteration, opening, plan
+from pytest_until.drivers.sprint.context import Sprint
+from pytest_until.drivers.sprint.store import DONE, STOP
+from pytest_until.events import Finished
+from pytest_until.invocation import Invocation
+
+DECLINED = 2
+OVERRUN_S = 0.5  # leaves the rest of five seconds for ending a stubborn child, and for the report
+GLANCE_S = 0.2
+
+
+def run(invocation: Invocation) -> int:
+    with ExitStack() as exits:
+        start = opening.Opening(invocation, exits)
+        sprint = start.prepare()
+        start.show_plan(sprint)
+        if not plan.agreed(sprint):
+            print("Nothing was started.")
+            return DECLINED
+        with process.interruptible(first_ctrl_c=lambda: _wind_down(sprint)):
+            start.start(sprint)
+            status = sprint.run.conclude(lambda: _main(sprint), lambda result: ending.tally(sprint, result))
+            ending.write_report(sprint)
+        return status
+
+
+def _wind_down(sprint: Sprint) -> None:
+    sprint.winding_down = True
+    # A signal may come in the middle of a record, so another thread waits its turn to say this.
+    text = "finishing this iteration; press Ctrl-C again to stop now"
+    threading.Thread(target=sprint.run.journal.note, args=(text,)).start()
+
+
+def _main(sprint: Sprint) -> Finished:
+    try:
+        with process.deadline(sprint.pace.deadline + OVERRUN_S):
+            opening.survey(sprint)
+            iteration.finish_interrupted(sprint)
+            while not (reason := _reason_to_stop(sprint) or _iterate(sprint)):
+                _cool_down(sprint)
+    except process.OutOfTime:
+        reason = "deadline"
+    return ending.result(sprint, reason)
+
+
+def _iterate(sprint: Sprint) -> str:
+    """Run one iteration, and return the reason to stop if it gives one."""
+    run, worker, pace = sprint.run, sprint.worker, sprint.pace
+    worker.look()
+    if iteration.try_fixes(sprint):
+        return ""
+    run.journal.activity("looking for the next item")
+    if not (focus := run.hooks.pick_focus(iteration.state(sprint))):
+        return "nothing-left"
+    stop_at = pace.stop_agent_at(run.judge.whole_seconds, focus.name, measured=bool(focus.assess))
+    if reason := _reason_to_stop(sprint) or ("" if pace.has_time(stop_at) else "deadline"):
+        return reason
+    work = iteration.work(sprint, focus, stop_at)
+    was_cut_short = time.time() >= stop_at or work.reply.ending in ("limited", "overloaded")
+    if sprint.progress.pending:
+        iteration.Settlement(sprint, work, focus).settle()
+    worker.require_usable(work)
+    return ("budget" if worker.out_of_budget else "deadline") if was_cut_short else ""
+
+
+def _reason_to_stop(sprint: Sprint) -> str:
+    process.checkpoint()
+    progress, pace = sprint.progress, sprint.pace
+    reasons = {
+        "interrupted": sprint.winding_down,
+        "stop-file": sprint.store.has(STOP),
+        "done-file": sprint.store.has(DONE),
+        "budget": sprint.worker.out_of_budget,
+        "stalled": progress.idle >= sprint.variables.stall_limit,
+        "max-turns": len(progress.iterations) >= sprint.cap,
+        "deadline": not pace.has_time(pace.stop_agent_at(sprint.run.judge.whole_seconds)),
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "")
+
+
+def _cool_down(sprint: Sprint) -> None:
+    until = time.time() + sprint.variables.cooldown_s
+    while time.time() < until and not _reason_to_stop(sprint):
+        process.sleep_until(min(until, time.time() + GLANCE_S))

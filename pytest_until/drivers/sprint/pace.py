@@ -1,0 +1,34 @@
+"""When to stop the agent, so that its work can still be judged before the deadline."""
+
+import time
+from dataclasses import dataclass, field
+from statistics import median
+
+SHORTEST_TURN_S, LONGEST_USELESS_TURN_S = 1, 60
+CHECK_RUNS = 3  # the whole run, the replay, and a second try of what changed colour
+COMMIT_S = 2
+UNKNOWN_MEASURE_S = 60
+HEADROOM = 1.5
+
+
+@dataclass
+class Pace:
+    deadline: float
+    _settling_s: dict[str, float] = field(default_factory=dict)  # the slowest so far, by focus
+    _agent_s: list[float] = field(default_factory=list)
+
+    def stop_agent_at(self, checks_s: float, focus: str = "", *, measured: bool = False) -> float:
+        usual = CHECK_RUNS * checks_s + COMMIT_S
+        if focus in self._settling_s:
+            return self.deadline - max(usual, HEADROOM * self._settling_s[focus])
+        guess = min(UNKNOWN_MEASURE_S + checks_s, (self.deadline - time.time()) / 4) if measured else 0
+        return self.deadline - usual - max(guess, 0)
+
+    def has_time(self, stop_agent_at: float) -> bool:
+        """An agent that gets a fraction of its usual time would be paid for nothing."""
+        needed = min(median(self._agent_s or [0]) / 4, LONGEST_USELESS_TURN_S)
+        return stop_agent_at - time.time() > max(needed, SHORTEST_TURN_S)
+
+    def learn(self, focus: str, agent_s: float, settling_s: float) -> None:
+        self._agent_s = [*self._agent_s[-20:], agent_s]
+        self._settling_s[focus] = max(settling_s, self._settling_s.get(focus, 0))

@@ -1,0 +1,57 @@
+"""Show what a sprint is about to do and may cost, and ask where there is someone to ask."""
+
+import sys
+import time
+
+from pytest_until.drivers.sprint.context import Sprint
+from pytest_until.drivers.sprint.records import Progress
+from pytest_until.guidance.pickers import areas
+from pytest_until.report import words
+
+ESTIMATE = "cost estimate: "
+# Guesses, for a project that has had no sprint yet.
+USUAL_SECONDS, USUAL_USD = 180, (0.2, 2.0)
+
+
+def show(sprint: Sprint, earlier: Progress | None) -> None:
+    run, settings, progress = sprint.run, sprint.run.settings, sprint.progress
+    wanted = areas.resolve(settings.focus, settings.task)
+    usable = areas.usable(wanted, run.judge.lab)
+    names = tuple(area.name for area in usable)
+    sprint.worker.announce(sprint.cap, sprint.request(), deadline=sprint.pace.deadline, focus=names)
+    if passed_over := [area.name for area in wanted if area.name not in names]:
+        run.journal.note(f"passed over, for want of a tool or a benchmark: {', '.join(passed_over)}")
+    if progress is earlier:
+        spent = "" if progress.cost_usd is None else f" and {words.money(progress.cost_usd)}"
+        run.journal.note(
+            f"resuming the last sprint, after {words.count(len(progress.iterations), 'iteration')}{spent}"
+        )
+    run.journal.note(f"{ESTIMATE}{_estimate(sprint, earlier)}")
+
+
+def agreed(sprint: Sprint) -> bool:
+    if sprint.run.settings.yes or not (sys.stdin and sys.stdin.isatty()):
+        return True
+    print("Start the sprint? [y/N] ", end="", flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def _estimate(sprint: Sprint, earlier: Progress | None) -> str:
+    past = [each for each in earlier.iterations if each.cost_usd is not None] if earlier else []
+    seconds = sum(each.seconds for each in past) / len(past) if past else USUAL_SECONDS
+    fitting = (sprint.pace.deadline - time.time()) / (seconds + sprint.variables.cooldown_s + 1)
+    left = max(sprint.cap - len(sprint.progress.iterations), 0)
+    count = min(left, max(round(fitting), 1))
+    if not sprint.worker.agent.reports_cost:
+        return f"unknown, as this agent reports no cost; at most {words.count(left, 'iteration')}"
+    each = [sum(each.cost_usd or 0 for each in past) / len(past)] if past else USUAL_USD
+    budget = sprint.request().budget_usd
+    totals = (
+        words.money(count * usd if budget is None else max(min(count * usd, budget), 0)) for usd in each
+    )
+    prices = " to ".join(map(words.money, each))
+    basis = f"{prices} each, as in the last sprint" if past else f"a guess of {prices} each"
+    limit = "" if budget is not None else "; MAX_BUDGET_USD sets a limit"
+    return (
+        f"{' to '.join(dict.fromkeys(totals))} for about {words.count(count, 'iteration')} ({basis}){limit}"
+    )

@@ -1,0 +1,174 @@
+"""Take over from a sprint that was stopped or killed, and tell its agent's edits from the user's."""
+
+import os
+import pickle
+import shutil
+import time
+from collections import deque
+from contextlib import suppress
+from filecmp import cmp
+from pathlib import Path
+
+from pytest_until import journal, process
+from pytest_until.drivers.run import Run
+from pytest_until.drivers.sprint import git_commit, users_files
+from pytest_until.drivers.sprint.records import Pending, Progress
+from pytest_until.drivers.sprint.store import Store
+from pytest_until.drivers.worker import REMEMBERED_TURNS, Worker
+from pytest_until.events import Turn
+from pytest_until.model import UsageError
+from pytest_until.report import words
+from pytest_until.workspace import runs
+from pytest_until.workspace.commits import as_snapshot
+from pytest_until.workspace.position import Position
+from pytest_until.workspace.repository import Repository
+
+GRACE_S = 10
+POSITION = "sprint-position"
+
+
+def folder_of(repository: Repository, progress: Progress | None) -> Path | None:
+    """Return the folder of the run to go on with, or None if a new sprint begins."""
+    if not progress or progress.status == "ended":
+        return None
+    folder, git = repository.cache / "runs" / progress.run, repository.git
+    if not (folder / runs.WORK).is_dir() or not git.succeeds("cat-file", "-e", progress.start):
+        return None
+    same_line = git.succeeds("merge-base", "--is-ancestor", progress.start_commit, "HEAD")
+    on_branch = git.ask("symbolic-ref", "-q", "HEAD") == progress.branch
+    return folder if progress.pending or (same_line and on_branch) else None
+
+
+def remember_position(run: Run) -> Position:
+    position, draft = Position.read(run.repository), run.trees.folder / f"{POSITION}.new"
+    draft.write_bytes(pickle.dumps(position))
+    draft.replace(draft.with_name(POSITION))
+    return position
+
+
+def refuse_edits(repository: Repository, progress: Progress | None = None) -> None:
+    volatile = progress.volatile if progress else ()
+    if edited := [path for path in users_files.uncommitted(repository) if path not in volatile]:
+        raise UsageError(
+            f"a sprint makes commits, so commit or stash your edits first: {words.some(edited, 20)}"
+        )
+
+
+def take_over(run: Run, store: Store, progress: Progress) -> str:
+    """Return the last kept tree. What the work tree has beyond it is the interrupted iteration's."""
+    last_life = _end_survivors(run, store)
+    pending, repository = progress.pending, run.repository
+    if not pending:
+        refuse_edits(repository, progress)
+        base = run.snapshots.take()
+        users_commits = git_commit.files_between(repository, progress.head)
+    else:
+        base, users_commits = _sort_out(run, progress, pending, last_life + GRACE_S)
+    progress.start = run.trees.taking(progress.start, base, users_commits)
+    progress.head = repository.head()
+    return base
+
+
+def carry_on(worker: Worker, progress: Progress) -> None:
+    """Give a new worker the count, the spend and the memory of the old one."""
+    worker.turns, worker.cost_usd, worker.tokens = (
+        len(progress.iterations),
+        progress.cost_usd,
+        progress.tokens,
+    )
+    with suppress(FileNotFoundError):
+        turns = (event for _, event in journal.read(worker.run.journal.path) if isinstance(event, Turn))
+        worker.history = list(deque(turns, REMEMBERED_TURNS))
+
+
+def put_back_ignored(worker: Worker) -> None:
+    """A killed loop leaves its backup behind, and had no chance to use it."""
+    backup = worker.backup
+    for copy in (path for path in backup.folder.rglob("*") if path.is_symlink() or not path.is_dir()):
+        path = copy.relative_to(backup.folder)
+        if not os.path.lexists(file := backup.top / path):
+            file.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(copy, file, follow_symlinks=False)
+            worker.run.journal.note(f"put back an ignored file that the agent deleted: {path}")
+        elif file.is_file() and copy.is_file() and not cmp(copy, file):
+            backup.overwritten.add(str(path))
+
+
+def _end_survivors(run: Run, store: Store) -> float:
+    """Return when the loop or its agent was last known to be alive."""
+    lives = [run.folder / runs.LIFE, run.trees.folder / git_commit.LIFE]
+    if [life for life in lives if process.end_survivors(life)]:
+        store.heartbeat.touch()
+    # Only a kill of git itself leaves these, and nothing else uses the folder.
+    for lock in (*run.trees.folder.glob("*.lock"), *(run.folder / runs.WORK).glob("*/*/.git/*.lock")):
+        lock.unlink(missing_ok=True)
+    return max((path.stat().st_mtime for path in (*lives, store.heartbeat) if path.exists()), default=0)
+
+
+def _sort_out(run: Run, progress: Progress, pending: Pending, limit: float) -> tuple[str, list[str]]:
+    repository, trees, now = run.repository, run.trees, run.snapshots.take()
+    base, users_commits, decided = pending.before, [], pending.decided
+    landed = _landed(run, progress, pending, now)
+    if users_moved_head := _head_moved_at(repository) > limit:
+        users_commits = git_commit.files_between(repository, landed or progress.head)
+    if decided and (landed or decided.commit):
+        base = (
+            trees.taking(base, decided.tree, trees.diff(base, decided.tree))
+            if decided.action == "kept"
+            else base
+        )
+        decided.commit = decided.commit or landed
+    base = trees.taking(base, as_snapshot(trees, now, "HEAD"), users_commits)
+    edited = [path for path in trees.diff(base, now) if path not in progress.volatile]
+    adopted = users_files.ignored_among(run, (path for path in edited if not trees.diff(base, now)[path].old))
+    late = {path for path in edited if _touched_at(run.invocation.root / path) > limit}
+    if refused := sorted(late - adopted - set(pending.users_files)):
+        raise UsageError(
+            f"these were edited after the sprint stopped, so they are yours: {words.some(refused, 20)}. "
+            "Commit them, or stash them with `git stash -u -- FILES`, and start again"
+        )
+    base = trees.taking(base, now, [*late, *adopted, *progress.volatile])
+    if decided and (decided.commit or (decided.action != "kept" and not trees.diff(base, now))):
+        return now, users_commits
+    pending.before, pending.decided = base, None
+    if not users_moved_head:
+        _take_back_commits(run, now, len(progress.iterations) + 1)
+    return base, users_commits
+
+
+def _landed(run: Run, progress: Progress, pending: Pending, now: str) -> str:
+    """Return the commit that holds the iteration's judged tree, if git made it before the loop died."""
+    if not pending.decided or pending.decided.action != "kept":
+        return ""
+    since = run.repository.git.ask(
+        "rev-list", "--first-parent", "--reverse", f"{progress.head}..HEAD"
+    ).split()
+    if not since:
+        return ""
+    paths = git_commit.files_between(run.repository, progress.head, since[0])
+    judged = run.trees.diff(pending.before, pending.decided.tree).keys() - progress.volatile
+    differences = run.trees.diff(pending.decided.tree, as_snapshot(run.trees, now, since[0]))
+    return since[0] if judged == set(paths) and differences.keys().isdisjoint(paths) else ""
+
+
+def _take_back_commits(run: Run, now: str, number: int) -> None:
+    before: Position = pickle.loads((run.trees.folder / POSITION).read_bytes())
+    position = Position.read(run.repository)
+    if commits := position.commits_since(before):
+        run.save(
+            f"turn-{number}-commits", now, "commits that were not judged", parents=commits, users_own=True
+        )
+    before.go_back(position, run.repository)
+
+
+def _head_moved_at(repository: Repository) -> float:
+    branch = repository.git.ask("symbolic-ref", "-q", "HEAD")
+    files = (repository.git_dir / "logs/HEAD", repository.git_dir / "HEAD", repository.common_dir / branch)
+    committed = float(repository.git("log", "-1", "--no-show-signature", "--format=%ct"))
+    return max(min(committed, time.time()), *(file.stat().st_mtime for file in files if file.is_file()))
+
+
+def _touched_at(file: Path) -> float:
+    """A deleted file has no time of its own, so its folder's stands in."""
+    found = next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat()
+    return max(found.st_mtime, found.st_ctime)

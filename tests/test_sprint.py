@@ -1,0 +1,351 @@
+"""A sprint as its user sees it: commits, tags, state, variables and endings."""
+
+import json
+import os
+import pty
+import signal
+import subprocess
+import time
+from dataclasses import replace
+
+import psutil
+import pytest
+from shop_project import PRELUDE
+
+from pytest_until import schemas
+from pytest_until.drivers.sprint import variables
+from pytest_until.drivers.sprint.pace import Pace
+from pytest_until.invocation import Invocation
+from pytest_until.model import UsageError
+
+DOCS = "--until=10m --until-focus=docs"
+NOTE = 'echo "Note $TURN" >> README.md\n'
+BY_COMMAND = 'do-until sprint 10m --focus docs --agent "bash $S/agent"'
+
+
+@pytest.fixture
+def green(shop):
+    shop.sh("fix; echo Shop > README.md; commit")
+    shop.agent(NOTE)
+    return shop
+
+
+def stored(shop, name="progress"):
+    return json.loads(shop.read(f".sprint/{name}.json"))
+
+
+def actions(shop):
+    return [each["action"] for each in stored(shop)["iterations"]]
+
+
+def ending(shop):
+    return shop.result["outcome"], shop.result["reason"], shop.result["turns"]
+
+
+def wait_for(condition):
+    patience = time.monotonic() + 90
+    while not condition():
+        assert time.monotonic() < patience
+        time.sleep(0.05)
+
+
+def test_a_night_of_good_bad_and_empty_iterations(shop):
+    shop.sh("printf 'def vat(cents):\\n    return cents // 5\\n' > src/shop/tax.py; commit")
+    shop.agent("""
+        test_vat() { printf 'from shop.tax import vat\\n\\n\\ndef test_vat():\\n    assert %s\\n' "$1" > tests/test_tax.py; }
+        case $TURN in
+            1) fix; git add -A; git commit -qm wip; echo "Percent was subtracted."; echo oops >&2 ;;
+            2) test_vat 'vat(100) == 20'; break_total; echo 'Mind the rounding.' > .sprint/learnings.md ;;
+            3) test_vat 'vat(100) == 20'; git tag -d sprint/start; git clean -qfdx -e tests ;;
+            4) swap tests/test_tax.py '== 20' '== 25'; swap src/shop/tax.py '// 5' '// 4' ;;
+            5) ;;
+        esac
+    """)
+    output = shop.until("--until=10m --until-focus=tests,docs --until-max=5")
+    assert ending(shop) == ("verified", "max-turns", 5)
+    assert actions(shop) == ["kept", "undone", "kept", "undone", "unchanged"]
+    assert "cost estimate" in output
+    assert "uncovered lines: 2 to 0" in output
+    assert shop.result["proof"] == ["tests/test_prices.py::test_discount"]
+
+    def changed(old, new):
+        return shop.sh(f"git diff --name-only sprint/{old} sprint/{new}").split()
+
+    assert changed("start", "iter-1") == ["src/shop/prices.py"]
+    assert changed("iter-1", "iter-2") == changed("iter-3", "iter-5") == []
+    assert changed("iter-2", "iter-3") == ["tests/test_tax.py"]
+    log = shop.sh("git log --format=%B sprint/start..main")
+    assert "fix: make test_discount pass" in log
+    assert "test: uncovered lines went from 2 to 0" in log
+    assert "wip" not in log
+    assert shop.status() == ""
+
+    assert "test_total" in shop.prompt(3)
+    assert "refs/until/" in shop.prompt(3)
+    assert "Mind the rounding." in shop.prompt(5)
+    assert shop.read(".sprint/learnings.md").count("- Iteration") == 5
+    for name, schema in (("config", "config"), ("progress", "progress"), ("iteration-1", "iteration")):
+        schemas.validate(stored(shop, name), f"sprint-{schema}", name)
+    assert shop.read(".sprint/iteration-1.stderr") == "oops\n"
+    assert shop.read(".sprint/events.jsonl").count('"event": "Turn"') == 5
+    assert "\nPID: " in shop.read(".sprint/loop.log")
+    assert "test_discount" in shop.read(".sprint/report.html")
+
+
+def test_the_users_files_are_never_committed_and_never_lost(green):
+    green.write({".env": "TOKEN=hunter2hunter2\n", "notes.txt": "mine\n", "todo.txt": "also mine\n"})
+    green.agent(f"""{NOTE}
+        if [ $TURN = 1 ]; then : > .gitignore; echo more >> notes.txt; mv todo.txt moved.txt; git add -A; git commit -qm all
+        else cat .env; cat .env >> .sprint/learnings.md; mv .env config.txt; rm notes.txt; fi
+    """)
+    green.until(f"{DOCS} --until-max=2")
+    assert actions(green) == ["kept", "kept"]
+    assert set(green.sh("git log --name-only --format= sprint/start..").split()) == {
+        ".gitignore",
+        "README.md",
+    }
+    assert [green.read(name) for name in ("notes.txt", "todo.txt")] == ["mine\n", "also mine\n"]
+    assert "hunter2" in green.read(".env")
+    green.sh("grep -r hunter2 .sprint", status=1)
+
+
+def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
+    green.sh("echo conftest.py >> .gitignore; git init -q lib; cd lib; echo a > a; commit; cd ..; commit")
+    green.agent("""
+        case $TURN in
+            1) printf 'def test_new():\\n    assert False\\n' > tests/test_new.py ;;
+            2) echo 'X = 1' > conftest.py; echo Note >> README.md ;;
+            3) echo b > lib/b ;;
+        esac
+    """)
+    green.until(DOCS)
+    assert ending(green) == ("verified", "stalled", 3)
+    summaries = [each["summary"] for each in stored(green)["iterations"]]
+    for summary, cause in zip(summaries, ["check that fails", "git ignores", "of its own"], strict=True):
+        assert cause in summary
+    assert green.status() == ""
+    assert not (green.root / "conftest.py").exists()
+
+
+def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
+    shop.agent("echo '# thinking' >> $SRC")
+    output = shop.until("--until=10m --until-focus=failing-tests", status=1)
+    assert ending(shop) == ("not-met", "nothing-left", 2)
+    assert "no red check got better" in output
+    assert "set aside" in output
+    assert shop.status() == ""
+
+
+def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):
+    check = "[[tool.pytest-until.check]]\ncommand = 'test -e LICENSE'\nfix = 'echo MIT > LICENSE'\n"
+    shop.write({"pyproject.toml": shop.read("pyproject.toml") + check})
+    shop.sh("commit")
+    shop.agent("fix; if [ $TURN = 1 ]; then rm LICENSE; swap pyproject.toml 'test -e' echo; fi")
+    shop.until("--until=10m --until-focus=BUGS")
+    assert ending(shop) == ("verified", "nothing-left", 3)
+    assert (actions(shop), shop.turns) == (["kept", "undone", "kept"], 2)
+
+
+def test_variables_markers_and_a_new_sprint_after_the_last(green):
+    green.write({".sprint/STOP": "", ".sprint/DONE": "", ".sprint/learnings.md": "Old wisdom.\n"})
+    (green.scratch / "template").write_bytes(b"\xef\xbb\xbfRound {{ITERATION}} on $FOCUS costs $5.\r\n")
+    green.agent(f"{NOTE}if [ $TURN = 1 ]; then sleep 60; else touch .sprint/DONE; fi")
+    green.env |= {"PROMPT_TEMPLATE": f"{green.scratch}/template", "ITER_TIMEOUT_SEC": "1", "VERBOSE_FLAG": ""}
+    output = green.until(DOCS)
+    assert ending(green) == ("verified", "done-file", 2)
+    assert "unmeasured" in output
+    assert "sprint starts" not in output
+    assert green.prompt(2).startswith("Round 2 on docs costs $5.\n")
+    assert "Old wisdom." in green.prompt(1)
+
+    first = green.sh("git rev-parse sprint/start sprint/iter-1 sprint/iter-2").split()
+    green.until(DOCS)
+    assert ending(green) == ("verified", "done-file", 1)
+    assert green.sh("git tag -l 'sprint/*'").split() == ["sprint/iter-1", "sprint/start"]
+    assert set(green.sh("git rev-parse --tags='sprint-archive/*'").split()) == set(first)
+    assert "Old wisdom." in green.prompt(3)
+    assert len(list(green.root.glob(".sprint/archive/*/iteration-*.json"))) == 2
+
+
+def test_a_version_from_tags_gets_plain_refs(green):
+    green.sh("printf '[tool.setuptools_scm]\\n' >> pyproject.toml; commit")
+    green.until(f"{DOCS} --until-max=1")
+    assert green.sh("git tag") == ""
+    assert green.sh("git diff --name-only sprint/start sprint/iter-1") == "README.md\n"
+
+
+def hook(shop, name, script):
+    shop.write({f".git/hooks/{name}": f"#!/bin/bash\n{PRELUDE}\n{script}\n"})
+    (shop.root / ".git/hooks" / name).chmod(0o755)
+
+
+def test_commit_hooks(green):
+    green.write({"notes.txt": "mine\n"})
+    script = """
+        if grep -q 'Note 1' README.md; then swap README.md 'Note 1' 'Tidy 1'; exit 1; fi
+        if grep -q 'Note 2' README.md; then break_total; git add $SRC; fi
+        if grep -q 'Note 3' README.md; then echo 'three is unlucky'; exit 1; fi
+        if grep -q 'Note 4' README.md; then swap README.md 'Note 4' 'Tidy 4'; fi
+        git add notes.txt
+    """
+    hook(green, "pre-commit", script)
+    output = green.until(f"{DOCS} --until-max=4")
+    assert actions(green) == ["kept", "undone", "undone", "kept"]
+    assert "after the commit hooks changed it" in output
+    assert "three is unlucky" in output
+    assert green.sh("git show HEAD:README.md") == "Shop\nTidy 1\nTidy 4\n"
+    assert green.sh("git log --name-only --format= sprint/start..").split() == ["README.md"] * 2
+    assert green.status() == "?? notes.txt\n"
+
+
+def test_a_hook_that_starts_to_fail_on_the_unchanged_tree_ends_the_sprint(green):
+    hook(green, "pre-commit", "test ! -e $S/prompt.1")
+    assert "pre-commit hook fails on the unchanged tree" in green.until(DOCS, status=3)
+    assert (green.turns, green.status()) == (1, "")
+    assert len(green.result["saved"]) == 1
+
+
+@pytest.mark.parametrize(
+    ("setup", "status", "cause"),
+    [
+        ("echo '# mine' >> $SRC; git add $SRC; echo >> README.md", 4, "README.md, src/shop/prices.py"),
+        ("rm -rf .git", 4, "needs a git repository"),
+        ("git config commit.gpgsign true; git config gpg.program false", 3, "cannot sign"),
+    ],
+)
+def test_refusals_cost_no_turn(green, setup, status, cause):
+    green.sh(setup)
+    assert cause in green.until(DOCS, status=status)
+    assert green.turns == 0
+
+
+def test_the_budget_and_a_usage_limit(green):
+    green.write(
+        {
+            "conftest.py": """
+                import time
+                from pytest_until.model import AgentReply
+
+                class Paid:
+                    name, reports_cost, calls = "paid", True, 0
+                    installed = permissions = billing = lambda self, _: "yes"
+
+                    def run(self, request):
+                        self.calls += 1
+                        if self.calls == 1:
+                            return AgentReply("limited", resets_at=time.time() + 0.1)
+                        with (request.root / "README.md").open("a") as file:
+                            print(request.max_steps, request.allowed_tools, file=file)
+                        return AgentReply("finished", cost_usd=0.6)
+
+                def pytest_until_agents():
+                    return [Paid()]
+                """
+        }
+    )
+    green.sh("commit")
+    output = green.sh(f"MAX_BUDGET_USD=1 MAX_TURNS=7 {green.command(DOCS)} --until-agent=paid")
+    assert (ending(green), green.result["cost_usd"]) == (("verified", "budget", 2), 1.2)
+    assert "usage limit" in output
+    assert green.read("README.md").splitlines()[1] == "7 Edit,Write,Bash,Read,Glob,Grep,Agent"
+    assert "$0.60 each, as in the last sprint" in green.sh("do-until sprint 2h --agent paid --plan")
+
+
+def test_the_deadline_stops_the_agent_and_loses_none_of_its_work(green):
+    green.agent(f"{NOTE}sleep 600")
+    green.until("--until=8s --until-focus=docs", status=None)
+    assert green.result["reason"] == "deadline"
+    assert green.status() == ""
+    # On a slow machine there may be no time for a turn, or to judge it.
+    assert green.turns == green.sh("git log --all -p").count("+Note 1")
+
+
+def test_the_agent_is_stopped_as_early_as_the_checks_need():
+    pace = Pace(time.time() + 1000)
+    assert pace.stop_agent_at(100) <= pace.deadline - 200
+    assert not pace.has_time(pace.stop_agent_at(400))
+    pace.learn("coverage", agent_s=60, settling_s=500)
+    assert pace.stop_agent_at(1, "coverage") <= pace.deadline - 500 < pace.stop_agent_at(1, "docs")
+
+
+def test_the_first_ctrl_c_finishes_the_iteration_and_the_second_stops_now(green):
+    green.agent(f"{NOTE}touch $S/at-work.$TURN; until [ -e $S/go.$TURN ]; do sleep 0.05; done")
+    for turn, presses in ((1, 1), (2, 2)):
+        with green.start(f"exec {green.command(DOCS)}") as sprint:
+            wait_for((green.scratch / f"at-work.{turn}").exists)
+            assert "already running" in green.sh(BY_COMMAND, status=4)
+            sprint.send_signal(signal.SIGINT)
+            wait_for(lambda: green.read(".sprint/loop.log").count("Ctrl-C again") == turn)  # noqa: B023
+            if presses == 2:
+                sprint.send_signal(signal.SIGINT)
+            else:
+                (green.scratch / f"go.{turn}").touch()
+            sprint.communicate()
+        assert (sprint.returncode, actions(green)) == (2, ["kept"])
+    assert green.status() == " M README.md\n"
+    green.until(f"{DOCS} --until-max=2")
+    assert (actions(green), green.turns, green.status()) == (["kept", "kept"], 2, "")
+
+
+def test_at_a_terminal_it_asks_and_no_starts_nothing(green):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"n\n")
+    command = ["bash", "-c", green.command(DOCS)]
+    done = subprocess.run(
+        command, cwd=green.root, env=green.env, stdin=terminal, capture_output=True, text=True
+    )
+    os.close(keyboard)
+    os.close(terminal)
+    for shown in ("deadline: ", "focus: docs", "agent: ", "caps: 100", "cost estimate: ", "[y/N]"):
+        assert shown in done.stdout
+    assert (done.returncode, green.turns, green.sh("git for-each-ref refs/tags refs/until")) == (2, 0, "")
+    assert not (green.root / ".sprint").exists()
+
+
+def test_in_the_background_it_outlives_its_caller_and_keeps_the_machine_awake(green):
+    for name in ("systemd-inhibit", "caffeinate"):
+        green.write({f"../bin/{name}": "#!/bin/sh\necho $$ > $S/awake; exec sleep 600\n"})
+    green.sh("chmod +x $S/bin/*")
+    green.env["PATH"] = f"{green.scratch}/bin:{green.env['PATH']}"
+    green.agent(f"{NOTE}until [ -e $S/go ]; do sleep 0.05; done")
+    output = green.sh(f"{BY_COMMAND} --background --yes")
+    sprint = psutil.Process(int(green.read(".sprint/.loop-lock")))
+    try:
+        assert "do-until watch" in output
+        assert os.getsid(sprint.pid) == sprint.pid
+        wait_for(lambda: green.turns)
+        awake = psutil.Process(int((green.scratch / "awake").read_text()))
+    finally:
+        green.sh("touch .sprint/STOP $S/go")
+    wait_for(lambda: not (green.root / ".sprint/.loop-lock").exists())
+    assert (stored(green)["reason"], actions(green)) == ("stop-file", ["kept"])
+    assert not (green.root / ".sprint/STOP").exists()
+    wait_for(lambda: not awake.is_running())
+
+    hook(green, "pre-commit", "exit 1")
+    assert "fails on the unchanged tree" in green.sh(f"{BY_COMMAND} --background --yes", status=3)
+
+
+def test_variables_have_defaults_and_yield_to_the_command_line(tmp_path):
+    default = variables.read({"MAX_BUDGET_USD": "", "COOLDOWN": " "}, tmp_path)
+    assert (default.cooldown_s, default.max_steps, default.stall_limit, default.budget_usd) == (
+        5,
+        50,
+        3,
+        None,
+    )
+    given = variables.read(
+        {"MAX_BUDGET_USD": " $2.50", "ITER_TIMEOUT_SEC": "60\r", "COOLDOWN": "0"}, tmp_path
+    )
+    invocation = Invocation(tmp_path, tmp_path, "python", {}, options={"timeout": 5})
+    assert variables.applied(given, invocation) == replace(invocation, options={"timeout": 5, "budget": 2.5})
+
+
+@pytest.mark.parametrize(
+    "assignment",
+    ["COOLDOWN=-1", "MAX_TURNS=2.5", "MAX_BUDGET_USD=1,5", "ITER_TIMEOUT_SEC=nan", "PROMPT_TEMPLATE=absent"],
+)
+def test_a_bad_variable_is_named(assignment, tmp_path):
+    name, value = assignment.split("=")
+    with pytest.raises(UsageError, match=name):
+        variables.read({name: value}, tmp_path)

@@ -1,0 +1,82 @@
+"""A sprint that was stopped or killed goes on where it was."""
+
+import importlib.util
+import json
+from pathlib import Path
+
+import psutil
+import pytest
+
+DOCS = "--until=10m --until-focus=docs"
+KILL = "kill -9 $(cat .sprint/.loop-lock)"
+
+
+@pytest.fixture
+def green(shop):
+    shop.sh("fix; echo Shop > README.md; commit")
+    return shop
+
+
+def iterations(shop):
+    return json.loads(shop.read(".sprint/progress.json"))["iterations"]
+
+
+def test_a_surviving_agent_is_ended_and_its_work_is_judged(green):
+    green.write({".env": "A=b\n", "notes.txt": "mine\n"})
+    green.agent(f"""
+        git checkout -qb side; echo Note >> README.md; git commit -qam wip; echo $$ > $S/pid
+        {KILL}; git clean -qfdx; touch $S/cleaned; exec sleep 600
+    """)
+    green.until(DOCS, status=None)
+    survivor = psutil.Process(int((green.scratch / "pid").read_text()))
+    green.sh("until [ -e $S/cleaned ]; do sleep 0.05; done")
+    green.until(f"{DOCS} --until-max=1")
+    assert not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE
+    assert green.sh("git log --format=%s sprint/start..main") == "docs: update README.md\n"
+    assert (green.read(".env"), green.status(), green.turns) == ("A=b\n", "?? notes.txt\n", 1)
+
+
+def test_later_edits_are_the_users_and_the_measure_still_applies(green):
+    green.sh("printf 'import os\\n' > src/shop/extra.py; commit")
+    green.agent(f"echo '# tidy' >> src/shop/extra.py; {KILL}")
+    green.until("--until=10m --until-focus=lint", status=None)
+    green.sh("echo mine >> README.md; touch -t 209901010000 README.md")
+    output = green.until(DOCS, status=4)
+    assert "README.md" in output
+    assert "extra.py" not in output
+    assert green.status() == " M README.md\n M src/shop/extra.py\n"
+
+    green.sh("git commit -qm mine README.md; touch -t 209901010000 .git/logs/HEAD")
+    green.until(f"{DOCS} --until-max=1")
+    assert [(each["focus"], each["action"]) for each in iterations(green)] == [("lint", "undone")]
+    assert (green.sh("git log -1 --format=%s"), green.status()) == ("mine\n", "")
+
+
+def test_a_commit_that_git_made_as_the_loop_died_stays(green):
+    green.agent("echo Note >> README.md")
+    green.write({".git/hooks/post-commit": f"#!/bin/sh\nrm $0; {KILL}\n"})
+    green.sh("chmod +x .git/hooks/post-commit")
+    green.until(DOCS, status=None)
+    made = green.sh("git rev-parse HEAD")
+    green.until(f"{DOCS} --until-max=1")
+    assert green.sh("git rev-parse sprint/iter-1") == made
+    assert ([each["action"] for each in iterations(green)], green.turns) == (["kept"], 1)
+
+
+def test_after_stop_the_count_goes_on(green):
+    green.agent('echo "Note $TURN" >> README.md; touch .sprint/STOP')
+    green.until(DOCS)
+    assert "resuming the last sprint, after 1 iteration" in green.until(DOCS)
+    assert (green.result["reason"], green.result["turns"]) == ("stop-file", 2)
+    assert "Iteration 1" in green.prompt(2)
+    assert green.sh("git tag").split() == ["sprint/iter-1", "sprint/iter-2", "sprint/start"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kill_at_a_random_moment_loses_nothing(seed, tmp_path):
+    spec = importlib.util.spec_from_file_location(
+        "kills", Path(__file__).parents[1] / "benchmarks/sprint_kills.py"
+    )
+    kills = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(kills)
+    assert kills.trial(seed, tmp_path.resolve()).losses == []
