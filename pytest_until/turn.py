@@ -254,6 +254,10 @@ class Judge:
         is_candidate = bool(self.bench.settings.task and verdict.bent) and verdict.green
         return is_candidate and only_guards and not accused and not verdict.held_out
 
+    def still_fail(self, names: Collection[str]) -> bool:
+        """Tell whether any of these checks fails on the tree as it is now."""
+        return bool(flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names))
+
     def proof(self, verdict: Verdict) -> Sequence[str]:
         """List the checks, new tests included, that are red on the start's source and green now."""
         proof = [name for name, result in verdict.gained.items() if result.status == "passed"]

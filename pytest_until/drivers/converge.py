@@ -1,14 +1,18 @@
 """`pytest --until`: one fresh agent after another, until the checks pass or it is time to stop."""
 
+from collections.abc import Generator
+from contextlib import closing
+
 from pytest_until import process
-from pytest_until.drivers import ending
+from pytest_until.drivers import ending, jobs
 from pytest_until.drivers.progress import Progress
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.worker import Work, Worker
+from pytest_until.drivers.worktree import Worktree
 from pytest_until.events import Finished
 from pytest_until.guidance.prompt import blocked_because
 from pytest_until.invocation import Invocation
-from pytest_until.model import AgentReply, AgentUnusable, CannotCheck, Focus
+from pytest_until.model import AgentReply, AgentUnusable, CannotCheck
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.lock import locked
 
@@ -31,64 +35,81 @@ class Converge:
 
     def __init__(self, this: Run) -> None:
         self.run, self.max_turns = this, this.settings.max or DEFAULT_TURNS
-        self.start_name = ""
+        self._worktree: Worktree | None = None
         self._fixed: set[str] = set()  # trees on which the checks' own fixes were tried
+        self._crew_failed = False
 
     def main(self) -> Finished:
-        run = self.run
-        run.prepare()
-        self.worker = Worker(run)
+        self.run.prepare()
+        self.worker = Worker(self.run)
         self.worker.announce(self.max_turns)
-        self.progress = Progress(self.worker, run.judge.survey())
-        if self.is_done():
-            return ending.converged(self, "green")
-        self.begin()
+        if self.run.settings.worktree:
+            self._worktree = Worktree(self.run)
+            self.run = self._worktree.inner
+            self.worker = Worker(self.run, self.worker.agent)
+        self.progress = Progress(self.worker, self.run.judge.survey())
+        if self.progress.done:
+            return ending.converged(self.progress, "green")
+        self.save_start()
         try:
-            reason, why = self.turns()
+            return ending.converged(self.progress, *self.turns())
         except AgentUnusable:
             self.progress.settle()
             raise
-        return ending.converged(self, reason, why)
 
     def turns(self) -> tuple[str, str]:
         """Return why the loop ended, and the agent's reason if it said that it is blocked."""
+        progress = self.progress
         while True:
             self.try_fixes()
-            if self.is_done():
-                return "green", ""
             if reason := self.reason_to_stop():
                 return reason, ""
-            work = self.turn()
-            why = blocked_because(work.reply.message)
-            verdict = self.run.judge.judge(work.seconds * GUARDS_SHARE)
-            self.progress.take(work, verdict, final=bool(why))
-            if self.progress.stands_by_change or (why and (self.run.settings.task or not self.is_done())):
-                return "agent-blocked", why or ""
-            if not self.is_done():
-                self.worker.require_usable(work)
-
-    def turn(self) -> Work:
-        worker, verdict = self.worker, self.progress.verdict
-        state = worker.state(verdict, picked=tuple(turn.focus for turn in worker.history))
-        focus = self.run.hooks.pick_focus(state) or Focus("failing-tests", "Make the checks pass.")
-        work = worker.work(focus, worker.request(worker.prompt(state, focus, verdict)))
-        process.checkpoint()
-        if work.reply.ending == "unusable" and work.before == work.after:
-            self.worker.require_usable(work)
-        return work
-
-    def is_done(self) -> bool:
-        """A task is not done by an agent that changed nothing."""
-        verdict, task = self.progress.verdict, self.run.settings.task
-        has_worked = self.worker.turns and (verdict.gained or verdict.tree != self.run.judge.baseline.tree)
-        return verdict.outcome == "verified" and bool(not task or has_worked)
+            blocked = ""
+            with closing(self.next_work()) as works:
+                for work in works:
+                    blocked = self.weigh(work) or blocked
+                    if progress.done:
+                        break
+            if progress.stands_by_change or (blocked and (self.run.settings.task or not progress.done)):
+                return "agent-blocked", blocked
 
     def reason_to_stop(self) -> str:
+        if self.progress.done:
+            return "green"
         if self.worker.out_of_budget:
             return "budget"
         if self.progress.stalled:
             return "stalled"
         return "max-turns" if self.worker.turns >= self.max_turns else ""
+
+    def next_work(self) -> Generator[Work, None, None]:
+        """Yield one turn in the tree itself, or the turns of several agents that worked side by side."""
+        worker, verdict, settings = self.worker, self.progress.verdict, self.run.settings
+        shares = jobs.groups(verdict.red, min(settings.jobs, self.max_turns - worker.turns))
+        # The task is one agent's. And a fix that is a build product only counts in the tree itself.
+        if len(shares) < 2 or not verdict.sound or self._crew_failed or (settings.task and not worker.turns):
+            self._crew_failed = False
+            state = worker.state(verdict, picked=tuple(turn.focus for turn in worker.history))
+            focus = worker.pick_focus(state)
+            yield worker.work(focus, worker.request(worker.prompt(state, focus, verdict)))
+        else:
+            best = self.progress.best
+            with self.progress.as_one_turn():
+                yield from jobs.Crew(worker).work(verdict, shares)
+            self._crew_failed = self.progress.best is best
+
+    def weigh(self, work: Work) -> str:
+        """Judge a turn, and keep or undo it. Return the agent's reason if it is blocked."""
+        process.checkpoint()
+        blocked = blocked_because(work.reply.message) or ""
+        if work.clashes:
+            self.progress.take_clash(work)
+        elif work.reply.ending != "unusable" or self.worker.changed(work):
+            verdict = self.run.judge.judge(work.seconds * GUARDS_SHARE)
+            self.progress.take(work, verdict, final=bool(blocked or work.job))
+        if not self.progress.done and not blocked:
+            self.worker.require_usable(work)
+        return blocked
 
     def try_fixes(self) -> None:
         """A check's own `fix` command is free, so it goes before the agent."""
@@ -102,23 +123,28 @@ class Converge:
             self.progress.take_fixes(work, run.judge.judge(0))
             self._fixed |= {verdict.tree, self.progress.verdict.tree}
 
-    def begin(self) -> None:
-        run, repository = self.run, self.run.repository
+    def save_start(self) -> None:
+        run, repository = self.run, self.run.home
         attempts.prune(repository)
         runs.prune(repository)
         head = repository.head()
         is_dirty = not head or bool(repository.git("status", "--porcelain", "--ignore-submodules=none"))
-        tree = run.judge.baseline.tree
-        self.start_name = run.save(
-            "start", tree, "before the run", parents=[head] * bool(head), users_own=is_dirty
+        self.progress.start_name = run.save(
+            "start",
+            run.judge.baseline.tree,
+            "before the run",
+            parents=[head] * bool(head),
+            users_own=is_dirty,
         )
 
     def tally(self, result: Finished) -> Finished:
-        if not hasattr(self, "worker"):
-            return result
-        if self.start_name:
-            try:
-                result = ending.with_the_end_saved(self, result)
-            except (CannotCheck, OSError) as error:
-                self.run.journal.note(f"the last tree could not be saved: {error}")
-        return self.worker.tally(result)
+        try:
+            if hasattr(self, "progress") and self.progress.start_name:
+                result = (
+                    self._worktree.hand_over(result)
+                    if self._worktree
+                    else ending.with_the_end_saved(self.progress, result)
+                )
+        except (CannotCheck, OSError) as error:
+            self.run.journal.note(f"the last tree could not be saved: {error}")
+        return self.worker.tally(result) if hasattr(self, "worker") else result

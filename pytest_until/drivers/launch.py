@@ -100,6 +100,8 @@ def start(given: Mapping[str, Any], pytest_args: Sequence[str], *, cwd_on_path: 
 
         return gate.run(invocation)
     if given["until"]:
+        if "jobs" in given or "worktree" in given:
+            raise UsageError("a sprint works in your tree, so it takes no --until-jobs or --until-worktree")
         from pytest_until.drivers.sprint import loop
 
         return loop.run(invocation)

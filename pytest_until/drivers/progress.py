@@ -1,5 +1,7 @@
 """Keep, repair or undo: the turns that stand in the tree, and the last one that gained and broke nothing."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from pytest_until.drivers.worker import Work, Worker
@@ -28,10 +30,11 @@ class Proposal:
 
 class Progress:
     def __init__(self, worker: Worker, start: Verdict) -> None:
-        self._worker, self._judge, self._start = worker, worker.run.judge, start
+        self.worker, self._judge, self._start = worker, worker.run.judge, start
         self._steps: list[Step] = []
         self._seen = {start.tree}
         self._idle = self._repairs = 0
+        self.start_name = ""  # under which the start was saved, once there was work to do
         self._was_sent_back = False
         self.proposal: Proposal | None = None
         self.reset = False  # the agent ran `git reset` or `git stash` at some time
@@ -45,6 +48,15 @@ class Progress:
         return next((step.verdict for step in reversed(self._steps) if step.action == "kept"), self._start)
 
     @property
+    def done(self) -> bool:
+        """A task is not done by an agent that changed nothing."""
+        verdict = self.verdict
+        has_worked = self.worker.turns and any(
+            step.action == "kept" and step.work.turn for step in self._steps
+        )
+        return verdict.outcome == "verified" and bool(has_worked or not self.worker.run.settings.task)
+
+    @property
     def stalled(self) -> bool:
         return self._idle >= STALL_TURNS
 
@@ -55,7 +67,7 @@ class Progress:
 
     def take(self, work: Work, verdict: Verdict, *, final: bool = False) -> None:
         """Decide a turn's fate, carry it out and record it. A `final` turn gets no second chance."""
-        verdict, changed = self._guarding_gains(verdict), bool(self._worker.changed(work))
+        verdict, changed = self._guarding_gains(verdict), bool(self.worker.changed(work))
         gained = ratchet.improvements(self.best.gained, verdict.gained, self._judge.rules)
         action = self._action(verdict, gained=bool(gained), changed=changed, final=final)
         is_new = action != "undone" and (
@@ -71,8 +83,15 @@ class Progress:
             saved = self._undo(
                 self._last_where_guards_held() if verdict.broken else len(self._steps) - 1, summary
             )
-            self.proposal = Proposal(verdict, saved) if verdict.outcome == "needs-review" else self.proposal
-        self._worker.record(work, verdict, action, summary, gained if action == "kept" else (), saved=saved)
+            # Guards that had no time to run may have broken earlier than it seemed.
+            while self._steps and not self.verdict.complete and self._judge.still_fail(verdict.broken):
+                self._undo(len(self._steps) - 1, summary)
+            self.proposal = (
+                Proposal(verdict, saved)
+                if verdict.outcome == "needs-review" or (final and verdict.needs_review and not work.job)
+                else self.proposal
+            )
+        self.worker.record(work, verdict, action, summary, gained if action == "kept" else (), saved=saved)
 
     def take_fixes(self, work: Work, verdict: Verdict) -> None:
         """A check's own fix is no turn of the agent's: it counts for neither a stall nor a repair."""
@@ -80,11 +99,25 @@ class Progress:
         if verdict.broken.keys() - self.verdict.broken.keys() or verdict.needs_review:
             self._steps.append(Step(work, verdict, "undone"))
             saved = self._undo(len(self._steps) - 1, verdict.summary())
-            self._worker.record(work, verdict, "undone", verdict.summary(), saved=saved)
+            self.worker.record(work, verdict, "undone", verdict.summary(), saved=saved)
         else:
             self._repairs = 0
             self.take(work, verdict)
         self._idle, self._repairs = idle, repairs
+
+    def take_clash(self, work: Work) -> None:
+        """A job's change that cannot be merged is saved; the next prompt offers it."""
+        why = f"it clashes with another job's change to {clip(', '.join(work.clashes), 200)}"
+        saved = self.worker.run.save(f"turn-{work.turn}", work.after, why)
+        self.worker.run.saved.append(saved)
+        self.worker.record(work, self.verdict, "undone", why, saved=saved)
+
+    @contextmanager
+    def as_one_turn(self) -> Iterator[None]:
+        """Jobs that ran side by side had no word of each other's failure, so they count once for a stall."""
+        idle, best = self._idle, self.best
+        yield
+        self._idle = idle + 1 if self.best is best else 0
 
     def _action(self, verdict: Verdict, *, gained: bool, changed: bool, final: bool) -> Action:
         if verdict.needs_review:
@@ -116,7 +149,7 @@ class Progress:
         undone, self._steps = self._steps[keep:], self._steps[:keep]
         self._judge.previous = self.verdict
         works = [step.work for step in undone if step.work.before != step.work.after]
-        return self._worker.undo(works, why) if works else ""
+        return self.worker.undo(works, why) if works else ""
 
     def settle(self) -> Verdict:
         """Leave the last tree that gained something and broke nothing, with every guard run on it."""
@@ -124,7 +157,7 @@ class Progress:
             step = self._steps[-1]
             # A quick run may have missed a gain: it leaves slow targets out, and runs tests out of order.
             may_gain = (
-                step.action == "open" and not step.verdict.certain and step.work.turn == self._worker.turns
+                step.action == "open" and not step.verdict.certain and step.work.turn == self.worker.turns
             )
             if step.action == "kept" or may_gain:
                 verdict = step.verdict if step.verdict.complete else self._judge.judge()
@@ -142,7 +175,7 @@ class Progress:
                 (n + 1 for n in reversed(range(len(self._steps) - 1)) if self._steps[n].action == "kept"), 0
             )
             if saved := self._undo(keep, why):
-                self._worker.run.journal.note(
+                self.worker.run.journal.note(
                     f"undid what was left of turn {step.work.turn}: {clip(why, 200)}"
                 )
             if saved and step.verdict.outcome == "needs-review":

@@ -50,6 +50,7 @@ class Run:
     ) -> None:
         self.invocation, self.mode, self._began = invocation, mode, time.monotonic()
         self.repository = Repository.find(invocation.root, invocation.env)
+        self.home = self.repository  # the user's, even when the work moves to a copy
         self.folder = folder or runs.new_folder(self.repository)
         self.mask = Masker(invocation.env, {invocation.root, invocation.cwd, self.repository.top})
         self.journal = Journal(self.folder / runs.JOURNAL, self.mask, views)
@@ -138,9 +139,7 @@ class Run:
     ) -> str:
         """Save a tree under refs/until/. Return its name for `do-until restore`."""
         name = f"{self.folder.name}/{label}"
-        return attempts.save(
-            self.repository, name, tree, self.mask(summary), parents=parents, users_own=users_own
-        )
+        return attempts.save(self.home, name, tree, self.mask(summary), parents=parents, users_own=users_own)
 
     def result(self, verdict: Verdict, reason: str, summary: str, **more: Any) -> Finished:
         """Describe a run that ends on this verdict."""

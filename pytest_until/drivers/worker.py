@@ -13,7 +13,16 @@ from pytest_until.guidance import prompt
 from pytest_until.judge.bench import not_from_the_tree
 from pytest_until.judge.verdict import Verdict
 from pytest_until.masking import clip
-from pytest_until.model import AgentReply, AgentRequest, AgentUnusable, CannotCheck, Focus, State, UsageError
+from pytest_until.model import (
+    Agent,
+    AgentReply,
+    AgentRequest,
+    AgentUnusable,
+    CannotCheck,
+    Focus,
+    State,
+    UsageError,
+)
 from pytest_until.workspace import runs
 from pytest_until.workspace.ignored import Backup
 from pytest_until.workspace.position import Position
@@ -34,12 +43,14 @@ class Work:
     seconds: float = 0.0
     commits: Sequence[str] = ()  # its own, which were taken back
     reset: bool = False  # it ran `git reset` or `git stash`
+    job: int | None = None
+    clashes: Sequence[str] = ()  # files in which a job's change could not be merged
 
 
 class Worker:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, agent: Agent | None = None) -> None:
         self.run, settings, env = run, run.settings, run.invocation.env
-        self.agent = agents.choose(settings.agent, run.hooks.agents(), env, run.invocation.root)
+        self.agent = agent or agents.choose(settings.agent, run.hooks.agents(), env, run.invocation.root)
         if settings.budget and not self.agent.reports_cost:
             raise UsageError(f"a budget cannot be kept: {self.agent.name} reports no cost")
         if not os.access(run.invocation.root, os.W_OK):
@@ -100,6 +111,9 @@ class Worker:
             **more,
         )
 
+    def pick_focus(self, state: State) -> Focus:
+        return self.run.hooks.pick_focus(state) or Focus("failing-tests", "Make the checks pass.")
+
     def prompt(self, state: State, focus: Focus, verdict: Verdict, extra: Sequence[str] = ()) -> str:
         run = self.run
         run.mask.read_env_files()
@@ -148,7 +162,7 @@ class Worker:
             self.turns += 1
         commits, reset = now.commits_since(position), now.was_reset_since(position, run.repository)
         work = Work(self.turns, focus.name, before, after, reply, request.prompt, seconds, commits, reset)
-        if commits:
+        if commits and run.repository is run.home:
             run.save(
                 f"turn-{work.turn}-commits", after, "the agent's own commits", parents=commits, users_own=True
             )
@@ -190,9 +204,8 @@ class Worker:
         """Save the tree, then take these turns back; the user's edits between them stay. Return its name."""
         run = self.run
         tree = current = run.snapshots.take()
-        saved = run.save(
-            f"turn-{works[-1].turn}", current, why, parents=[c for work in works for c in work.commits]
-        )
+        commits = [commit for work in works for commit in work.commits if run.repository is run.home]
+        saved = run.save(f"turn-{works[-1].turn}", current, why, parents=commits)
         for work in reversed(works):
             tree, clashes = run.trees.merge(work.after, tree, work.before)
             # Where a run of the tests, not a person, wrote over the agent's change, the undo wins.
@@ -249,6 +262,7 @@ class Worker:
             "judge_seconds": verdict.seconds,
             "cost_usd": reply.cost_usd,
             "tokens": reply.tokens,
+            "job": work.job,
         }
         turn = cast(Turn, run.journal.record(Turn(work.turn, work.focus, action, summary, **fields | more)))
         self.history = [*self.history, replace(turn, prompt="")][-REMEMBERED_TURNS:]

@@ -21,8 +21,6 @@ from pytest_until.workspace.git import unbound
 from pytest_until.workspace.scratch import Scratch
 from pytest_until.workspace.snapshots import Snapshots
 
-Slot = Literal["start", "trial"]
-
 
 @dataclass(frozen=True)
 class Goal:
@@ -74,13 +72,19 @@ class Bench:
             self.commands, checks=checks, definitions=definitions, import_roots=self.import_roots()
         )
 
+    def copy_of(self, users: "Bench") -> None:
+        """This bench's own tree is a copy: it has the user's checks, and may not import the user's code."""
+        self.commands = replace(users.commands, clock=self.clock)
+        self.facts.strays = users.facts.strays
+        self.suite.scope |= {key: users.suite.scope[key] for key in ("home", "home_root")}
+
     def import_roots(self) -> list[str]:
         configured = words(self.pytest_config.get("pythonpath"))
         return list(
             dict.fromkeys([*configured, *layout.import_roots(self.packages), *sorted(self.facts.strays)])
         )
 
-    def place(self, slot: Slot, tree: str, *, as_at_start: bool = False) -> Place:
+    def place(self, slot: str, tree: str, *, as_at_start: bool = False) -> Place:
         """Check a snapshot out. It replaces what the slot held."""
         scratch = self._scratch.setdefault(slot, Scratch(self.snapshots, self._folder / slot))
         scratch.check_out(tree, self.originals if as_at_start else None)
@@ -97,7 +101,7 @@ class Bench:
         )
         return os.path.relpath(file, next(roots, self.here.root))
 
-    def rewritten(self, slot: Slot) -> list[str]:
+    def rewritten(self, slot: str) -> list[str]:
         return self._scratch[slot].rewritten()
 
     def _importing(self, place: Place, roots: Iterable[str]) -> Place:
@@ -113,7 +117,7 @@ class Bench:
 
     def tests(self, place: Place, order: Order) -> SuiteRun:
         run = self.suite.run(place, order)
-        if place.root != self.here.root and (strays := run.facts.strays):
+        if strays := run.facts.strays:
             self.facts.strays |= strays
             run = self.suite.run(self._importing(place, sorted(strays)), order)
             if run.facts.strays:

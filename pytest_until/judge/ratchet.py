@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
-from pytest_until.checks.records import STARTUP
+from pytest_until.checks.records import SESSION, STARTUP
 from pytest_until.model import MetricCheck, Result
 
 Results = Mapping[str, Result]
@@ -142,6 +142,8 @@ def _place_failure(
     name = result.id
     if rules.excused(name):
         standing.tolerated.add(name)
+    elif before is None and name == SESSION:  # a run that cannot be believed has gained nothing
+        standing.broken[name] = result
     elif before is None:
         # A copy of the start that cannot even collect must not excuse everything in it.
         was_hidden = rules.start_in_place and _was_uncollected(name, start)
