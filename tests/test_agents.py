@@ -2,6 +2,7 @@
 
 import json
 import random
+import signal
 import time
 import tracemalloc
 from dataclasses import replace
@@ -255,7 +256,7 @@ class TestClaude:
         )
         with process.interruptible():
             reply = stand_in.work(
-                stand_in.install("claude", script), on_activity=lambda _: process.interrupt()
+                stand_in.install("claude", script), on_activity=lambda _: signal.raise_signal(signal.SIGTERM)
             )
         assert (reply.ending, reply.cost_usd) == ("interrupted", 0.25)
 
@@ -415,5 +416,5 @@ class TestWaiting:
     def test_an_interrupt_ends_the_wait_and_keeps_the_cost(self, stand_in):
         agent = stand_in.install("claude", say(api_error(529, total_cost_usd=0.5)))
         with process.interruptible():
-            reply = work(agent, stand_in.request, lambda note: process.interrupt())
+            reply = work(agent, stand_in.request, lambda note: signal.raise_signal(signal.SIGTERM))
         assert (reply.ending, reply.cost_usd) == ("interrupted", 0.5)
