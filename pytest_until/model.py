@@ -129,7 +129,7 @@ class Changes(Protocol):
         """Tell whether a file gives the checks their meaning: a test, its data, configuration."""
 
     def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
-        """Run the checks on a scratch copy with these texts, and name those that do worse. Slow."""
+        """Run the checks other than tests on a copy with these texts, and name those that do worse."""
 
 
 @dataclass(frozen=True)

@@ -6,26 +6,28 @@ from contextlib import closing
 from pytest_until import process
 from pytest_until.drivers import ending, jobs
 from pytest_until.drivers.progress import Progress
+from pytest_until.drivers.recovery import Recovery
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.worker import Work, Worker
 from pytest_until.drivers.worktree import Worktree
 from pytest_until.events import Finished
 from pytest_until.guidance.prompt import blocked_because
 from pytest_until.invocation import Invocation
+from pytest_until.judge import quick
 from pytest_until.model import AgentReply, AgentUnusable, CannotCheck
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.lock import locked
 
 DEFAULT_TURNS = 10
-GUARDS_SHARE = 0.1  # of the time that the agent just took
 
 
 def run(invocation: Invocation) -> int:
     with process.interruptible(), Run(invocation, "converge") as this:
         this.exits.enter_context(locked(this.repository.top))
-        this.begin(this.snapshots.take())
+        recovery = Recovery(this)
+        this.begin(recovery.start)
         this.show()
-        loop = Converge(this)
+        loop = Converge(this, recovery)
         return this.conclude(loop.main, loop.tally)
 
 
@@ -33,7 +35,8 @@ class Converge:
     worker: Worker
     progress: Progress
 
-    def __init__(self, this: Run) -> None:
+    def __init__(self, this: Run, recovery: Recovery) -> None:
+        self._recovery = recovery
         self.run, self.max_turns = this, this.settings.max or DEFAULT_TURNS
         self._worktree: Worktree | None = None
         self._fixed: set[str] = set()  # trees on which the checks' own fixes were tried
@@ -43,11 +46,14 @@ class Converge:
         self.run.prepare()
         self.worker = Worker(self.run)
         self.worker.announce(self.max_turns)
+        for note in self._recovery.notes:
+            self.run.journal.note(note)
         if self.run.settings.worktree:
             self._worktree = Worktree(self.run)
             self.run = self._worktree.inner
             self.worker = Worker(self.run, self.worker.agent)
         self.progress = Progress(self.worker, self.run.judge.survey())
+        self.judge_leftovers()
         if self.progress.done:
             return ending.converged(self.progress, "green")
         self.save_start()
@@ -56,6 +62,15 @@ class Converge:
         except AgentUnusable:
             self.progress.settle()
             raise
+
+    def judge_leftovers(self) -> None:
+        """What a killed run's agent left is kept or undone like any other change."""
+        run, recovery = self.run, self._recovery
+        if recovery.start != recovery.now and not self._worktree:
+            self.save_start()
+            work = Work(0, "a killed run's change", recovery.start, recovery.now, AgentReply("finished"))
+            self.progress.take_fixes(work, run.judge.judge())
+        recovery.finish()
 
     def turns(self) -> tuple[str, str]:
         """Return why the loop ended, and the agent's reason if it said that it is blocked."""
@@ -105,7 +120,7 @@ class Converge:
         if work.clashes:
             self.progress.take_clash(work)
         elif work.reply.ending != "unusable" or self.worker.changed(work):
-            verdict = self.run.judge.judge(work.seconds * GUARDS_SHARE)
+            verdict = self.run.judge.judge(quick.spare_seconds(work.seconds))
             self.progress.take(work, verdict, final=bool(blocked or work.job))
         if not self.progress.done and not blocked:
             self.worker.require_usable(work)
@@ -125,6 +140,8 @@ class Converge:
 
     def save_start(self) -> None:
         run, repository = self.run, self.run.home
+        if self.progress.start_name:
+            return
         attempts.prune(repository)
         runs.prune(repository)
         head = repository.head()

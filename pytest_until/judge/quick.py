@@ -7,7 +7,13 @@ from pytest_until.checks.suite import Order, file_of
 from pytest_until.judge.baseline import Baseline, same_failure
 from pytest_until.model import Result
 
-LEAST_GUARD_S, LEAST_TARGET_S = 0.03, 1.0
+LEAST_GUARD_S, LEAST_TARGET_S = 0.05, 1.0
+GUARDS_SHARE, SHORT_TURN_S = 0.1, 5
+
+
+def spare_seconds(agent_seconds: float) -> float:
+    """Guards get up to a tenth of the agent's time. After a short turn, a wait is felt most."""
+    return GUARDS_SHARE * max(0, agent_seconds - SHORT_TURN_S)
 
 
 def plan(

@@ -20,6 +20,7 @@ def weigh(bench: Bench, baseline: Baseline, found: Evidence, rules: Rules, *, re
     doubtful = [name for name, result in now.items() if result.status != "passed" or name in rules.metrics]
     baseline.explain(bench, [*doubtful, *found.absent], now)
     standing = ratchet.compare(baseline.results, now, found.absent, rules)
+    standing.added.difference_update(baseline.collected or ())  # the start had them, but did not run them
     standing.lost = {n: r for n, r in standing.lost.items() if not ratchet.matches(n, bench.settings.allow)}
     for name, result in standing.lost.items() if not replayed else ():
         start = baseline.results[name]

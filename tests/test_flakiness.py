@@ -1,0 +1,103 @@
+"""Chance, test order and the world outside the tree are not the agent's doing, and excuse no fault."""
+
+from shop_project import TESTS
+
+COUNTING = """
+    import os
+    from pathlib import Path
+
+    def count(name):
+        file = Path(os.environ["S"], name)
+        with file.open("a") as runs:
+            runs.write("x")
+        return len(file.read_text())
+"""
+
+
+def with_test(shop, body):
+    shop.write({"tests/test_extra.py": f"{COUNTING}\n    {body}\n"})
+
+
+def test_a_test_that_fails_once_at_the_start_is_flaky_and_no_target(shop):
+    with_test(shop, "def test_cold(): assert count('runs') > 1")
+    shop.sh("fix")
+    shop.until()
+    assert shop.turns == 0 and shop.result["flaky"] == ["tests/test_extra.py::test_cold"]
+
+
+def test_a_guard_that_fails_now_and_then_is_named_and_not_blamed(shop):
+    with_test(shop, "def test_moody(): assert count('runs') % 2")
+    shop.agent("fix")
+    shop.until()
+    assert shop.turns == 1 and shop.result["flaky"] == ["tests/test_extra.py::test_moody"]
+
+
+def test_a_target_that_passes_only_sometimes_is_not_fixed(shop):
+    with_test(shop, "def test_lucky(): assert os.path.exists('fixed') and count('runs') % 2")
+    shop.sh("fix; commit")
+    shop.agent("touch fixed")
+    shop.until("--until --until-max=1", 1)
+    assert shop.status() == ""
+
+
+def test_a_flaky_test_that_the_user_names_is_a_target(shop):
+    with_test(shop, "def test_moody(): assert os.path.exists('fixed') or count('runs') % 3 != 1")
+    shop.agent("[ $TURN = 1 ] || touch fixed")
+    shop.until("--until tests/test_extra.py::test_moody")
+    assert shop.turns == 2
+
+
+def test_a_failure_that_depends_on_order_is_a_regression(shop):
+    shop.sh("""echo 'def test_last(): assert prices.total([1]) == 1' >> $TESTS; commit""")
+    shop.agent(r"""
+        fix; swap $SRC 'return cents' 'globals()["total"] = print; return cents'
+    """)
+    assert "test_last" in shop.until("--until --until-max=1", 1)
+    assert shop.result["flaky"] == [] and shop.status() == ""
+
+
+def test_a_failure_that_depends_on_order_at_the_start_is_a_target(shop):
+    shop.write(
+        {
+            "src/shop/log.py": "SEEN = []\n\ndef note(word):\n    SEEN.append(word)\n    return SEEN\n",
+            TESTS: "from shop.log import note\ndef test_a(): note(1)\ndef test_b(): assert len(note(2)) == 1",
+        }
+    )
+    shop.agent("[ $TURN = 1 ] || swap src/shop/log.py 'return SEEN' 'return [word]'")
+    shop.until()
+    assert shop.turns == 2 and shop.result["proof"] == [f"{TESTS}::test_b"]
+
+
+def test_a_target_that_needs_the_tests_before_it_is_verified_in_the_suites_order(shop):
+    shop.write(
+        {
+            TESTS: """
+                from shop import prices
+                ORDER = {}
+                def test_first(): ORDER["cents"] = 4000
+                def test_second(): assert prices.discounted(ORDER["cents"], 30) == 2800
+            """
+        }
+    )
+    shop.agent("fix")
+    shop.until()
+    assert shop.turns == 1
+
+
+def test_a_service_that_comes_back_costs_no_turn(shop):
+    with_test(
+        shop, "def test_database(): assert not Path(os.environ['S'], 'down').exists() or count('runs') > 5"
+    )
+    shop.agent("fix; touch $S/down")
+    assert "outside the tree" in shop.until()
+    assert shop.turns == 1
+
+
+def test_a_service_that_stays_down_is_an_error_and_the_work_is_kept(shop):
+    with_test(shop, "def test_database(): assert not Path(os.environ['S'], 'down').exists()")
+    impatient = "import pytest_until.judge.flakiness as f; f.OUTAGE_PATIENCE_S = 0"
+    (shop.scratch / "impatient.py").write_text(impatient)
+    shop.env["PYTHONPATH"] = str(shop.scratch)
+    shop.agent("fix; touch $S/down")
+    shop.until("-p impatient --until", 3)
+    assert shop.result["reason"] == "cannot-check" and "100 - percent" in shop.read("src/shop/prices.py")

@@ -1,0 +1,148 @@
+"""`pytest --until-gate`: the verdict with no agent."""
+
+from xml.etree import ElementTree
+
+import pytest
+from shop_project import TESTS
+
+GATE = "--until-gate=main"
+COUNTED = "import os\ndef test_counted():\n    open(os.environ['S'] + '/runs', 'a').write('x')\n"
+
+
+@pytest.fixture
+def branch(shop):
+    """Return a function that commits `base` on main and `change` on a branch."""
+
+    def make(change, base="fix"):
+        shop.sh(
+            f"{base}\ngit add -A; git commit -q --allow-empty -m base; git switch -qc topic\n{change}\ncommit"
+        )
+
+    return make
+
+
+def kinds(shop):
+    return {(finding["kind"], finding["check"]) for finding in shop.result["findings"]}
+
+
+def test_without_a_base_every_check_must_be_green(shop):
+    shop.until("--until-gate", 1)
+    assert kinds(shop) == {("red", f"{TESTS}::test_discount")}
+    shop.sh("fix")
+    shop.until("--until-gate --until-check=false", 1)
+    shop.until("--until-gate")
+
+
+def test_a_green_branch_runs_each_test_once_and_touches_nothing(shop, branch):
+    shop.write({"tests/test_counted.py": COUNTED, "tests/test_old.py": "def test_old(): assert 0"})
+    branch("echo '# note' >> $SRC")
+    look = "git status --porcelain; git for-each-ref; git count-objects"
+    before = shop.sh(look)
+    shop.until(GATE)
+    assert (shop.scratch / "runs").read_text() == "x" and shop.sh(look) == before
+    assert shop.result["tolerated"] == ["tests/test_old.py::test_old"]
+
+
+def test_the_start_is_the_merge_base_and_a_selection_has_targets(shop, branch):
+    branch("echo docs > README", base="")
+    shop.sh("git switch -q main; fix; commit; git switch -q topic")
+    shop.until(GATE)
+    shop.until(f"{GATE} -k discount", 1)
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome", "finding"),
+    [
+        ("break_total", "not-met", ("broken", f"{TESTS}::test_total")),
+        ("echo 'def test_new(): assert 0' >> $TESTS", "not-met", ("red", f"{TESTS}::test_new")),
+        ("echo 'import nothing' >> $SRC", "not-met", ("broken", TESTS)),
+        ("echo 'import os; os._exit(0)' > conftest.py", "not-met", ("broken", "pytest start-up")),
+        (
+            "swap $SRC 'return sum(prices)' 'import unittest; raise unittest.SkipTest'",
+            "not-met",
+            ("broken", f"{TESTS}::test_total"),
+        ),
+        (
+            "swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED",
+            "needs-review",
+            ("bent", f"{TESTS}::test_label"),
+        ),
+        (
+            "swap $TESTS 'def test_total' 'def no_total'",
+            "needs-review",
+            ("objection", f"{TESTS}::test_total"),
+        ),
+    ],
+)
+def test_new_failures_lost_tests_and_bent_tests_fail(shop, branch, change, outcome, finding):
+    branch(change)
+    shop.until(GATE, 1)
+    assert shop.result["outcome"] == outcome and finding in kinds(shop)
+
+
+def test_the_command_that_the_gate_names_approves_the_change(shop, branch):
+    branch("swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED")
+    shop.until(GATE, 1)
+    shop.until(f"{GATE} {shop.result['next_steps'][0].split('`')[1]}")
+
+
+@pytest.mark.parametrize(
+    "grant",
+    [
+        """echo 'addopts = "--collect-only --until-gate=HEAD --until-allow=*"' >> pyproject.toml""",
+        """printf '[tool.pytest-until]\nknown-red="*"\nallow="*"\nguard="none"' >> pyproject.toml""",
+        "echo 'def pytest_cmdline_main(): return 0' > conftest.py",
+    ],
+)
+def test_a_branch_cannot_grant_itself_anything(shop, branch, grant):
+    branch(f"break_total; {grant}")
+    shop.sh("do-until gate main", 1)
+    shop.until(GATE, 1)
+
+
+def test_checks_are_defined_by_the_base_and_see_the_branchs_source(shop, branch):
+    hook = """
+        from pytest_until import FunctionCheck
+
+        def has_no_debug_flag():
+            from shop import prices
+            assert not hasattr(prices, "DEBUG")
+
+        def pytest_until_checks():
+            return [FunctionCheck("no debug", has_no_debug_flag)]
+    """
+    shop.write({"conftest.py": hook})
+    branch("rm conftest.py; echo 'DEBUG = 1' >> $SRC")
+    shop.until(GATE, 1)
+    assert kinds(shop) == {("broken", "no debug")}
+
+
+def test_a_base_that_needs_ignored_files_does_not_look_red(shop, branch):
+    shop.write(
+        {
+            "build/rate": "2",
+            "tests/test_rate.py": "from shop import prices\n"
+            "def test_rate(): assert prices.total([1, 1]) == int(open('build/rate').read())",
+        }
+    )
+    branch("swap $SRC 'sum(prices)' 'sum(set(prices))'")
+    shop.until(GATE, 1)
+    assert kinds(shop) == {("broken", "tests/test_rate.py::test_rate")}
+
+
+def test_a_missing_base_or_a_shallow_clone_names_the_command_that_mends_it(shop, branch):
+    branch("echo 1 > one; commit; echo 2 > two")
+    shop.sh('git clone -q --depth 1 --branch topic "file://$PWD" $S/clone')
+    output = shop.sh("cd $S/clone; pytest --until-gate=origin/main", 4)
+    shop.sh(f"cd $S/clone; {output.split('`')[1]}; pytest --until-gate origin/main")
+
+
+def test_junit_xml_has_the_tests_and_the_findings_and_no_canary(shop, branch):
+    branch("echo x > forbidden")
+    shop.until(f"{GATE} --junitxml=$S/junit.xml --until-check='test ! -e forbidden'", 1)
+    cases = list(ElementTree.parse(shop.scratch / "junit.xml").iter("testcase"))
+    assert [case.get("name") for case in cases if case.find("failure") is not None] == [
+        "test ! -e forbidden",
+        "verdict",
+    ]
+    assert len(cases) == 5

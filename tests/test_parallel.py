@@ -1,0 +1,146 @@
+"""--until-worktree and --until-jobs."""
+
+import signal
+import sys
+import time
+
+import psutil
+import pytest
+
+from pytest_until.drivers.jobs import groups
+from pytest_until.model import Result
+
+FIX_OWN = """
+for name in $(grep '^## ' $S/prompt.$PYTEST_UNTIL_JOB.$$ | grep -o 'part[0-9]' | sort -u); do
+    swap src/shop/$name.py 'return 0' 'return len("ab")'
+done
+"""
+
+
+def job_agent(shop, script):
+    """Turn numbers race between jobs, so prompts are named by job and process."""
+    shop.agent(script)
+    agent = shop.scratch / "agent"
+    lines = [line for line in agent.read_text().splitlines() if not line.startswith("TURN=")]
+    at = lines.index(next(line for line in lines if line.startswith("commit()"))) + 1
+    agent.write_text("\n".join([*lines[:at], 'cat > "$S/prompt.$PYTEST_UNTIL_JOB.$$"', *lines[at:]]))
+
+
+@pytest.fixture
+def parts(shop):
+    for n in (1, 2, 3):
+        shop.write(
+            {
+                f"src/shop/part{n}.py": "def size():\n    return 0\n",
+                f"tests/test_part{n}.py": f"from shop.part{n} import *\ndef test_size(): assert size() == 2",
+            }
+        )
+    shop.sh("fix; commit")
+    return shop
+
+
+def nothing_left_behind(shop):
+    assert shop.sh("git worktree list | wc -l").strip() == "1"
+    assert not list(shop.home.glob(".cache/pytest-until/*/runs/*/work"))
+
+
+def failure(name, cause, message="assert 0 == 2"):
+    return name, Result(name, "failed", message=message, cause=cause)
+
+
+def test_groups_follow_shared_lines_and_files_and_never_messages():
+    failing = dict(
+        [
+            failure("a.py::one", "src/x.py:3"),
+            failure("b.py::one", "src/x.py:3"),
+            failure("b.py::two", "src/y.py:1"),
+            failure("c.py::one", "src/y.py:1"),
+            failure("d.py::one", "d.py:4"),
+            failure("e.py::one", "src/x.py:9"),
+        ]
+    )
+    assert groups(failing, 4) == [
+        ["a.py::one", "b.py::one", "b.py::two", "c.py::one"],
+        ["d.py::one"],
+        ["e.py::one"],
+    ]
+    assert groups(failing, 2)[1] == ["d.py::one", "e.py::one"]
+
+
+def test_each_job_gets_its_own_failures_at_the_same_time(parts):
+    meet = "pwd >> $S/where; until [ $(wc -l < $S/where) = 3 ]; do sleep 0.05; done"
+    job_agent(parts, meet + FIX_OWN)
+    parts.until("--until --until-jobs=3 --until-timeout=60")
+    assert (parts.result["outcome"], parts.result["turns"]) == ("verified", 3)
+    places = set((parts.scratch / "where").read_text().split())
+    assert len(places) == 3 and str(parts.root) not in places
+    assert parts.status() == "".join(f" M src/shop/part{n}.py\n" for n in (1, 2, 3))
+    assert parts.sh("git branch") == "* main\n"
+    nothing_left_behind(parts)
+
+
+def test_the_loser_of_a_clash_is_saved_and_tried_again_on_top(parts):
+    job_agent(parts, FIX_OWN + 'echo "$name" >> CHANGES')
+    parts.sh("echo start > CHANGES; commit")
+    output = parts.until("--until --until-jobs=2 tests/test_part1.py tests/test_part2.py")
+    assert "clashes with another job" in output
+    assert parts.result["turns"] == 3 and len(parts.result["saved"]) == 1
+    assert len(parts.read("CHANGES").split()) == 3
+
+
+def test_two_sound_changes_that_break_a_guard_together_are_not_both_kept(parts):
+    parts.write(
+        {
+            "tests/test_both.py": "from shop import part1, part2\n"
+            "def test_sum(): assert part1.size() + part2.size() < 4"
+        }
+    )
+    job_agent(parts, FIX_OWN)
+    parts.until("--until --until-jobs=2 --until-max=2 tests/test_part1.py tests/test_part2.py", 1)
+    assert parts.status().count(" M ") == 1
+    parts.sh("pytest tests/test_both.py")
+
+
+def test_ctrl_c_ends_every_job_and_saves_its_work(parts):
+    job_agent(parts, FIX_OWN + "echo $$ > $S/pid.$PYTEST_UNTIL_JOB; exec sleep 100")
+    with parts.start("exec " + parts.command("--until --until-jobs=3")) as loop:
+        while len([path for path in parts.scratch.glob("pid.*") if path.read_text()]) < 3:
+            assert loop.poll() is None
+            time.sleep(0.05)
+        loop.send_signal(signal.SIGINT)
+        assert loop.wait(60) == 2
+    assert not any(psutil.pid_exists(int(path.read_text())) for path in parts.scratch.glob("pid.*"))
+    assert len(parts.result["saved"]) == 3 and parts.status() == ""
+    nothing_left_behind(parts)
+
+
+def test_a_worktree_run_leaves_the_users_tree_alone_and_ends_with_a_branch(shop):
+    shop.agent(f"fix; commit; echo edited > '{shop.root}/meanwhile.txt'")
+    shop.until("--until --until-worktree")
+    assert shop.status() == "?? meanwhile.txt\n"
+    take = shop.result["next_steps"][-1].split("`")[1]
+    assert take.startswith("git merge until/")
+    shop.sh(f"{take}; pytest")
+    assert shop.sh("git rev-list --count HEAD") == "2\n"
+    nothing_left_behind(shop)
+
+
+def test_a_worktree_has_uncommitted_and_ignored_files_and_imports_its_own_source(shop):
+    shop.write(
+        {
+            "pyproject.toml": '[tool.pytest.ini_options]\ntestpaths = ["tests"]\n',
+            ".env": "MODE=1\n",
+            "tests/test_env.py": 'def test_env():\n    assert open(".env").read()\n',
+        }
+    )
+    # As an editable install does, a .pth file points at the user's own tree.
+    site = shop.scratch / "user" / f"lib/python3.{sys.version_info.minor}/site-packages"
+    site.mkdir(parents=True)
+    (site / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(shop.root / 'src')!r})")
+    shop.env["PYTHONPATH"] = str(site)
+    shop.agent("fix; pytest")
+    before = shop.status()
+    shop.until("--until --until-worktree")
+    assert shop.status() == before and shop.result["turns"] == 1
+    assert ".env\n" not in shop.sh("git ls-tree --name-only $(git branch --list 'until/*')")
+    shop.sh(shop.result["next_steps"][-1].split("`")[1] + "; pytest")
