@@ -2,7 +2,6 @@
 
 import os
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 from pytest_until import process
@@ -62,11 +61,8 @@ def _with_junit(this: Run, result: Finished) -> Finished:
         if path := option_value([*args, *this.bench.args], "--junitxml", "--junit-xml"):
             from pytest_until.report import junit
 
-            findings = tuple(
-                replace(f, message=this.mask(f.message), detail=this.mask(f.detail)) for f in result.findings
-            )
             file = this.invocation.cwd / Path(os.path.expandvars(path)).expanduser()
-            junit.complete(file, replace(result, findings=findings, summary=this.mask(result.summary)))
+            junit.complete(file, result, this.mask)
     return result
 
 

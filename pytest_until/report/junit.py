@@ -1,6 +1,7 @@
 """Make the JUnit XML of the tests tell the whole verdict."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree as xml
 
@@ -8,11 +9,12 @@ from pytest_until.events import Finding, Finished
 from pytest_until.report import words
 from pytest_until.report.files import save
 
-NOT_XML = re.compile("[\ufffe\uffff]")  # the journal has dropped control characters
+TEXTS = ("name", "message", "value", "file")
+NOT_XML = re.compile("[\ufffe\uffff]")  # masking drops the control characters
 
 
-def complete(path: Path, result: Finished) -> None:
-    """Add a failing case for each finding that pytest's own report, if there is one, does not show."""
+def complete(path: Path, result: Finished, mask: Callable[[str], str]) -> None:
+    """Add a failing case for each finding that pytest's own report, if any, does not show; mask it all."""
     try:
         root = xml.parse(path).getroot()
     except (OSError, xml.ParseError):
@@ -33,6 +35,9 @@ def complete(path: Path, result: Finished) -> None:
     if result.outcome != "verified":
         failure = xml.SubElement(verdict, "failure", message=words.ending(result))
         failure.text = "\n".join([result.summary, *result.next_steps])
+    for element in root.iter():
+        element.text = element.text and mask(element.text)
+        element.attrib.update({name: mask(element.attrib[name]) for name in TEXTS if name in element.attrib})
     save(path, NOT_XML.sub("", xml.tostring(root, encoding="utf-8", xml_declaration=True).decode()))
 
 
