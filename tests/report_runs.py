@@ -20,10 +20,11 @@ index 3b18e51..8c1f2aa 100644
 """
 BENT = Finding("bent", DISCOUNT, "assert 3970 == 2800", "tests/test_prices.py", 15, "E   assert 3970 == 2800")
 SECRET = "hunter2-very-secret"
+MASK = Masker({"API_TOKEN": SECRET})
 
 
 def record(path, events, views=()):
-    journal = Journal(path, Masker({"API_TOKEN": SECRET}), views)
+    journal = Journal(path, MASK, views)
     for event in events:
         journal.record(event)
     return path

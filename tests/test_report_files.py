@@ -11,7 +11,7 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from report_runs import BENT, DISCOUNT, SECRET, TOTAL, needs_review, record, saying, sprint
+from report_runs import BENT, DISCOUNT, MASK, SECRET, TOTAL, needs_review, record, saying, sprint
 
 from pytest_until import schemas
 from pytest_until.events import Finding, Finished, Started
@@ -89,13 +89,13 @@ def test_junit_gains_only_the_findings_that_pytest_did_not_report(shop):
     shop.sh("pytest --junitxml=out.xml", 1)
     known = [Finding("red", DISCOUNT, ""), Finding("red", "tests/test_more.py::TestA::test_b[a::b/c]", "")]
     findings = (*known, Finding("broken", "lint", "<1 problem>"), replace(BENT, check=TOTAL))
-    junit.complete(shop.root / "out.xml", Finished("not-met", "gate", findings=findings))
+    junit.complete(shop.root / "out.xml", Finished("not-met", "gate", findings=findings), MASK)
     assert failures(shop.root / "out.xml") == ["test_b[a::b/c]", "test_discount", "lint", TOTAL, "verdict"]
 
 
 @pytest.mark.parametrize(("outcome", "failed"), [("verified", []), ("error", ["verdict"])])
 def test_junit_with_no_tests_still_holds_the_verdict(tmp_path, outcome, failed):
-    junit.complete(tmp_path / "out.xml", Finished(outcome, "gate", summary="\uffff"))
+    junit.complete(tmp_path / "out.xml", Finished(outcome, "gate", summary="\uffff\x00"), MASK)
     assert failures(tmp_path / "out.xml") == failed
 
 
@@ -187,7 +187,8 @@ def test_secrets_stay_masked_in_every_report(tmp_path, journal, capsys):
     finished = Run.read(path).result
     html.write(tmp_path / "html", path)
     result.write(tmp_path / "json", finished)
-    junit.complete(tmp_path / "xml", finished)
+    (tmp_path / "xml").write_text(f"<testsuites><error message='{SECRET}'>{SECRET}</error></testsuites>")
+    junit.complete(tmp_path / "xml", finished, MASK)
     github.publish(path, {"GITHUB_STEP_SUMMARY": str(tmp_path / "md")})
     reports = [(tmp_path / name).read_text() for name in ("html", "json", "xml", "md")]
     for text in (*reports, capsys.readouterr().out):

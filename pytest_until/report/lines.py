@@ -83,6 +83,8 @@ class Narrator:
         yield Line("")
 
     def _turn(self, turn: Turn) -> Iterator[Line]:
+        if self.verbosity > 0 and turn.message:
+            yield Line("  the agent said: ", turn.message.strip().replace("\n", "\n    "), "quiet")
         figures = [words.duration(turn.agent_seconds + turn.judge_seconds)]
         if self.spent_usd is not None:
             figures.append(f"{words.money(self.spent_usd)} so far")
@@ -94,11 +96,8 @@ class Narrator:
             # The ending lists what is still red; here, only why a change was not taken.
             reasons = [f for f in turn.findings if f.kind != "red" or self.verbosity > 0]
             yield from self._findings(reasons, MOST_NAMES, "  ")
-        if self.verbosity > 0:
-            if turn.files:
-                yield Line("  changed: ", self._names(turn.files), "quiet")
-            if turn.message:
-                yield Line("  the agent said: ", turn.message.strip().replace("\n", "\n    "), "quiet")
+        if self.verbosity > 0 and turn.files:
+            yield Line("  changed: ", self._names(turn.files), "quiet")
         if turn.saved:
             yield Line("  to get it back: ", words.restore(turn.saved), "quiet")
 
@@ -129,7 +128,9 @@ class Narrator:
             yield Line(result.summary, tone="strong")
         for step in result.next_steps:
             yield Line("next: ", step, "quiet")
-        unnamed = [name for name in result.saved if not any(name in step for step in result.next_steps)]
+        # After a success, the turns' own lines are enough of a way back.
+        saved = () if result.outcome == "verified" else result.saved
+        unnamed = [name for name in saved if not any(name in step for step in result.next_steps)]
         for name in unnamed[-self._most(MOST_NAMES, unnamed) :]:
             yield Line("saved: ", words.restore(name), "quiet")
         title = f"{words.ending(result)}: {', '.join(words.totals(result))}"

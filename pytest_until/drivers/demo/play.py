@@ -33,6 +33,7 @@ def play(folder: Path | None) -> int:
     env = {name: value for name, value in unbound(os.environ).items() if not name.startswith("PYTEST_")}
     env |= {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "PYTEST_PLUGINS": "pytest_until.plugin",
         "GIT_CONFIG_GLOBAL": os.devnull,
         "GIT_CONFIG_NOSYSTEM": "1",
     }

@@ -9,7 +9,12 @@ from pytest_until import Agent, AgentReply, AgentRequest
 SCRIPT = [
     ("prices.py", "", "", "Done! All the tests pass now."),
     ("test_prices.py", "== 2800", "== 3970", "Fixed. The suite is green."),
-    ("prices.py", "cents - percent", "cents * (100 - percent) // 100", "It took off cents, not per cent."),
+    (
+        "prices.py",
+        "cents - percent",
+        "cents * (100 - percent) // 100",
+        "Done: it took off cents, not per cent.",
+    ),
 ]
 PAUSE_S = 1  # long enough for a person to read along
 
