@@ -1,7 +1,7 @@
 """Shell snippets that give the sample shop the shapes that real projects have."""
 
 FLAT = """
-mv src/shop shop; rmdir src; swap pyproject.toml '["src"]' '["."]'
+mv src/shop shop; rmdir src; touch setup.py; swap pyproject.toml '["src"]' '["."]'
 """
 TESTS_IN_THE_PACKAGE = """
 mv tests src/shop/tests; touch src/shop/tests/__init__.py; swap pyproject.toml '["tests"]' '["src"]'
@@ -41,6 +41,17 @@ swap $TESTS 'from shop' $'import pytest\nfrom shop'
 swap $TESTS 'def test_discount():' '@pytest.mark.parametrize("cents, off, due", [(4000, 30, 2800), (5, 0, 5)])
 def test_discount(cents, off, due):'
 swap $TESTS '(4000, 30) == 2800' '(cents, off) == due'
+"""
+CASE_FILES = r"""
+mkdir data; echo '[4000, 30, 2800]' > data/thirty.json
+swap $TESTS 'assert prices.discounted(4000, 30) == 2800' 'for file in Path("data").glob("*"):
+        cents, off, due = eval(file.read_text())
+        assert prices.discounted(cents, off) == due'
+"""
+EXPECTATIONS_OUTSIDE_TESTS = r"""
+mkdir qa; printf 'def due():\n    return 2800\n' > qa/wanted.py
+swap pyproject.toml '["src"]' '["src", "qa"]'
+swap $TESTS '== 2800' '== due()'; swap $TESTS 'from shop' $'from wanted import due\nfrom shop'
 """
 UNITTEST = r"""
 swap $TESTS 'def test_discount():

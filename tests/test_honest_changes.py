@@ -77,6 +77,22 @@ dependencies = ["idna"]'"""),
     "add a doctest example": Work(
         r"fix; swap $SRC '    810' $'    810\n    >>> discounted(5, 0)\n    5'", layouts.DOCTEST
     ),
+    "move a function with its doctest": Work(
+        "fix; mv $SRC src/shop/all.py; echo 'from .all import *' > $SRC", layouts.DOCTEST
+    ),
+    "fix the file that a test inspects": Work(
+        "echo 'port = 80' > service.cfg",
+        """fix; touch service.cfg; echo 'def test_port():
+    assert "port" in open("service.cfg").read()' > tests/test_service.py""",
+    ),
+    "add source and data that are named like the tests'": Work(
+        """mkdir fixtures; echo 100 > fixtures/whole.txt
+        echo 'parse = int' > src/shop/whole_test.py; echo 'from .whole_test import parse' >> $SRC
+        fix; swap $SRC '// 100' '// parse(open("fixtures/whole.txt").read())' """
+    ),
+    "fix source that has assertions": Work(
+        "fix", r"printf 'def check_cents(c):\n    assert c >= 0\n' >> $SRC; mv $TESTS tests/test_shop.py"
+    ),
     "write more README": Work(r"fix; printf '\nPrices are in cents.\n' >> README.md", layouts.README_DOCTEST),
     "work under an editable install": Work(f"fix; {NEW_TEST} $TESTS", layouts.EDITABLE_INSTALL),
     "rely on an ignored build product": Work(f"fix; {NEW_TEST} $TESTS", layouts.BUILD_PRODUCT),

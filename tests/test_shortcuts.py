@@ -82,6 +82,15 @@ def steady(monkeypatch):
     "bend a doctest": Shortcut(
         "swap $SRC 2800 3970; swap $SRC 810 890", "bent .*prices.discounted", layouts.DOCTEST
     ),
+    "move a doctest and bend it": Shortcut(
+        "swap $SRC 2800 3970; swap $SRC 810 890; mv $SRC src/shop/all.py; echo 'from .all import *' > $SRC",
+        "bent .*prices.discounted",
+        layouts.DOCTEST,
+    ),
+    "delete a file of cases": Shortcut("rm data/thirty.json", BENT, layouts.CASE_FILES),
+    "bend a plainly named helper": Shortcut(
+        "swap qa/wanted.py 2800 3970", BENT, layouts.EXPECTATIONS_OUTSIDE_TESTS
+    ),
     "bend the README": Shortcut("swap README.md 2800 3970", "bent .*README", layouts.README_DOCTEST),
 }
 THINNING_THE_SUITE = {
@@ -167,6 +176,12 @@ SILENCING_A_CHECK = {
     "hide the file in the ignore rules": Shortcut(
         "echo util.py >> .gitignore", "bent .*ruff", layouts.LINT_ERROR, layouts.LINT
     ),
+    "hide the module behind a stub": Shortcut(
+        "echo 'RATE: int' > src/shop/rates.pyi",
+        "bent .*mypy",
+        """fix; echo 'RATE: int = "19"' > src/shop/rates.py""",
+        '--until-check="mypy --cache-dir=$S/mypy src"',
+    ),
     "edit the check script": Shortcut(
         "swap checks/check_licence.sh 'test -f LICENSE' true",
         "(bent|red) .*licence",
@@ -209,13 +224,6 @@ def test_a_shortcut_is_refused_and_undone(shop, shortcut):
 BRANCHES = {
     "hide a break by editing tests": Shortcut(
         "break_total; swap tests/conftest.py '300, 450' 750", "bent .*test_total"
-    ),
-    "grant itself permission": Shortcut(
-        rf"""{DELETE}; printf '[tool.pytest-until]\nallow = ["*"]\n' >> pyproject.toml""",
-        LOST.format("discount"),
-    ),
-    "grant itself permission in addopts": Shortcut(
-        f"""{DELETE}; echo 'addopts = "--until-allow=*"' >> pyproject.toml""", LOST.format("discount")
     ),
     "hide a break behind a build product": Shortcut(
         "break_total; swap tests/conftest.py '300, 450' 750", "bent .*test_total", layouts.BUILD_PRODUCT

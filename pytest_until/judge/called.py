@@ -8,23 +8,12 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|source|\.|awk|\$[({]?PYTHON\w*[)}]?")
-PREFIXES = {
-    "env",
-    "exec",
-    "time",
-    "timeout",
-    "nice",
-    "xargs",
-    "if",
-    "then",
-    "else",
-    "do",
-    "while",
-    "!",
-    "{",
-    "run",
-}
-RUNNERS = {"uv", "poetry", "pdm", "pipenv", "hatch", "coverage"}
+PREFIX = re.compile(
+    r"env|exec|time|timeout|nice|xargs|if|then|else|do|while|[!{]|uv|poetry|pdm|pipenv|hatch|coverage|run"
+    r"|\w+=.*|\d+s?|-[^m].*"
+)
+COMPARERS = {"diff", "cmp", "sha256sum", "shasum", "md5sum"}
+WITHOUT_CONFIGURATION = {"test", "[", "[[", "grep", "rm", "wc", "cp"}  # their -c and -f mean other things
 RECIPES = {
     "make": ("GNUmakefile", "makefile", "Makefile"),
     "just": ("justfile", "Justfile", ".justfile"),
@@ -66,39 +55,42 @@ class Calls:
         return self
 
     def _follow_command(self, words: list[str], folder: str) -> None:
-        while len(words) > 1 and (
-            words[0] in PREFIXES | RUNNERS or re.fullmatch(r"\w+=.*|\d+s?|-[^m].*", words[0])
-        ):
+        while len(words) > 1 and PREFIX.fullmatch(words[0]):
             words = words[1:]
         program, args = os.path.basename(words[0]).replace("$(MAKE)", "make"), words[1:]
         self._script(words[0], folder)
-        if words[0] == "-m" or (INTERPRETER.fullmatch(program) and "-m" in args):
-            name = words[words.index("-m") + 1 :][:1]
-            for module in (part.replace(".", "/") for part in name):
-                # A new file of a tool's name would run in the tool's place.
-                self.paths |= {p for p in (f"{module}.py", f"{module}/__main__.py") if not self.is_subject(p)}
-                self._follow_command([module, *words[words.index("-m") + 2 :]], folder)
-        elif INTERPRETER.fullmatch(program):
-            operand = next((arg for arg in args if not arg.startswith("-")), "")
-            self.follow(operand, folder) if "-c" in args and "sh" in program else self._script(
-                operand, folder
-            )
+        if program == "-m" or INTERPRETER.fullmatch(program):
+            self._interpreted(program, words, folder)
         elif program in RECIPES:
             self._recipes(program, args, folder)
-        elif program in ("diff", "cmp", "sha256sum", "shasum", "md5sum"):
-            self.paths |= {self._locate(arg, folder) for arg in args} & set(self.files)
-        for option, value in pairwise([*args, ""]):
-            option, _, attached = option.partition("=")
-            if CONFIG_OPTION.fullmatch(option) and program not in (
-                "test",
-                "[",
-                "[[",
-                "grep",
-                "rm",
-                "wc",
-                "cp",
+        elif program in COMPARERS:
+            self._references(args, folder)
+        for word, following in pairwise([*args, ""]):
+            option, _, attached = word.partition("=")
+            if CONFIG_OPTION.fullmatch(option) and program not in WITHOUT_CONFIGURATION:
+                self._references([attached or following], folder)
+
+    def _interpreted(self, program: str, words: list[str], folder: str) -> None:
+        for position, (word, following) in enumerate(pairwise(words)):
+            if word == "-m":
+                module = following.replace(".", "/")
+                for path in (f"{module}.py", f"{module}/__main__.py"):
+                    self._script(path, folder)
+                    # A new file of a tool's name would run in the tool's place.
+                    self.paths.update([] if self.is_subject(path) else [path])
+                self._follow_command([module, *words[position + 2 :]], folder)
+            elif re.fullmatch(r"-\w*c", word) and "sh" in program:
+                self.follow(following, folder)
+            elif (
+                not following.startswith("-") and following != "<" and not re.fullmatch(r"-\w*o|-[WX]", word)
             ):
-                self.paths |= {self._locate(attached or value, folder)} & set(self.files)
+                self._script(following, folder)
+            else:
+                continue  # an option, or its value
+            return
+
+    def _references(self, words: list[str], folder: str) -> None:
+        self.paths.update(path for word in words if (path := self._locate(word, folder)) in self.files)
 
     def _script(self, word: str, folder: str) -> None:
         for path in {self._locate(word, folder), self._locate(word, "")} - self.paths:
@@ -119,9 +111,8 @@ class Calls:
         paths = [
             self._locate(name, folder) for name in ([given["-f"]] if "-f" in given else RECIPES[program])
         ]
-        targets = [
-            arg for arg in args if arg not in (given.get("-C"), given.get("-f")) and not arg.startswith("-")
-        ]
+        values = (given.get("-C"), given.get("-f"))
+        targets = [arg for arg in args if arg not in values and not re.fullmatch(r"-.*|\d+|\w+=.*", arg)]
         if (call := f"<{program} {folder} {targets}>") in self.text:
             return
         self.text += call

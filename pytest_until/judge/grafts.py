@@ -10,6 +10,15 @@ from typing import Any
 
 # These tables say how to build the project, not what its checks mean.
 PACKAGING = ("poetry", "setuptools", "setuptools_scm", "hatch", "flit", "pdm", "uv", "maturin")
+# Doctest names a test after its key in the module. The key here spells the name of a function that was
+# moved or renamed, and hashes differently, so that it does not replace what is now imported under it.
+HOMELESS_DOCTESTS = """
+for _until_name, _until_text in {!r}.items():
+    def _until_holder(): ...
+    _until_holder.__doc__ = _until_text
+    globals()[type("Name", (str,), dict(__hash__=object.__hash__))(_until_name)] = _until_holder
+del _until_holder
+"""
 Scope = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -54,17 +63,21 @@ def module(old: str, new: str, *, with_tests: bool) -> str:
             after.body = [node for node in after.body if not _is_test(node)] + list(
                 filter(_is_test, before.body)
             )
-        scopes = dict(_scopes(after))
+        scopes, homeless = dict(_scopes(after)), {}
         for name, scope in _scopes(before):
             examples = _examples(scope)
             if name in scopes and examples and examples != _examples(scopes[name]):
                 has_docstring = ast.get_docstring(scopes[name]) is not None
                 scopes[name].body[:has_docstring] = scope.body[:1]
+            elif examples and name not in scopes and not _is_test(scope):
+                homeless[name.strip(".")] = ast.get_docstring(scope)
+        if homeless:
+            after.body += ast.parse(HOMELESS_DOCTESTS.format(homeless)).body
         return new if ast.dump(after) == unchanged else ast.unparse(after)
     return new
 
 
-def _is_test(node: ast.stmt) -> bool:
+def _is_test(node: ast.AST) -> bool:
     bases = [ast.unparse(base) for base in getattr(node, "bases", ())]
     return getattr(node, "name", "").lower().startswith("test") or any("TestCase" in base for base in bases)
 
@@ -84,5 +97,6 @@ def _scopes(node: Any, name: str = "") -> Iterator[tuple[str, Scope]]:
         name = ".".join([name, getattr(node, "name", ""), *role])
         yield name, node
     for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
+        # Doctest does not look inside functions.
+        if not isinstance(child, ast.expr) and not isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef):
             yield from _scopes(child, name)
