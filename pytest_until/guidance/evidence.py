@@ -20,6 +20,11 @@ HOLDOUT_ADVICE = (
 )
 MOST_NAMES, MOST_IN_COMMAND = 8, 3
 LEAST_DETAIL, MOST_DETAIL = 700, 4000
+NAMES_ITS_CAUSE = re.compile(
+    r"(ModuleNotFound|Import)Error|AttributeError: (?!'NoneType').* has no attribute"
+    r"|TypeError: .* unexpected keyword argument"
+)
+REPEATED_FRAME = re.compile(r"^(\S+:\d+: in .*\n    .*\n)\1+", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -32,20 +37,22 @@ class Reproduce:
     def __call__(self, names: Sequence[str]) -> str:
         if names[0] in self.commands:
             return self.commands[names[0]]
+        # A case's id that needs quoting is hard to read and to retype, so its function stands in.
+        tests = dict.fromkeys(re.sub(r"(::[^[]*)\[.*['\\\\].*", r"\1", name) for name in names)
         return shlex.join(
-            [*self.pytest, *(name for name in names[:MOST_IN_COMMAND] if not name.startswith("pytest "))]
+            [*self.pytest, *[n for n in tests if not n.startswith("pytest ")][:MOST_IN_COMMAND]]
         )
 
 
 def by_cause(findings: Iterable[Finding], commands: Mapping[str, str]) -> list[list[Finding]]:
-    """Group what fails at one line with one kind of error; what tests import counts as one line."""
+    """Group what fails at one line with one kind of error; a missing name is one cause wherever it is used."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         kind = re.match(r"[\w.]*", finding.message)
         key: object = (finding.path, finding.line, kind and kind[0])
         if finding.check in commands or not finding.line:
             key = finding.check
-        elif re.match(r"(ModuleNotFound|Import)Error", finding.message):
+        elif NAMES_ITS_CAUSE.match(finding.message):
             key = finding.message
         groups.setdefault(key, []).append(finding)
     return sorted(groups.values(), key=len, reverse=True)
@@ -85,14 +92,21 @@ def _group(
             f"- {f.path}:{f.line or 1}: {f.message}" if f.path else f"- {f.message}" for f in group[:50]
         )
         return
-    yield f"## {names[0]}" if len(names) == 1 else f"## {len(names)} checks fail at {first.path}:{first.line}"
+    where = "at" if len({(f.path, f.line) for f in group}) == 1 else "alike, the first at"
+    yield (
+        f"## {names[0]}"
+        if len(names) == 1
+        else f"## {len(names)} checks fail {where} {first.path}:{first.line}"
+    )
     for finding in group[:MOST_NAMES] if len(names) > 1 else ():
         yield f"- {finding.check}: {clip(mask(finding.message.partition(chr(10))[0]), 160)}"
     if len(names) > MOST_NAMES:
         yield f"- and {len(names) - MOST_NAMES} more"
     if first.kind != "bent" and (command := reproduce(names)):
-        yield f"Run: {command}"
+        hangs = "from pytest-timeout" in first.message and "--timeout" not in command
+        yield f"Run: {command}" + (" --timeout=30" if hangs else "")
     detail = re.sub(r"^\s*[\^~]+\s*\n", "", first.detail, flags=re.MULTILINE)
+    detail = REPEATED_FRAME.sub(r"\1    (repeated)\n", detail)
     is_shown = first.message.partition("\n")[0].rpartition(": ")[2][:60] in detail
     body = clip(mask(detail if is_shown else f"{first.message}\n{detail}"), share).strip()
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", body)))
