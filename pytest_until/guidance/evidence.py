@@ -45,7 +45,7 @@ class Reproduce:
 
 
 def by_cause(findings: Iterable[Finding], commands: Mapping[str, str]) -> list[list[Finding]]:
-    """Group what fails at one line with one kind of error; a missing name is one cause wherever it is used."""
+    """Group what fails at one line with one kind of error; a missing name is one cause anywhere."""
     groups: dict[object, list[Finding]] = {}
     for finding in findings:
         kind = re.match(r"[\w.]*", finding.message)
