@@ -21,6 +21,11 @@ PYTEST_CONFIGS = {
     "tox.ini": "pytest",
     "setup.cfg": "tool:pytest",
 }
+CONFIG_NAMES = (
+    *PYTEST_CONFIGS,
+    *("ruff.toml", ".ruff.toml", "mypy.ini", ".mypy.ini", "pyrightconfig.json", "ty.toml", ".flake8"),
+    *("pylintrc", ".pylintrc", ".coveragerc", ".coveragerc.toml", ".bandit", ".isort.cfg", ".importlinter"),
+)
 
 Reader = Callable[[str], str | None]
 

@@ -16,16 +16,17 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 
 import psutil
 
-MARKER = "PYTEST_UNTIL_CHILD"
+from pytest_until import process_tree
+from pytest_until.process_tree import ESCALATION
+
+MARKER = process_tree.MARKER  # in each child's environment: this process's name, a dash, and the child's own
 KEPT_HEAD, KEPT_TAIL = 64 * 1024, 448 * 1024  # of each output stream
 LONGEST_LINE = 16 * 1024 * 1024
 POLL_S = 0.05
-ESCALATION = ((signal.SIGINT, 1.5), (signal.SIGTERM, 1.0), (signal.SIGKILL, 1.0))
 # Outlives a killed loop, and records when the child ended. The trap keeps it there until then.
 WRAPPER = 'trap : INT TERM HUP; life=$1; shift; "$@"; status=$?; touch -c "$life"; exit $status'
 
@@ -46,6 +47,7 @@ class _Stop:
 
 
 _stop = _Stop()
+_name = os.urandom(8).hex()
 _running: set[Child] = set()
 _starting = threading.RLock()
 
@@ -176,12 +178,12 @@ class Child:
         program = shutil.which(name, path=env.get("PATH", os.defpath))
         if program is None:
             raise FileNotFoundError(f"{argv[0]}: no such program")
-        self._token, self._life_file = os.urandom(8).hex(), life_file
+        self._token, self._life_file = f"{_name}-{os.urandom(4).hex()}", life_file
         argv = [program, *argv[1:]]
         if life_file:
             life_file.write_text(self._token)
             argv = ["/bin/sh", "-c", WRAPPER, "sh", str(life_file), *argv]
-        _adopt_orphans()
+        process_tree.adopt_orphans()
         self._streams = [_Stream(on_line), *([_Stream(None)] if split_stderr else [])]
         self._awaited = False
         with _starting, ExitStack() as files:
@@ -189,19 +191,24 @@ class Child:
             given.write(stdin.encode(errors="replace"))
             given.seek(0)
             ends = [files.enter_context(open(stream.writer, "wb")) for stream in self._streams]
-            self._process = sh.Command(argv[0])(
-                *argv[1:],
-                _in=given,
-                _out=ends[0],
-                _cwd=str(cwd),
-                _env={**env, "PWD": str(cwd), MARKER: self._token},
-                _bg=True,
-                _bg_exc=False,
-                _new_session=True,
-                _tty_out=False,
-                _return_cmd=True,
-                **({"_err": ends[1]} if split_stderr else {"_err_to_out": True}),
-            ).process
+            try:
+                self._process = sh.Command(argv[0])(
+                    *argv[1:],
+                    _in=given,
+                    _out=ends[0],
+                    _cwd=str(cwd),
+                    _env={**env, "PWD": str(cwd), MARKER: self._token},
+                    _bg=True,
+                    _bg_exc=False,
+                    _new_session=True,
+                    _tty_out=False,
+                    _return_cmd=True,
+                    **({"_err": ends[1]} if split_stderr else {"_err_to_out": True}),
+                ).process
+            except sh.ForkException as error:
+                self._close()
+                cause = str(error).strip().splitlines()[-1].strip()
+                raise OSError(f"{program} could not start: {cause}") from None
             self.pid: int = self._process.pid
             _running.add(self)
 
@@ -239,12 +246,16 @@ class Child:
         """End the child and everything that it started: INT, then TERM, then KILL."""
         if self not in _running:
             return
-        _escalate(self._family, lambda: self._pump(0.005), ESCALATION if gently else ESCALATION[-1:])
+        steps = ESCALATION if gently else ESCALATION[-1:]
+        process_tree.escalate(self._family, lambda: self._pump(0.005), steps)
         drained = time.monotonic() + 1
         while self._pump(0) and time.monotonic() < drained:
             pass
         self.alive()
         _running.discard(self)
+        self._close()
+
+    def _close(self) -> None:
         for stream in self._streams:
             os.close(stream.reader)
 
@@ -258,29 +269,11 @@ class Child:
 
     def _family(self) -> list[psutil.Process]:
         if sys.platform != "linux":
-            return _marked(self._token, self.pid if self.alive() else None)
-        family = []
+            return process_tree.marked(self._token, self.pid)
         with _starting:
             others = {child.pid: child for child in _running if child is not self}
             alone = not any(child._awaited for child in others.values())
-            for process in psutil.Process().children():
-                with suppress(psutil.Error, ProcessLookupError):
-                    if process.pid not in others and self._owns(process, alone):
-                        family += [process, *process.children(recursive=True)]
-        return family
-
-    def _owns(self, process: psutil.Process, alone: bool) -> bool:
-        if process.pid == self.pid:
-            return self.alive()
-        session = os.getsid(process.pid)
-        if session == os.getsid(0):
-            return False  # git, or something that a hook started
-        if process.status() == psutil.STATUS_ZOMBIE:
-            os.waitpid(process.pid, os.WNOHANG)
-            return False
-        token = process.environ().get(MARKER)
-        # An orphan that cleared its environment can only be this child's when no other is at work.
-        return session == self.pid or token == self._token or (token is None and alone)
+            return process_tree.adopted(self.pid, self._token, others, alone=alone)
 
 
 def run(
@@ -307,55 +300,16 @@ def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
 
 
+def sign(life_file: Path) -> None:
+    """Let `end_survivors` find every child of this process, should it be killed."""
+    life_file.write_text(f"{_name}-")
+
+
 def end_survivors(life_file: Path) -> bool:
-    """End what a killed loop had started with this `life_file`. Tell whether anything was alive."""
+    """End all that was started by the killed loop that wrote `life_file`. Tell whether any of it lived."""
     token = life_file.read_text(errors="replace") if life_file.exists() else ""
-    return bool(token) and _escalate(lambda: _marked(token), lambda: time.sleep(0.02))
-
-
-def _marked(token: str, leader: int | None = None) -> list[psutil.Process]:
-    found = []
-    for process in psutil.process_iter():
-        with suppress(psutil.Error):
-            if process.pid == leader or process.environ().get(MARKER) == token:
-                found += [process, *process.children(recursive=True)]
-    return [process for process in found if process.pid != os.getpid()]
-
-
-def _escalate(
-    find: Callable[[], list[psutil.Process]],
-    pause: Callable[[], object],
-    steps: Sequence[tuple[int, float]] = ESCALATION,
-) -> bool:
-    known: set[psutil.Process] = set()
-    for number, grace_s in steps:
-        signalled: set[psutil.Process] = set()
-        patience = time.monotonic() + grace_s
-        while time.monotonic() < patience:
-            known.update(find())
-            living = set(filter(_is_living, known))
-            if not living:
-                return bool(known)
-            for process in living - signalled:
-                with suppress(psutil.Error):
-                    process.send_signal(number)
-            signalled |= living
-            pause()
-    return True
-
-
-def _is_living(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
+    loop = token.partition("-")[0]
+    if len(loop) != len(_name):  # a damaged file must not match other loops' children
         return False
-
-
-@cache
-def _adopt_orphans() -> None:
-    """Become a subreaper, so that a daemon whose parent has exited can still be found."""
-    if sys.platform == "linux":
-        import ctypes
-
-        set_child_subreaper = 36
-        ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+    wanted = token if loop == _name else loop
+    return process_tree.escalate(lambda: process_tree.marked(wanted), lambda: time.sleep(0.02))

@@ -9,6 +9,7 @@ from pytest_until.checks.records import SuiteRun
 from pytest_until.checks.suite import file_of
 from pytest_until.events import MAX_NAMES, Surveyed
 from pytest_until.hooks import Hooks
+from pytest_until.invocation import CONFIG_NAMES
 from pytest_until.judge import evidence, flakiness, ratchet, standing
 from pytest_until.judge.baseline import Baseline, same_failure
 from pytest_until.judge.bench import Bench
@@ -16,7 +17,7 @@ from pytest_until.judge.changes import TreeChanges, standing_objections
 from pytest_until.judge.evidence import Evidence
 from pytest_until.judge.holdout import Holdout
 from pytest_until.judge.lab import BenchLab
-from pytest_until.judge.oracle import CONFIG_NAMES, Oracle
+from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.ratchet import Results, Rules, Standing
 from pytest_until.judge.replay import EVERYTHING, Replay
 from pytest_until.judge.verdict import Verdict

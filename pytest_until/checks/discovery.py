@@ -3,6 +3,7 @@
 import ast
 import os
 import shlex
+from codecs import BOM_UTF8
 from collections.abc import Iterator
 
 from pytest_until.checks.commands import Definition
@@ -46,9 +47,10 @@ def _command(path: str, content: bytes) -> str:
     """The system cannot start a script that was saved with CRLF or a byte order mark; its interpreter can."""
     saved = content.partition(b"\n")[0]
     first_line, name = saved.decode("utf-8-sig", errors="replace").strip(), shlex.quote(path)
-    if not first_line.startswith("#!") or (saved.startswith(b"#!") and not saved.endswith(b"\r")):
+    if b"\0" in content or not (saved.startswith(BOM_UTF8) or saved.endswith(b"\r")):
         return name
-    interpreter = first_line[2:].strip()
+    interpreter = first_line[2:].strip() if first_line.startswith("#!") else "sh"
     if any(os.path.basename(word).endswith("sh") for word in interpreter.split()):
-        return f"{interpreter} -c \"$(sed '1s/.*//' {name} | tr -d '\\r')\" {name}"
+        skipped = len(BOM_UTF8) * saved.startswith(BOM_UTF8)
+        return f"{interpreter} -c \"$(tail -c +{skipped + 1} {name} | tr -d '\\r')\" {name}"
     return f"{interpreter} {name}"

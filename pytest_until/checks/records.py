@@ -128,6 +128,8 @@ class Reader:
                 run.retried.add(name)
             case ["startup-error", frames, message]:
                 self.startup_error = self.failure(STARTUP, message.strip(), frames + message)
+            case ["teardown-error", message, detail]:
+                run.results[SESSION] = self.failure(SESSION, f"in the last teardown: {message}", detail)
             case ["started"]:
                 self.started = True
             case ["canary", failed]:

@@ -45,9 +45,10 @@ class Order:
     collect_only: bool = False
     strict: bool = False  # the user's arguments are checked
     red: bool = False  # another check has failed already
-    targets_s: float = 0
+    slow_s: float = 0  # a target that takes longer is left out once another is red
     guards_s: float = 0
     costs: Mapping[str, float] = field(default_factory=dict)
+    causes: Mapping[str, str] = field(default_factory=dict)  # where each target failed last
     new_modules: Collection[str] = ()  # they could shadow what a standby has loaded
 
 
@@ -74,6 +75,15 @@ class Suite:
         for warm in (True, False):
             if warm not in self._standbys:
                 self._standbys[warm] = self._launcher.launch(self._here, None, libraries if warm else ())
+
+    def adopt_standby(self) -> None:
+        """Use the standby that an earlier process left with `leave_standby`, if it is still there."""
+        if launched := self._launcher.lingering(self._here):
+            self._standbys[True] = launched
+
+    def leave_standby(self, libraries: Sequence[str]) -> None:
+        self.close()
+        self._launcher.linger(self._here, libraries)
 
     def close(self) -> None:
         while self._standbys:

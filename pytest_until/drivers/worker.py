@@ -24,7 +24,7 @@ from pytest_until.model import (
     UsageError,
 )
 from pytest_until.workspace import runs
-from pytest_until.workspace.ignored import Backup
+from pytest_until.workspace.pins import Pins
 from pytest_until.workspace.position import Position
 
 LONGEST_DIFF, REMEMBERED_TURNS = 40_000, 10
@@ -60,7 +60,8 @@ class Worker:
         self.tokens: int | None = None
         self.history: list[Turn] = []
         self.life_file = run.folder / runs.LIFE
-        self.backup = Backup(run.repository.top, run.folder / runs.BACKUP)
+        self.backup = runs.backup(run.repository, run.folder)
+        self._pins = Pins(run.home, run.folder.name)
         self._last_seen: tuple[str, int] | None = None  # the tree after the last turn, and when it was judged
         self._backed_up = False
         run.exits.callback(self._close)
@@ -142,6 +143,8 @@ class Worker:
         if not self._backed_up:
             self.backup.begin(run.snapshots.left_out())
             self._backed_up = True
+            if names := clip(", ".join(sorted(self.backup.unprotected)), 300):
+                run.journal.note(f"these ignored files could not be backed up: {names}")
         self.backup.refresh()
         return tree
 
@@ -149,6 +152,9 @@ class Worker:
         """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user had it."""
         run, before = self.run, self.look()
         position = Position.read(run.repository)
+        if run.repository is run.home:
+            last = self._last_seen[0] if self._last_seen else before
+            self._pins.hold(before, (run.start, run.judge.baseline.tree, last), position)
         run.journal.record(TurnStarted(self.turns + 1, focus.name))
         run.bench.suite.stand_by(run.bench.libraries)
         began = time.monotonic()
@@ -272,13 +278,14 @@ class Worker:
 
     def tally(self, result: Finished) -> Finished:
         steps = result.next_steps
-        if self.backup.overwritten:
+        for folder in self.backup.originals():
             names = clip(", ".join(sorted(self.backup.overwritten)), 200)
-            steps += (f"Ignored files were changed ({names}); the originals are in `{self.backup.folder}`.",)
+            steps += (f"Ignored files were changed ({names}); the originals are in `{folder}`.",)
         return replace(result, turns=self.turns, cost_usd=self.cost_usd, tokens=self.tokens, next_steps=steps)
 
     def _close(self) -> None:
         self.backup.close()
+        self._pins.release()
         self.life_file.unlink(missing_ok=True)
 
 

@@ -36,14 +36,20 @@ def save(
     users_own: bool = False,
 ) -> str:
     """Return the name under which it is saved: `name`, with a number if that held something else."""
-    git = repository.git.using(**IDENTITY)
-    message = f"{' '.join(summary.split())[:200]}\n\nUntil-Format: {FORMAT}\nUntil-Users-Own: {users_own}\n"
-    options = [word for parent in parents for word in ("-p", parent)]
-    commit = git("commit-tree", "--no-gpg-sign", *options, tree, stdin=message.encode(errors="replace"))
-    taken = git("for-each-ref", "--format=%(refname)", f"{PREFIX}{name}*").split()
+    saved = commit(repository, tree, summary, parents, users_own=users_own)
+    taken = repository.git("for-each-ref", "--format=%(refname)", f"{PREFIX}{name}*").split()
     free = next(n for n in (name, *(f"{name}.{i + 2}" for i in range(len(taken)))) if PREFIX + n not in taken)
-    repository.update_ref(PREFIX + free, commit)
+    repository.update_ref(PREFIX + free, saved)
     return free
+
+
+def commit(
+    repository: Repository, tree: str, summary: str, parents: Iterable[str], *, users_own: bool
+) -> str:
+    subject = " ".join(summary.split())[:200] or "saved"
+    message = f"{subject}\n\nUntil-Format: {FORMAT}\nUntil-Users-Own: {users_own}\n".encode(errors="replace")
+    options = [word for parent in parents for word in ("-p", parent)]
+    return repository.git.using(**IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message)
 
 
 def listed(repository: Repository) -> list[Attempt]:

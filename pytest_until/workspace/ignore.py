@@ -29,14 +29,16 @@ def flattened(ignore_files: Mapping[str, bytes]) -> list[str]:
         folder = os.path.dirname(path)
         for rule in _rules(ignore_files[path]):
             negation, pattern = ("!", rule[1:]) if rule.startswith("!") else ("", rule)
-            anywhere = "" if "/" in pattern.rstrip(" ").rstrip("/") else "**/"
-            rules.append(f"{negation}{literal(folder)}/{anywhere}{pattern.lstrip('/')}" if folder else rule)
+            name = pattern.removesuffix("\r").rstrip(" ").removesuffix("/")
+            if name:
+                below = pattern.removeprefix("/") if "/" in name else f"**/{pattern}"
+                rules.append(f"{negation}{literal(folder)}/{below}" if folder else rule)
     return rules
 
 
 def literal(path: str) -> str:
     """Return the rule that matches this one path."""
-    return "/" + re.sub(r"([\\*?\[ ])", r"\\\1", path).replace("\n", "?")
+    return "/" + re.sub("[\r\n]", "?", re.sub(r"([\\*?\[ ])", r"\\\1", path))
 
 
 def is_environment(folder: Path) -> bool:
@@ -47,7 +49,13 @@ def is_cache(folder: Path) -> bool:
     return folder.name in CACHES or os.path.exists(folder / MARKERS[0])
 
 
+def is_worktree(folder: Path) -> bool:
+    """Tell another worktree of a repository from a submodule, whose `.git` is a file too."""
+    link = (folder / ".git").read_bytes() if os.path.isfile(folder / ".git") else b""
+    return os.path.basename(os.path.dirname(link.strip())) == b"worktrees"
+
+
 def _rules(content: bytes) -> Iterator[str]:
     for line in os.fsdecode(content).removeprefix("\ufeff").split("\n"):
         if line.strip() and not line.startswith("#"):
-            yield line.removesuffix("\r")
+            yield line

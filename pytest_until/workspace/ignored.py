@@ -13,6 +13,7 @@ from pytest_until.workspace import ignore
 from pytest_until.workspace.snapshots import LARGEST_FILE
 
 MOST_BYTES, MOST_FILES = 1024**3, 20_000  # in one backup; past that, files are hard-linked
+DRAFT = ".until-draft"
 Kind = Literal["file", "huge", "environment", "folder"]
 
 
@@ -24,7 +25,7 @@ def walk(top: Path, paths: Iterable[str]) -> Iterator[tuple[str, Kind]]:
             if stat.S_ISDIR(found.st_mode):
                 if ignore.is_environment(top / path):
                     yield path, "environment"
-                elif not ignore.is_cache(top / path) and not (top / path / ".git").is_file():
+                elif not ignore.is_cache(top / path) and not ignore.is_worktree(top / path):
                     yield path, "folder"
                     yield from walk(top, [f"{path}/{name}" for name in os.listdir(top / path)])
             elif (stat.S_ISREG(found.st_mode) or stat.S_ISLNK(found.st_mode)) and not _is_litter(path):
@@ -37,14 +38,19 @@ def _is_litter(path: str) -> bool:
 
 
 class Backup:
-    """Copies in a private folder, from which deleted files are put back."""
+    """Copies in a private folder, from which deleted files are put back.
 
-    def __init__(self, top: Path, folder: Path) -> None:
+    A hard link cannot cross file systems, so `nearby`, a folder on the tree's own, takes those that must.
+    """
+
+    def __init__(self, top: Path, folder: Path, nearby: Path | None = None) -> None:
         self.top, self.folder = top, folder
+        self._stores = [folder, *filter(None, [nearby])]
         self._seen: dict[str, tuple[int, int] | None] = {}
         self._linked: set[str] = set()
         self._folders: list[str] = []
         self.overwritten: set[str] = set()  # their copies stay as they were before the agent's edit
+        self.unprotected: set[str] = set()  # unreadable, or too much to copy and impossible to link
 
     def begin(self, left_out: Iterable[str]) -> None:
         found = dict(walk(self.top, left_out))
@@ -53,40 +59,39 @@ class Backup:
         room = MOST_BYTES
         # Shallow files first: `.env` matters more than the thousandth build product.
         for count, path in enumerate(sorted(files, key=lambda path: path.count("/"))):
-            if found[path] == "file" and count < MOST_FILES:
-                room -= (self._stamp(path) or (0, 0))[0]
-            if found[path] == "huge" or count >= MOST_FILES or room < 0:
+            size = (self._stamp(path) or (0, 0))[0]
+            if found[path] == "huge" or count >= MOST_FILES or size > room:
                 self._linked.add(path)
+            else:
+                room -= size
             self._seen[path] = None
         self.refresh()
 
     def refresh(self) -> None:
         """Call before a turn: what changed or went since the last one is the user's doing."""
         for path, seen in self._seen.items():
-            if (stamp := self._stamp(path)) != seen and stamp and path not in self.overwritten:
-                with suppress(PermissionError):
-                    self._transfer(self.top / path, self.folder / path, link=path in self._linked)
+            stamp = self._stamp(path)
+            if path not in self.overwritten and (stamp != seen or not self._copy_of(path)):
+                self._forget(path)
+                if stamp and not self._keep(path):
+                    self.unprotected.add(path)
             self._seen[path] = stamp
         self._folders = [path for path in self._folders if (self.top / path).is_dir()]
 
     def put_back(self) -> list[str]:
         """Call after a turn. Return the files that were gone, and are back."""
         self.put_back_folders()
-        back = []
-        for path, seen in self._seen.items():
-            stamp, copy = self._stamp(path), self.folder / path
-            if seen is None or stamp == seen or not os.path.lexists(copy):
-                continue
-            if stamp is None:
-                self._transfer(copy, self.top / path, link=path in self._linked)
-                back.append(path)
-            elif (
-                copy.is_file()
-                and (self.top / path).exists()
-                and not filecmp.cmp(copy, self.top / path, shallow=False)
-            ):
-                self.overwritten.add(path)
-        return back
+        changed = (path for path, seen in self._seen.items() if seen and self._stamp(path) != seen)
+        return [path for path in changed if self._put_back(path)]
+
+    def recover(self) -> list[str]:
+        """Like `put_back`, for the backup that a killed loop left."""
+        for store in self._stores:
+            for folder, folders, files in os.walk(store):
+                links = (name for name in folders if os.path.islink(os.path.join(folder, name)))
+                paths = (os.path.relpath(os.path.join(folder, name), store) for name in (*files, *links))
+                self._seen |= {path: (-1, -1) for path in paths if os.path.basename(path) != DRAFT}
+        return self.put_back()
 
     def put_back_folders(self) -> None:
         """Git removes a folder with its last file, though the user had it empty."""
@@ -96,12 +101,51 @@ class Backup:
 
     def close(self) -> None:
         """Delete every copy of a file that still stands as the user left it."""
-        for path, seen in self._seen.items():
-            if path not in self.overwritten and (seen is None or self._stamp(path)):
-                (self.folder / path).unlink(missing_ok=True)
-        for folder, _, _ in os.walk(self.folder, topdown=False):
-            with suppress(OSError):
-                os.rmdir(folder)
+        for path in self._seen.keys() - self.overwritten:
+            if self._stamp(path):
+                self._forget(path)
+        for store in self._stores:
+            for folder, _, _ in os.walk(store, topdown=False):
+                with suppress(OSError):
+                    Path(folder, DRAFT).unlink(missing_ok=True)
+                    os.rmdir(folder)
+
+    def originals(self) -> list[Path]:
+        """List the folders in which overwritten files are as they were."""
+        return [s for s in self._stores if any(os.path.lexists(s / path) for path in self.overwritten)]
+
+    def _keep(self, path: str) -> bool:
+        file, link = self.top / path, path in self._linked
+        for store in self._stores if link else [self.folder]:
+            try:
+                store.mkdir(parents=True, exist_ok=True, mode=0o700)
+                _transfer(file, store / path, link=link)
+            except OSError as error:
+                if not link and not isinstance(error, PermissionError | FileNotFoundError):
+                    raise  # a full disk: no agent may start
+            else:
+                return True
+        return False
+
+    def _put_back(self, path: str) -> bool:
+        if not (copy := self._copy_of(path)):
+            return False
+        file = self.top / path
+        with suppress(OSError):  # something else may stand where its folder was
+            if not os.path.lexists(file):
+                _transfer(copy, file, link=path in self._linked or copy.lstat().st_size > LARGEST_FILE)
+                return True
+            if _are_alike(copy, file):
+                return False
+        self.overwritten.add(path)
+        return False
+
+    def _copy_of(self, path: str) -> Path | None:
+        return next((store / path for store in self._stores if os.path.lexists(f"{store}/{path}")), None)
+
+    def _forget(self, path: str) -> None:
+        if copy := self._copy_of(path):
+            copy.unlink()
 
     def _stamp(self, path: str) -> tuple[int, int] | None:
         try:
@@ -110,12 +154,22 @@ class Backup:
             return None
         return found.st_size, found.st_mtime_ns
 
-    @staticmethod
-    def _transfer(source: Path, target: Path, *, link: bool) -> None:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        target.unlink(missing_ok=True)
-        if link:
-            with suppress(OSError):  # a link cannot cross file systems
-                os.link(source, target, follow_symlinks=False)
-        else:
-            shutil.copy2(source, target, follow_symlinks=False)
+
+def _transfer(source: Path, target: Path, *, link: bool) -> None:
+    """Half a file must never pass for the whole one, whenever the disk fills or the process dies."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if link:
+        os.link(source, target, follow_symlinks=False)
+        return
+    draft = target.with_name(DRAFT)
+    try:
+        shutil.copy2(source, draft, follow_symlinks=False)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _are_alike(copy: Path, file: Path) -> bool:
+    if copy.is_symlink() or file.is_symlink():
+        return copy.readlink() == file.readlink()
+    return copy.samefile(file) or filecmp.cmp(copy, file, shallow=False)

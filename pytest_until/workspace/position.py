@@ -1,12 +1,14 @@
 """The user's branch, index and stash before a turn, and putting them back after it."""
 
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 
 from pytest_until.workspace.repository import Repository
 
 STATE_FILES = ("index", "MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
+STATE_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Position:
     stash: list[tuple[str, str]]  # commit and message, newest first
     files: dict[str, tuple[bytes, int]]  # content and time: git judges the index's freshness by it
     reflog_size: int
+    under_way: tuple[str, ...] = ()  # a rebase, or a series of picks
 
     @classmethod
     def read(cls, repository: Repository) -> "Position":
@@ -29,6 +32,7 @@ class Position:
             [(line.partition(" ")[0], line.partition(" ")[2]) for line in log.splitlines()],
             {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in files if file.exists()},
             (folder / "logs/HEAD").stat().st_size if (folder / "logs/HEAD").exists() else 0,
+            tuple(name for name in STATE_FOLDERS if (folder / name).exists()),
         )
 
     def commits_since(self, before: "Position") -> list[str]:
@@ -65,6 +69,8 @@ class Position:
             git("stash", "clear")
             for commit, message in reversed(self.stash):
                 repository.update_ref("--create-reflog", "-m", message, "refs/stash", commit)
+        for name in set(now.under_way) - set(self.under_way):
+            shutil.rmtree(repository.git_dir / name, ignore_errors=True)
         for name in STATE_FILES:
             file = repository.git_dir / name
             if name not in self.files:

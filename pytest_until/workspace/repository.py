@@ -28,21 +28,16 @@ class Repository:
         cache = cache or project_cache(root, env)
         cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         cache.mkdir(exist_ok=True, mode=0o700)
+        if cache_home(env).is_relative_to(root):  # as in a CI job that caches only inside its checkout
+            (cache / ".gitignore").write_text("*\n")
+            (cache / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
         questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
             top, git_dir, common, hashes = git("rev-parse", "--path-format=absolute", *questions).split("\n")
             # A project in an ignored folder is no part of the repository around it.
             if Path(top) == root or not git.ask("-C", top, "check-ignore", str(root)):
-                return cls(
-                    root,
-                    Path(top),
-                    Git(Path(top), git.env),
-                    Path(git_dir),
-                    Path(common),
-                    hashes,
-                    False,
-                    cache,
-                )
+                at_top = Git(Path(top), git.env)
+                return cls(root, Path(top), at_top, Path(git_dir), Path(common), hashes, False, cache)
         except GitError as error:
             if "not a git repository" not in str(error):
                 raise

@@ -5,17 +5,18 @@ import os
 import stat
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
+from pytest_until.invocation import CONFIG_NAMES
 from pytest_until.journal import write_atomically
-from pytest_until.model import UsageError
+from pytest_until.model import CannotCheck, UsageError
 from pytest_until.workspace import ignore
-from pytest_until.workspace.git import nul_joined
+from pytest_until.workspace.git import GitError, nul_joined
 from pytest_until.workspace.trees import FILE, Trees, make_git_dir
 
 LARGEST_FILE = 100 * 1024 * 1024  # larger ones are treated as ignored
 MOST_FILES = 500_000
-USUAL_MODES = (0o644, 0o664, 0o755, 0o775)
 FORMAT = 1
 
 
@@ -26,28 +27,61 @@ class Snapshots:
         self.trees, self.repository, self.git = trees, trees.repository, trees.git
         self._stored, self._rules_file = trees.folder / "snapshots.json", trees.folder / "info/rules"
         self.rules: list[str] = []  # the user's
-        self._skipped: list[str] = []  # caches, environments and huge files, as they turn up
-        self._modes: dict[str, int] = {}  # git keeps only the executable bit
+        self._skipped: list[str] = []  # caches, environments, huge and unreadable files, as they turn up
+        self._modes: dict[str, int] = {}  # as first seen, 0 if usual: git keeps only the executable bit
         self._included: set[str] = set()
         self._placeholders: list[str] = []
         self._last = ""
+        usual = stat.S_IMODE((trees.folder / "HEAD").stat().st_mode)  # as the umask has it
+        self._usual_modes = (usual, usual | (usual & 0o444) >> 2)
         if self._stored.exists():
+            self._load()
+
+    def _load(self) -> None:
+        try:
             stored = json.loads(self._stored.read_bytes())
-            self.rules, self._skipped, self._modes = stored["rules"], stored["skipped"], stored["modes"]
+            if stored["format"] > FORMAT:
+                raise UsageError(f"{self._stored} was written by a newer pytest-until; upgrade to go on")
+            self.rules, self._skipped = list(stored["rules"]), list(stored["skipped"])
+            self._modes = dict(stored["modes"])
+        except (ValueError, KeyError, TypeError):
+            raise CannotCheck(f"{self._stored} is damaged; delete its folder, and start anew") from None
 
     def take(self) -> str:
         """Return the tree as it is now."""
-        if not self._stored.exists() or not (self.trees.folder / "index").exists():
+        if not all(file.exists() for file in (self._stored, self._rules_file, self.trees.folder / "index")):
             self._begin()
+        try:
+            return self._take()
+        except GitError:
+            if not self._last:
+                raise
+        # The index is only a cache. It may be damaged, or name files that `git gc` has dropped.
+        self._begin()
+        return self._take()
+
+    def _take(self) -> str:
+        known_modes = len(self._modes)
         with ThreadPoolExecutor(1) as pool:
-            listing = pool.submit(self._new_files)
+            listing = pool.submit(self._untracked)
             fields = self.git.fields("diff-files", "-z", "--name-status")
         touched = dict(zip(fields[1::2], fields[::2], strict=True))
+        top = self.repository.top
+        # A folder or a pipe may stand where a file was.
+        touched |= {
+            path: "D" for path, status in touched.items() if status != "D" and not _is_file(top / path)
+        }
+        self._modes = dict.fromkeys(touched, 0) | self._modes
         if deleted := [path for path, status in touched.items() if status == "D"]:
             self.git("update-index", "-z", "--force-remove", "--stdin", stdin=nul_joined(deleted))
-        new = listing.result()
+        # What stands in a file's place is only listed once that file has left the index.
+        new = self._new_files(
+            None if any(os.path.isdir(top / path) for path in deleted) else listing.result()
+        )
         self._add([path for path, status in touched.items() if status != "D"] + new)
-        drop_bytecode(self.repository.top, [*touched, *new], self.git.env)
+        if len(self._modes) != known_modes:
+            self._store()
+        drop_bytecode(top, [*touched, *new], self.git.env)
         if touched or new or not self._last:
             self._last = self.git("write-tree")
         return self._last
@@ -74,7 +108,7 @@ class Snapshots:
             drop_bytecode(self.repository.top, changed, self.git.env)
         for path in changed:
             file = self.repository.top / path
-            if path in self._modes and file.is_file() and not file.is_symlink():
+            if self._modes.get(path) and file.is_file() and not file.is_symlink():
                 executable = file.stat().st_mode & stat.S_IXUSR
                 file.chmod(self._modes[path] & ~stat.S_IXUSR | executable)
 
@@ -91,22 +125,32 @@ class Snapshots:
 
     def _begin(self) -> None:
         make_git_dir(self.trees.folder, self.repository)
-        if self._last:  # the folder was deleted under us
+        for name in ("index", "index.lock"):
+            (self.trees.folder / name).unlink(missing_ok=True)
+        if self._last:  # our folder was deleted or damaged during the run
             self.git("read-tree", self._last)
             return self._store()
-        tracked = [] if self.repository.private else self.repository.git.fields("ls-files", "-z")
-        self.rules = ignore.outside_rules(self.repository)
+        repository, is_first = self.repository, not self._stored.exists()
+        tracked = (
+            [] if repository.private else repository.git.fields("ls-files", "-z", "--recurse-submodules")
+        )
+        if is_first:
+            self.rules = ignore.outside_rules(repository)
         self._store(complete=False)
         self.git("read-tree", "--empty")
-        self._add(self._storable(tracked))
-        self._add(self._new_files("--exclude-per-directory=.gitignore"))
+        # An ignored conftest or configuration steers the checks all the same.
+        self._add(self._storable([*tracked, *map(repository.from_top, CONFIG_NAMES)]))
+        options = ("--exclude-per-directory=.gitignore",) if is_first else ()
+        self._add(self._new_files(None, *options))
         # A folder's .gitignore may ignore itself.
-        names = self.git.fields("ls-files", "-z", "--", ".gitignore", "*/.gitignore")
-        names += [f"{path}.gitignore" if path.endswith("/") else path for path in self.left_out()]
-        # An ignored conftest steers the tests all the same.
-        self._add(self._storable(name for name in names if os.path.basename(name) == "conftest.py"))
-        files = {name: self.repository.top / name for name in names if os.path.basename(name) == ".gitignore"}
-        self.rules += ignore.flattened({name: f.read_bytes() for name, f in files.items() if f.is_file()})
+        hidden = self._untracked(*options, "--exclude=!.gitignore", "--exclude=!conftest.py")
+        self._add(self._storable(name for name in hidden if os.path.basename(name) == "conftest.py"))
+        if is_first:
+            names = [*self.git.fields("ls-files", "-z", "--", ".gitignore", "*/.gitignore"), *hidden]
+            files = {name: repository.top / name for name in names if os.path.basename(name) == ".gitignore"}
+            self.rules += ignore.flattened(
+                {name: file.read_bytes() for name, file in files.items() if not file.is_symlink()}
+            )
         return self._store()
 
     def _store(self, *, complete: bool = True) -> None:
@@ -120,27 +164,24 @@ class Snapshots:
         self._skipped += map(ignore.literal, paths)
         self._store(complete=self._stored.exists())
 
-    def _new_files(self, *options: str) -> list[str]:
+    def _untracked(self, *options: str) -> list[str]:
+        return self.git.fields("ls-files", "-zo", f"--exclude-from={self._rules_file}", *options)
+
+    def _new_files(self, listed: list[str] | None, *options: str) -> list[str]:
         while True:
-            listed = self.git.fields("ls-files", "-zo", f"--exclude-from={self._rules_file}", *options)
+            listed = self._untracked(*options) if listed is None else listed
             if foreign := self._foreign_folders(listed):
                 self._skip(foreign)
             elif nested := [path for path in listed if path.endswith("/")]:
                 self._look_inside(nested)
             else:
                 return self._storable(listed)
+            listed = None
 
     def _foreign_folders(self, listed: Collection[str]) -> list[str]:
         """Find caches, environments and other worktrees. A folder with known files is none of these."""
         marked = {p[: -len(name) - 1] for name in ignore.MARKERS for p in listed if p.endswith(f"/{name}")}
-        for folder in (path[:-1] for path in listed if path.endswith("/")):
-            link = self.repository.top / folder / ".git"
-            if (
-                link.is_file()
-                and b"/worktrees/" in link.read_bytes()
-                and b"/modules/" not in link.read_bytes()
-            ):
-                marked.add(folder)
+        marked |= {p[:-1] for p in listed if p.endswith("/") and ignore.is_worktree(self.repository.top / p)}
         return [folder for folder in marked if not self.git("ls-files", "--", f":(literal){folder}")]
 
     def _look_inside(self, repositories: Collection[str]) -> None:
@@ -151,31 +192,39 @@ class Snapshots:
         self._placeholders += [f"{folder}.until-placeholder" for folder in repositories]
 
     def _storable(self, paths: Iterable[str]) -> list[str]:
-        kept, huge = [], []
+        kept, beyond_us = [], []
         top = os.fspath(self.repository.top)
+        is_real = cache(lambda folder: os.path.realpath(folder) == folder)  # git goes through no symlink
         for path in paths:
             try:
-                found = os.lstat(f"{top}/{path}")
-            except (FileNotFoundError, NotADirectoryError):
+                found = os.lstat(file := f"{top}/{path}")
+            except OSError:
                 continue
-            if found.st_size > LARGEST_FILE:
-                huge.append(path)
-            elif stat.S_ISLNK(found.st_mode) or stat.S_ISREG(found.st_mode):
+            is_regular, mode = stat.S_ISREG(found.st_mode), stat.S_IMODE(found.st_mode)
+            if found.st_size > LARGEST_FILE or (
+                is_regular and not mode & 0o4 and not os.access(file, os.R_OK)
+            ):
+                beyond_us.append(path)
+            elif (is_regular or stat.S_ISLNK(found.st_mode)) and is_real(os.path.dirname(file)):
                 kept.append(path)
-                if stat.S_ISREG(found.st_mode) and stat.S_IMODE(found.st_mode) not in USUAL_MODES:
-                    self._modes.setdefault(path, stat.S_IMODE(found.st_mode))
+                if is_regular and mode not in self._usual_modes:
+                    self._modes.setdefault(path, mode)
         if len(kept) > MOST_FILES:
             raise UsageError(
                 f"{top} has over {MOST_FILES} files that git does not ignore; is it the project?"
             )
-        if huge:
-            self._skip(huge)
+        if beyond_us:
+            self._skip(beyond_us)
         return kept
 
     def _add(self, paths: Collection[str]) -> None:
         if paths or self._placeholders:
             listed, self._placeholders = nul_joined([*paths, *self._placeholders]), []
             self.git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
+
+
+def _is_file(path: Path) -> bool:
+    return os.path.islink(path) or os.path.isfile(path)
 
 
 def drop_bytecode(top: Path, paths: Iterable[str], env: Mapping[str, str]) -> None:
@@ -185,7 +234,7 @@ def drop_bytecode(top: Path, paths: Iterable[str], env: Mapping[str, str]) -> No
         stems.setdefault(folder, set()).add(name.partition(".")[0])
     prefix = env.get("PYTHONPYCACHEPREFIX")
     for folder, changed in stems.items():
-        cache = Path(prefix, *top.parts[1:], folder) if prefix else top / folder / "__pycache__"
-        for cached in cache.glob("*.pyc"):
+        cached_in = Path(prefix, *top.parts[1:], folder) if prefix else top / folder / "__pycache__"
+        for cached in cached_in.glob("*.pyc"):
             if cached.name.partition(".")[0] in changed:
                 cached.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_until.workspace.git import PLAIN_CONFIG, Git, nul_joined
+from pytest_until.workspace.git import PLAIN_CONFIG, Git, GitError, nul_joined
 from pytest_until.workspace.repository import Repository
 
 EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
@@ -29,6 +29,7 @@ def make_git_dir(folder: Path, repository: Repository, *, bare: bool = True) -> 
     for part in ("info", "objects/info", "refs"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     core = f"[core]\nrepositoryformatversion = 1\nbare = {str(bare).lower()}\nquotePath = false\n"
+    core += "protectNTFS = false\n"  # git would silently pass over names that only Windows cannot have
     (folder / "config").write_text(f"{core}[extensions]\nobjectformat = {repository.object_format}\n")
     (folder / "HEAD").write_text("ref: refs/heads/main\n")
     (folder / "info/attributes").write_text(EXACT_BYTES)
@@ -64,19 +65,23 @@ class Trees:
         return changes
 
     def _content(self, tree: str, path: str) -> bytes | None:
-        name = f"{tree}:{self.repository.from_top(path)}"
-        header, _, content = self.git.raw("cat-file", "--batch", "-z", stdin=nul_joined([name])).partition(
-            b"\n"
-        )
-        return content[:-1] if header.split()[-2:-1] == [b"blob"] else None
+        try:
+            return self.git.raw("cat-file", "blob", f"{tree}:{self.repository.from_top(path)}")
+        except GitError as error:
+            # A file that git has lost must not pass for one that was never there.
+            if "bad file" in str(error) and self._mode(tree, path) in (FILE, EXECUTABLE, SYMLINK):
+                raise
+            return None
+
+    def _mode(self, tree: str, path: str) -> str:
+        return self.git("--literal-pathspecs", "ls-tree", tree, "--", self.repository.from_top(path))[:6]
 
     def text(self, tree: str, path: str) -> str | None:
         content = self.content(tree, path)
         return None if content is None else content.decode("utf-8-sig", errors="replace")
 
     def is_executable(self, tree: str, path: str) -> bool:
-        listed = self.git("ls-tree", tree, "--", self.repository.from_top(path))
-        return listed.startswith((EXECUTABLE, SYMLINK))
+        return self._mode(tree, path) in (EXECUTABLE, SYMLINK)
 
     def patch(self, old: str, new: str) -> str:
         """Return a diff for people to read."""

@@ -13,6 +13,7 @@ import pytest
 from . import canary
 from .facts import Observer
 from .goal import Goal
+from .quick_run import QuickRun
 
 LONG_OPERAND = 200
 
@@ -29,8 +30,6 @@ class Selection:
         self._found: list[pytest.Item] = []
         self._names: dict[pytest.Item, str] = {}
         self._listing: dict[str, Any] = {}
-        self._first: set[str] = set()
-        self._red: bool = order["red"]
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
@@ -118,7 +117,8 @@ class Selection:
         elif order["rest"] == "if-red":
             rank = {file: n for n, file in enumerate(order["files"] or ())}
             items = sorted(items, key=lambda item: rank.get(names[item].partition("::")[0], 0))
-            self._first = {item.nodeid for item in first}
+            if not hasattr(self._config, "workerinput"):
+                self._config.pluginmanager.register(QuickRun(order, {item.nodeid for item in first}))
         done = set(order["done"])
         return [item for item in items if names[item] not in done]
 
@@ -145,38 +145,7 @@ class Selection:
     def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
         report = yield
         report.until = item.stash.get(ABOUT, {})
-        self._red |= report.failed and item.nodeid in self._first
         return report
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtestloop(self, session: pytest.Session) -> bool | None:
-        """Run the targets. If one is red, use what time there is; if none is, a whole run comes next."""
-        if self._order["rest"] != "if-red" or hasattr(self._config, "workerinput") or not session.items:
-            return None
-        *items, last = session.items
-        self._run_within(
-            [item for item in items if item.nodeid in self._first], last, self._order["targets_s"]
-        )
-        if self._red:
-            self._run_within(
-                [item for item in items if item.nodeid not in self._first], last, self._order["guards_s"]
-            )
-        self._config.hook.pytest_runtest_protocol(item=last, nextitem=None)
-        return True
-
-    def _run_within(self, items: list[pytest.Item], last: pytest.Item, seconds: float) -> None:
-        """pytest must be told each test's successor beforehand, to know which fixtures to keep."""
-        costs, end = self._order["costs"], time.monotonic() + seconds
-
-        def fits(item: pytest.Item, after: float) -> bool:
-            return not self._red or bool(time.monotonic() + after + costs.get(item.nodeid, 0) <= end)
-
-        waiting = iter(items)
-        item = next((item for item in waiting if fits(item, 0) or item.nodeid in self._first), None)
-        while item:
-            following = next((other for other in waiting if fits(other, costs.get(item.nodeid, 0))), None)
-            self._config.hook.pytest_runtest_protocol(item=item, nextitem=following or last)
-            item = following
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_assertrepr_compare(self, left: Any, right: Any) -> Generator[None, object, object]:

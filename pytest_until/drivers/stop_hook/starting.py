@@ -14,8 +14,7 @@ from pytest_until.drivers.stop_hook.reading import read_checks
 from pytest_until.drivers.stop_hook.session import CANCELLED_NOTICE, Loop, Session, prune
 from pytest_until.drivers.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import clients, inspection
-from pytest_until.invocation import find_root
-from pytest_until.judge.oracle import CONFIG_NAMES
+from pytest_until.invocation import CONFIG_NAMES, find_root
 from pytest_until.model import UsageError
 from pytest_until.workspace.lock import locked
 

@@ -1,0 +1,92 @@
+"""Find everything that a child started, wherever it has gone, and end it."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cache
+
+import psutil
+
+MARKER = "PYTEST_UNTIL_CHILD"
+ESCALATION = ((signal.SIGINT, 1.5), (signal.SIGTERM, 1.0), (signal.SIGKILL, 1.0))
+
+
+@cache
+def adopt_orphans() -> None:
+    """Become a subreaper, so that a daemon whose parent has exited can still be found."""
+    if sys.platform == "linux":
+        import ctypes
+
+        set_child_subreaper = 36
+        ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
+
+
+def adopted(leader: int, token: str, others: Collection[int], *, alone: bool) -> list[psutil.Process]:
+    """List the family of our child `leader`, as a subreaper sees it. `others` are our other children."""
+    family = []
+    for process in psutil.Process().children():
+        with suppress(psutil.Error, OSError):
+            if process.pid == leader or (
+                process.pid not in others and _is_orphan_of(process, leader, token, alone)
+            ):
+                family += [process, *process.children(recursive=True)]
+    return family
+
+
+def _is_orphan_of(process: psutil.Process, leader: int, token: str, alone: bool) -> bool:
+    session = os.getsid(process.pid)
+    if session == os.getsid(0) or (session == process.pid and process.name() == "git"):
+        return False  # a hook's, or another thread's, which is waiting for its exit status
+    if process.status() == psutil.STATUS_ZOMBIE:
+        os.waitpid(process.pid, os.WNOHANG)
+        return False
+    if session == leader:
+        return True
+    # An orphan that cleared its environment can only be this child's when no other is at work.
+    found = process.environ().get(MARKER)
+    return found == token or (alone and found in (None, os.environ.get(MARKER)))
+
+
+def marked(token: str, session: int | None = None) -> list[psutil.Process]:
+    """List the processes whose marker begins with `token`, or that are in `session`, and their children."""
+    found = []
+    for process in psutil.process_iter():
+        with suppress(psutil.Error, OSError):
+            if os.getsid(process.pid) == session or process.environ().get(MARKER, "").startswith(token):
+                found += [process, *process.children(recursive=True)]
+    return [process for process in found if process.pid != os.getpid()]
+
+
+def escalate(
+    find: Callable[[], list[psutil.Process]],
+    pause: Callable[[], object],
+    steps: Sequence[tuple[int, float]] = ESCALATION,
+) -> bool:
+    """Signal what `find` lists until none of it lives. Tell whether anything did."""
+    known: set[psutil.Process] = set()
+    signalled: set[tuple[psutil.Process, int]] = set()
+    for number, grace_s in steps:
+        patience = time.monotonic() + grace_s
+        while True:
+            known.update(find())
+            living = {(process, number) for process in known if _is_living(process)}
+            if not living:
+                return bool(signalled)
+            for process, _ in living - signalled:
+                with suppress(psutil.Error):
+                    process.send_signal(number)
+            signalled |= living
+            if time.monotonic() > patience:
+                break
+            pause()
+    return True
+
+
+def _is_living(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

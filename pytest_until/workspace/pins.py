@@ -1,0 +1,53 @@
+"""Keep what an undo will need out of reach of the agent's `git gc --prune=now`."""
+
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_until.workspace import attempts
+from pytest_until.workspace.git import GitError
+from pytest_until.workspace.position import Position
+from pytest_until.workspace.repository import Repository
+
+LABEL = "before-last-turn"
+
+
+class Pins:
+    """One ref for as long as the run lives. After a kill it stays, as a saved attempt."""
+
+    def __init__(self, repository: Repository, run: str) -> None:
+        self._repository, self._ref = repository, f"{attempts.PREFIX}{run}/{LABEL}"
+        self._tip = self._before = ""
+        self._held: set[str] = set()
+        self._index = b""
+
+    def hold(self, before: str, trees: Iterable[str], position: Position) -> None:
+        """Call before a turn. The user's staged files, branches and stashes are held too."""
+        named = (at for ref, at in position.refs.items() if not ref.startswith("refs/tags/"))
+        commits = {*named, *dict(position.stash)} - self._held
+        new = {*trees, self._staged(position)} - self._held - {before, ""}
+        if commits or new or before != self._before:
+            parents = [*filter(None, [self._tip]), *commits, *(self._commit(tree) for tree in new)]
+            self._tip, self._before = self._commit(before, parents), before
+            self._repository.update_ref(self._ref, self._tip)
+            self._held |= {before, *new, *commits}
+
+    def release(self) -> None:
+        if self._tip:
+            with suppress(GitError):
+                self._repository.update_ref("-d", self._ref)
+
+    def _commit(self, tree: str, parents: Iterable[str] = ()) -> str:
+        return attempts.commit(self._repository, tree, "before the latest turn", parents, users_own=True)
+
+    def _staged(self, position: Position) -> str:
+        """Return the index as a tree, if it is new and has no conflicts."""
+        index = position.files.get("index", (b"", 0))[0]
+        if index == self._index:
+            return ""
+        self._index = index
+        with tempfile.TemporaryDirectory() as scratch:
+            Path(scratch, "index").write_bytes(index)
+            git = self._repository.git.using(GIT_INDEX_FILE=f"{scratch}/index")
+            return git.ask("-c", "core.splitIndex=false", "write-tree")
