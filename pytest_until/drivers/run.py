@@ -45,11 +45,12 @@ class Run:
         mode: Mode,
         *,
         folder: Path | None = None,
+        cache: Path | None = None,
         lasting: bool = True,
         views: Iterable[View] = (),
     ) -> None:
         self.invocation, self.mode, self._began = invocation, mode, time.monotonic()
-        self.repository = Repository.find(invocation.root, invocation.env)
+        self.repository = Repository.find(invocation.root, invocation.env, cache)
         self.home = self.repository  # the user's, even when the work moves to a copy
         self.folder = folder or runs.new_folder(self.repository)
         self.mask = Masker(invocation.env, {invocation.root, invocation.cwd, self.repository.top})
