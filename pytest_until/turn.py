@@ -34,6 +34,7 @@ class Judge:
         self._holdout = Holdout(bench.settings.holdout, bench.here.root)
         self.strict = False  # even a target may not report more problems than at the start
         self.may_be_empty = False  # having nothing to check is no error
+        self.seeks_proof = False  # a green tree with no known target makes it run the whole start
         self.whole_seconds = 0.0  # how long the last whole verdict took
         self.in_order: dict[str, Result] = {}  # failures, as the last whole run saw them
         self._last_whole = Evidence({}, whole=False)
@@ -136,6 +137,9 @@ class Judge:
         if not (found and found.red):
             found = self._last_whole = evidence.whole(bench, baseline, watch)
             self._require_something(found.run, found.fresh, later=True)
+            known = (*found.fresh.values(), *baseline.results.values())
+            if self.seeks_proof and not any(r.status == "failed" and r.in_goal for r in known):
+                baseline.finish(bench)
             self.in_order = {
                 name: result for name, result in found.fresh.items() if result.status == "failed"
             }
