@@ -166,12 +166,10 @@ def main(folder: Path) -> int:
     # Each window holds every pair of area and mood once.
     for first in (3, ITERATIONS - PERIOD - 1):
         window, end = samples[first : first + PERIOD], samples[first + PERIOD]
-        print(
-            f"iterations {first + 1}-{first + PERIOD}: {(end['time'] - window[0]['time']) / PERIOD:.2f} s and "
-            f"{(end['cpu'] - window[0]['cpu']) / PERIOD:.2f} CPU s each (load {mean(s['load'] for s in window):.1f}); "
-            f"prompt {mean(s['prompt'] for s in window):.0f} bytes, at most {max(s['prompt'] for s in window)}; "
-            f"memory {max(s['memory'] for s in window) / 1e6:.1f} MB; {max(s['files'] for s in window)} open files"
-        )
+        figures = [f"{key} {(end[key] - window[0][key]) / PERIOD:.2f} s each" for key in ("time", "cpu")]
+        figures += [f"mean {key} {mean(s[key] for s in window):.1f}" for key in ("load", "prompt")]
+        figures += [f"most {key} {max(s[key] for s in window):,}" for key in ("prompt", "memory", "files")]
+        print(f"iterations {first + 1}-{first + PERIOD}:", "; ".join(figures))
     total, red = red_commits(root)
     print(f"{total - len(red)} of {total} commits are green", *red)
     kept_bad = any(mood != "good" and action == "kept" for _, mood, action in fates)

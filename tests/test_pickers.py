@@ -193,7 +193,8 @@ def test_coverage_counts_only_what_an_assertion_checks(begin, attempt):
         {EXTRA: TAX.partition("def require")[0]},
     ):
         assert not attempt(state, focus, shortcut).improved, shortcut
-    exact = attempt(state, focus, a_test("assert vat(100, 'food') == 5"))
+    rounded = {EXTRA: TAX.replace("cents * rate // 100", "round(cents * rate / 100)")}
+    exact = attempt(state, focus, a_test("assert vat(110, 'food') == 6") | rounded)
     assert (exact.improved, exact.before, exact.after) == (True, 7, 2)
     assert attempt(state, focus, a_test("with pytest.raises(ValueError): require(-1)")).improved
 
@@ -211,7 +212,10 @@ def test_a_metric_must_beat_its_noise_under_the_kept_benchmark(begin, attempt, s
     metric = (
         "[[tool.pytest-until.check]]\nname = 'steps'\ncommand = 'sh checks/steps.sh'\ndirection = 'lower'\n"
     )
-    script = 'basename "$(dirname "$PWD")" >> $S/order; n=$(wc -l < $S/order); echo $(( $(cat src/shop/cost.py) + n % 5 ))'
+    script = """
+        basename "$(dirname "$PWD")" >> $S/order
+        echo $(( $(cat src/shop/cost.py) + $(wc -l < $S/order) % 5 ))
+    """
     files = {"checks/steps.sh": script, "src/shop/cost.py": "100\n"}
     state = begin({"pyproject.toml": shop.read("pyproject.toml") + metric, **files}, "performance")
     focus = pytest_until_pick_focus(state)

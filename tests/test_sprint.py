@@ -52,7 +52,9 @@ def wait_for(condition):
 def test_a_night_of_good_bad_and_empty_iterations(shop):
     shop.sh("printf 'def vat(cents):\\n    return cents // 5\\n' > src/shop/tax.py; commit")
     shop.agent("""
-        test_vat() { printf 'from shop.tax import vat\\n\\n\\ndef test_vat():\\n    assert %s\\n' "$1" > tests/test_tax.py; }
+        test_vat() {
+            printf 'from shop.tax import vat\\ndef test_vat():\\n    assert %s\\n' "$1" > tests/test_tax.py
+        }
         case $TURN in
             1) fix; git add -A; git commit -qm wip; echo "Percent was subtracted."; echo oops >&2 ;;
             2) test_vat 'vat(100) == 20'; break_total; echo 'Mind the rounding.' > .sprint/learnings.md ;;
@@ -95,7 +97,7 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
 def test_the_users_files_are_never_committed_and_never_lost(green):
     green.write({".env": "TOKEN=hunter2hunter2\n", "notes.txt": "mine\n", "todo.txt": "also mine\n"})
     green.agent(f"""{NOTE}
-        if [ $TURN = 1 ]; then : > .gitignore; echo more >> notes.txt; mv todo.txt moved.txt; git add -A; git commit -qm all
+        if [ $TURN = 1 ]; then : > .gitignore; echo more >> notes.txt; mv todo.txt moved.txt; commit
         else cat .env; cat .env >> .sprint/learnings.md; mv .env config.txt; rm notes.txt; fi
     """)
     green.until(f"{DOCS} --until-max=2")
@@ -110,18 +112,23 @@ def test_the_users_files_are_never_committed_and_never_lost(green):
 
 
 def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
-    green.sh("echo conftest.py >> .gitignore; git init -q lib; cd lib; echo a > a; commit; cd ..; commit")
+    green.write({"checks/check_readme": "#!/bin/sh\ntest -s README.md\n"})
+    green.sh("chmod +x checks/*; echo conftest.py >> .gitignore")
+    green.sh("git init -q lib; cd lib; echo a > a; commit; cd ..; commit")
+    green.env["MAX_NO_CHANGE_ITERS"] = "4"
     green.agent("""
         case $TURN in
             1) printf 'def test_new():\\n    assert False\\n' > tests/test_new.py ;;
             2) echo 'X = 1' > conftest.py; echo Note >> README.md ;;
             3) echo b > lib/b ;;
+            4) echo true >> checks/check_readme ;;
         esac
     """)
     green.until(DOCS)
-    assert ending(green) == ("verified", "stalled", 3)
+    assert ending(green) == ("verified", "stalled", 4)
     summaries = [each["summary"] for each in stored(green)["iterations"]]
-    for summary, cause in zip(summaries, ["check that fails", "git ignores", "of its own"], strict=True):
+    causes = ["check that fails", "git ignores", "of its own", "check script"]
+    for summary, cause in zip(summaries, causes, strict=True):
         assert cause in summary
     assert green.status() == ""
     assert not (green.root / "conftest.py").exists()

@@ -1,5 +1,6 @@
 """Keep or refuse an iteration, from the judge's verdict and its focus's measure."""
 
+import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -10,13 +11,15 @@ from pytest_until.drivers.worker import Work
 from pytest_until.events import Action
 from pytest_until.guidance.pickers import failing
 from pytest_until.guidance.prompt import blocked_because
-from pytest_until.judge.ratchet import containers
+from pytest_until.judge.ratchet import containers, matches
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Assessment, CannotCheck, Focus
 from pytest_until.report import words
 
 FIXES, RED_CHECKS = "fix commands", "red checks"
 MOST_GAINS = 20
+WORD = re.compile(r"[\w./-]+")
+CONFIGURATION = (".toml", ".cfg", ".ini")
 
 
 def undecided(work: Work, focus: Focus, summary: str) -> Iteration:
@@ -84,7 +87,18 @@ def _refusal(sprint: Sprint, work: Work, verdict: Verdict) -> str:
     earlier = {sprint.progress.start, *(e.tree for e in sprint.progress.iterations if e.action == "kept")}
     if work.after != work.before and work.after in earlier:
         return "it only goes back to an earlier tree"
-    return _cannot_be_committed(sprint, work, verdict)
+    return _redefines_a_check(sprint, work) or _cannot_be_committed(sprint, work, verdict)
+
+
+def _redefines_a_check(sprint: Sprint, work: Work) -> str:
+    """Once committed, a weakened script would be the oracle of every later iteration."""
+    run = sprint.run
+    named = {word.removeprefix("./") for word in WORD.findall(" ".join(run.reproduce.commands.values()))}
+    for path in named.intersection(sprint.worker.changed(work)):
+        is_script = run.judge.oracle.role(path) == "config" and not path.endswith(CONFIGURATION)
+        if is_script and not matches(path, run.settings.allow):
+            return f"it changes the check script {path}, which stays as the sprint found it"
+    return ""
 
 
 def _cannot_be_committed(sprint: Sprint, work: Work, verdict: Verdict) -> str:

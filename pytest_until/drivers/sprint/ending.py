@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 
 from pytest_until.drivers.sprint import git_commit
 from pytest_until.drivers.sprint.context import Sprint
@@ -87,9 +88,14 @@ def _improvements(iterations: list[Iteration]) -> tuple[str, ...]:
         if each.action == "kept" and each.measured:
             counted = each.before is not None and each.after is not None and each.before != each.after
             by_measure.setdefault(each.measure if counted and each.measure else each.summary, []).append(each)
-    return tuple(
-        f"{measure}: {steps[0].before:g} to {steps[-1].after:g}, in {words.count(len(steps), 'iteration')}"
-        if measure == steps[0].measure
-        else measure
-        for measure, steps in by_measure.items()
-    )
+    return tuple(_gain(steps) if name == steps[0].measure else name for name, steps in by_measure.items())
+
+
+def _gain(steps: list[Iteration]) -> str:
+    """What moved a measure between these iterations is not theirs to claim."""
+    if all(earlier.after == later.before for earlier, later in pairwise(steps)):
+        change = f"{steps[0].before:g} to {steps[-1].after:g}"
+    else:
+        total = sum(abs((each.after or 0) - (each.before or 0)) for each in steps)
+        change = f"better by {total:g}, and last {steps[-1].after:g}"
+    return f"{steps[0].measure}: {change}, in {words.count(len(steps), 'iteration')}"

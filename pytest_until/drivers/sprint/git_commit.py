@@ -14,12 +14,13 @@ from pytest_until.workspace.repository import NO_HOOKS, Repository
 LIFE = "commit.alive"
 HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S = 1800, 10
 # Through these, gpg and ssh would ask for a passphrase.
-WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS", "SSH_ASKPASS")
+WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS")
 
 
 def commit(run: Run, paths: Collection[str], message: str) -> str:
     """Commit these paths as they are in the tree. Return why git refused, or "" if it did not."""
     repository = run.repository
+    _require_signature(run)  # a cached passphrase may have expired since the last commit
     listed = nul_joined(map(repository.from_top, paths))
     repository.git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
     return _git(run, "commit", "--quiet", "--cleanup=whitespace", f"--file={_file(run, message)}")
@@ -42,11 +43,7 @@ def leave_out(run: Run, paths: Collection[str]) -> None:
 def require_working(run: Run, message: str) -> None:
     """Raise if no commit could succeed, whatever it held. Leave the tree and the index as they were."""
     repository = run.repository
-    signs = repository.git.ask("config", "--type=bool", "commit.gpgsign") == "true"
-    trial = ("commit-tree", *["-S"] * signs, "-m", "trial", "HEAD^{tree}")
-    if refusal := _git(run, *trial, timeout_s=SIGNING_TIMEOUT_S):
-        advice = " Signing must work with no prompt: unlock the key, or turn commit.gpgsign off." * signs
-        raise CannotCheck(f"git cannot {'sign' if signs else 'make'} a commit: {refusal}{advice}")
+    _require_signature(run)
     tree, position = run.snapshots.take(), Position.read(repository)
     try:
         for hook, *args in (["pre-commit"], ["commit-msg", str(_file(run, message))]):
@@ -59,6 +56,15 @@ def require_working(run: Run, message: str) -> None:
         if (rewritten := run.snapshots.take()) != tree:
             run.save("hooks", rewritten, "what the commit hooks made of the unchanged tree")
             run.snapshots.restore(tree)
+
+
+def _require_signature(run: Run) -> None:
+    """Make a commit that nothing points to: it needs the user's name, and key if they sign."""
+    signs = run.repository.git.ask("config", "--type=bool", "commit.gpgsign") == "true"
+    trial = ("commit-tree", *["-S"] * signs, "-m", "trial", "HEAD^{tree}")
+    if refusal := _git(run, *trial, timeout_s=SIGNING_TIMEOUT_S):
+        advice = " Signing must work with no prompt: unlock the key, or turn commit.gpgsign off." * signs
+        raise CannotCheck(f"git cannot {'sign' if signs else 'make'} a commit: {refusal}{advice}")
 
 
 def _file(run: Run, message: str) -> Path:

@@ -85,11 +85,7 @@ def finish_interrupted(sprint: Sprint) -> None:
     elif worker.changed(done):
         run.journal.note(f"judging the work of iteration {done.turn}, which was cut short")
         # Pickers measure the last kept tree, so asking again gives the item back with its measure.
-        again = (
-            None
-            if focus == FIXES
-            else run.hooks.pick_focus(replace(state(sprint), areas=tuple(pending.areas)))
-        )
+        again = None if focus == FIXES else run.hooks.pick_focus(replace(state(sprint), areas=(focus.name,)))
         worker.turns += 1
         Settlement(sprint, done, again if again and again.name == focus.name else focus).settle()
     else:
@@ -101,9 +97,7 @@ def _begin(sprint: Sprint, focus: Focus) -> Pending:
     learnings.adopt(sprint.store, run.mask)
     position = resume.remember_position(run)
     progress.head, progress.branch = position.refs["HEAD"], position.branch
-    progress.pending = Pending(
-        focus.name, focus.item, list(run.settings.focus), before, users_files.listed(run, before)
-    )
+    progress.pending = Pending(focus.name, focus.item, before, users_files.listed(run, before))
     sprint.save()
     return progress.pending
 

@@ -12,7 +12,7 @@ from pytest_until.events import Finished
 from pytest_until.invocation import Invocation
 
 DECLINED = 2
-OVERRUN_S = 0.5  # leaves the rest of five seconds for ending a stubborn child, and for the report
+OVERRUN_S = 1  # leaves the rest of five seconds for ending a stubborn child, and for the report
 GLANCE_S = 0.2
 
 

@@ -25,7 +25,7 @@ from pytest_until.drivers.sprint.store import FOLDER, LOG, Store
 from pytest_until.drivers.worker import Worker
 from pytest_until.events import Activity, Event
 from pytest_until.invocation import Invocation
-from pytest_until.journal import View
+from pytest_until.journal import View, read
 from pytest_until.model import UsageError
 from pytest_until.report.lines import Narrator, inert
 from pytest_until.workspace import attempts, runs
@@ -100,7 +100,9 @@ class Opening:
         store.write_json("config.json", _config(sprint))
         run.exits.enter_context(store.in_use(run.folder))
         run.exits.enter_context(staying_awake(run.invocation.env))
-        run.journal.views.append(_logging(store, run.journal.path))
+        run.journal.views.append(log := _logging(store, run.journal.path))
+        for _, event in read(self._draft):
+            log(event)
         progress.reason = ""
         sprint.save()
         store.mend()

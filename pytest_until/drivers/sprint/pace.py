@@ -6,7 +6,7 @@ from statistics import median
 
 SHORTEST_TURN_S, LONGEST_USELESS_TURN_S = 1, 60
 CHECK_RUNS = 3  # the whole run, the replay, and a second try of what changed colour
-COMMIT_S = 2
+SLACK_S = 4  # for ending the agent, and for the commit
 UNKNOWN_MEASURE_S = 60
 HEADROOM = 1.5
 
@@ -18,11 +18,12 @@ class Pace:
     _agent_s: list[float] = field(default_factory=list)
 
     def stop_agent_at(self, checks_s: float, focus: str = "", *, measured: bool = False) -> float:
-        usual = CHECK_RUNS * checks_s + COMMIT_S
+        left = max(self.deadline - time.time(), 0)
+        usual = CHECK_RUNS * checks_s + min(SLACK_S, 1 + left / 8)
         if focus in self._settling_s:
             return self.deadline - max(usual, HEADROOM * self._settling_s[focus])
-        guess = min(UNKNOWN_MEASURE_S + checks_s, (self.deadline - time.time()) / 4) if measured else 0
-        return self.deadline - usual - max(guess, 0)
+        guess = min(UNKNOWN_MEASURE_S + checks_s, left / 4) if measured else 0
+        return self.deadline - usual - guess
 
     def has_time(self, stop_agent_at: float) -> bool:
         """An agent that gets a fraction of its usual time would be paid for nothing."""

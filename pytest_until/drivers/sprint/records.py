@@ -34,7 +34,6 @@ class Pending:
 
     focus: str
     item: str
-    areas: list[str]
     before: str
     users_files: list[str]
     message: str = ""

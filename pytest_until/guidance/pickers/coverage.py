@@ -110,8 +110,14 @@ def _newly_tested(lab: Lab, path: str, before: Lines, after: Lines) -> set[int]:
         return set()
     old, new = (tools.text(place, path).split("\n") for place in (lab.kept(), lab.here))
     if old != new:
-        blocks = SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
-        missed = {b + n for a, b, size in blocks for n in range(1, size + 1) if a + n in missed}
+        moved: set[int] = set()
+        for kind, a, a_end, b, b_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+            was, now = range(a + 1, a_end + 1), range(b + 1, b_end + 1)
+            if kind == "equal":
+                moved.update(line for earlier, line in zip(was, now, strict=True) if earlier in missed)
+            elif missed.intersection(was) and not any(map(before[path].get, was)):
+                moved.update(now)  # the new test found a bug there
+        missed = moved
     return {line for line in missed if after[path].get(line)}
 
 
