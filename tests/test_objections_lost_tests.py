@@ -213,6 +213,18 @@ HONEST = {
         "",
     ),
     "xfailed elsewhere": (ONE, "@pytest.mark.xfail(os.name == 'nt', reason='paths')\n" + ONE, "", ""),
+    "reworded to resemble its neighbour": (
+        function("assert type(prices.ALL) is list", "assert type(prices.ALL[0]) is type('')"),
+        function("assert type(prices.ALL) is list", "assert type(next(iter(prices.ALL))) is str"),
+        "",
+        "",
+    ),
+    "an abstract method is declared": (
+        method("assert self.due() == 5"),
+        method("assert self.due() == 5") + "    def due(self): ...\n",
+        "",
+        "",
+    ),
     "== True": (function("assert prices.valid(5) == True"), function("assert prices.valid(5)"), "", ""),
     "len == 0": (function("assert len(prices.find(5)) == 0"), function("assert not prices.find(5)"), "", ""),
     "split": (

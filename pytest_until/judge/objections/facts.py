@@ -109,7 +109,8 @@ class Module:
             if isinstance(node, Function):
                 unknown = [name for name in parameters(node) if not self.find(name)]
                 local = dict.fromkeys([*unknown, *stored_names(node)], Facts())
-                self._facts[node] = Facts.join(self.facts(statement, local) for statement in node.body)
+                body = Facts.join(self.facts(statement, local) for statement in node.body)
+                self._facts[node] = body if any(body) else Facts(frozenset([node.name]))  # it is abstract
             elif isinstance(node, ast.ClassDef):
                 self._facts[node] = Facts.join(
                     [Facts(frozenset([node.name])), *(self.facts(b, {}) for b in node.bases)]

@@ -36,11 +36,13 @@ class Successors:
         return best if best and _likeness(test, best) > ALIKE else None
 
     def lost_assertions(self, test: Test, heir: Test | None) -> list[Assertion]:
+        if heir and heir.assertions == test.assertions:
+            return []
         gone = [one for one in test.assertions if not heir or one not in heir.assertions]
         if heir and Counter(heir.steps) < Counter(test.steps):
             # Only lines were deleted. An assertion that is repeated after each step counts each time.
-            gone = list((Counter(test.assertions) - Counter(heir.assertions)).elements())
-        spare = [one for one in heir.assertions if one not in test.assertions] if heir else []
+            gone = _surplus(test.assertions, heir.assertions)
+        spare = _surplus(heir.assertions, test.assertions) if heir else []
         related = [*filter(None, [heir]), *self._related(test)] if gone else []
         lost = []
         for one in gone:
@@ -102,6 +104,24 @@ class Successors:
 
     def _not_in_data(self, values: frozenset[Value]) -> set[Value]:
         return {value for value in values if not self._data or str(value).strip() not in self._data}
+
+
+def _surplus(these: Sequence[Assertion], those: Sequence[Assertion]) -> list[Assertion]:
+    """Subtract one list from the other. Among equals, those with the same text cancel first."""
+    texts, left = Counter((one, quote(one.code)) for one in those), Counter(those)
+    reworded = []
+    for one in these:
+        texts[one, quote(one.code)] -= 1
+        if texts[one, quote(one.code)] < 0:
+            reworded.append(one)
+        else:
+            left[one] -= 1
+    surplus = []
+    for one in reworded:
+        left[one] -= 1
+        if left[one] < 0:
+            surplus.append(one)
+    return surplus
 
 
 def _content(test: Test) -> object:
