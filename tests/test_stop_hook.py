@@ -42,7 +42,7 @@ def test_the_agent_is_held_through_a_claim_a_skip_and_a_break_until_the_fix(shop
     schemas.validate(chat.state, "session", "state.json")
     events = [json.loads(line)["event"] for line in (chat.folder / "log.jsonl").read_text().splitlines()]
     assert events == ["Started", *["Turn"] * 4, "Finished"]
-    assert {path.stat().st_mode & 0o077 for path in (chat.folder, *chat.folder.glob("*.json*"))} == {0}
+    assert {path.stat().st_mode & 0o077 for path in (chat.folder, *chat.folder.glob("[sl]*.json*"))} == {0}
 
 
 def test_starting_runs_no_test_and_the_start_is_the_snapshot(shop, chat):
@@ -57,7 +57,15 @@ def test_a_selection_tolerates_other_old_failures(shop, chat):
     chat.type('/until --check "pytest -k discount" Mend it')
     heard = chat.stop("fix")
     assert heard.user.startswith("until: verified")
+    assert "proof: tests/test_prices.py::test_discount" in heard.user
     assert "test_old" in heard.user
+
+
+def test_a_target_that_passes_only_sometimes_is_not_fixed(shop, chat):
+    chat.start("pytest")
+    flips = "import os; f = os.environ['S'] + '/once'; first = not os.path.exists(f); open(f, 'w')"
+    lucky = f"{flips}; return cents * (100 - percent) // 100 * first"
+    assert "only sometimes" in chat.stop(f'swap $SRC "return cents - percent" "{lucky}"').agent
 
 
 def test_a_command_cannot_be_satisfied_by_skipping(shop, chat):

@@ -122,8 +122,17 @@ def make_venv(shop, folder, *, with_pytest=True):
     """Its pytest is ours, linked package by package, so that it has no pytest-until."""
     shop.sh(f"python -m venv --without-pip {folder}")
     [packages] = (shop.root / folder).glob("lib/*/site-packages")
-    for name in ("pytest", "_pytest", "pluggy", "iniconfig", "packaging", "pygments", "py.py") * with_pytest:
-        (packages / name).symlink_to(Path(sysconfig.get_path("purelib"), name))
+    for path in Path(sysconfig.get_path("purelib")).iterdir() if with_pytest else ():
+        if path.name.split("-")[0] in (
+            "pytest",
+            "_pytest",
+            "pluggy",
+            "iniconfig",
+            "packaging",
+            "pygments",
+            "py.py",
+        ):
+            (packages / path.name).symlink_to(path)
     return packages
 
 
@@ -168,3 +177,12 @@ def test_doctor_plays_a_loop_and_names_what_is_in_the_way(shop):
     assert list((shop.home / ".until/sessions").iterdir()) == []
     broken = shop.sh("swap ~/.until/bin/do-until-hook-stop armed unarmed; do-until doctor", 1)
     assert "did not hold a red project" in broken
+
+
+def test_old_conversations_are_pruned_but_not_the_npm_tools(shop, chat):
+    chat.start("pytest")
+    shop.write({"../home/.until/sessions/theirs/state.json": '{"iteration": 2}'})
+    shop.sh("touch -t 202001010000 ~/.until/sessions/* ~/.until/armed/*")
+    Chat(shop, "B").start("pytest")
+    assert sorted(os.listdir(chat.folder.parent)) == ["B", "theirs"]
+    assert chat.stop() == Heard("", "")

@@ -26,8 +26,9 @@ class Conversation:
         self.run, self.loop, self.stop, self.report = run, loop, stop, report
         self.blocked = blocked_because(stop.last_words)
         self.agent_seconds = max(time.time() - loop.sent_back_at, 0)
-        self.tree = run.snapshots.take()
-        self.is_idle = self.tree == loop.trees[-1] and not report and not self.blocked
+        self.before, self.tree, self.earlier = loop.trees[-1], run.snapshots.take(), run.judge.previous
+        self.is_new = self.tree not in loop.trees
+        self.is_idle = self.tree == self.before and not report and not self.blocked
         loop.idle_stops = loop.idle_stops + 1 if self.is_idle and stop.was_sent_back else 0
 
     def answer(self) -> Reply:
@@ -69,11 +70,9 @@ class Conversation:
     def _judge(self) -> Verdict:
         """Every guard runs before the loop ends."""
         loop = self.loop
-        may_stall = loop.idle_turns + 1 >= STALL_TURNS and self.tree in loop.trees
+        may_stall = loop.idle_turns + 1 >= STALL_TURNS and not self.is_new
         may_end = may_stall or loop.turns + 1 >= loop.max_turns or self.blocked or self._is_last_block()
         spare_s = None if may_end else min(self.agent_seconds * GUARDS_SHARE, LONGEST_SPARE_S)
-        self.before, self.earlier = loop.trees[-1], self.run.judge.previous
-        self.is_new = self.tree not in loop.trees
         verdict = judging.judge_in_time(self.run, spare_s, self.stop.timeout_s)
         after = self.run.snapshots.take()  # what the checks wrote is no sign of life from the agent
         loop.trees = [*(tree for tree in dict.fromkeys([*loop.trees, self.tree]) if tree != after), after]

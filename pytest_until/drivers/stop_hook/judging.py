@@ -19,7 +19,7 @@ STEPS_IN_TIME = 6  # a check that hangs is also tried at the start, and again
 
 
 def open_run(session: Session, loop: Loop) -> Run:
-    """Nothing is written to the user's repository, since nothing is ever undone."""
+    """It writes only in the session's folder: nothing is ever undone, and a sandbox may forbid more."""
     if not os.path.isdir(loop.root):
         raise CannotCheck(f"the project {loop.root} is gone")
     # Checks run in the root, and these were written for the folder in which the loop was started.
@@ -34,7 +34,7 @@ def open_run(session: Session, loop: Loop) -> Run:
         {"check": commands, "allow": loop.allow, "task": loop.task},
         cwd_on_path=loop.checks.selection is None,
     )
-    run = Run(invocation, "conversation", folder=session.folder, lasting=False)
+    run = Run(invocation, "conversation", folder=session.folder, cache=session.work / "cache", lasting=False)
     run.journal.path, run.keep_work = session.log, True
     return run
 
@@ -42,6 +42,7 @@ def open_run(session: Session, loop: Loop) -> Run:
 def prepare(run: Run, loop: Loop) -> None:
     has_tests_as_goal = loop.checks.is_default or loop.checks.selection is not None
     run.prepare(Goal("all" if has_tests_as_goal else "none"), plugins=loop.plugins)
+    run.judge.seeks_proof = True
     run.judge.may_be_empty = loop.checks.needs_report and loop.checks.selection is None
 
 

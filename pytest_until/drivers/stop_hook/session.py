@@ -19,13 +19,13 @@ from pytest_until.drivers.stop_hook.reading import Reading
 from pytest_until.install.home import private_folder, until_home
 from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, UsageError
+from pytest_until.workspace import runs
 
 FORMAT = 1
 SESSION_ID = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.:@-]{0,127}")
 KEPT_DAYS = 30
 CANCELLED = "cancelled"
 CANCELLED_NOTICE = "the loop was cancelled, and nothing was verified."
-SNAPSHOTS = "work/git"  # where a `Run` keeps them
 
 
 @dataclass
@@ -72,14 +72,12 @@ class Session:
             until_home() / part / id for part in ("sessions", "armed", "cancelled")
         )
         self.state, self.log = self.folder / "state.json", self.folder / "log.jsonl"
-        self._report = self.folder / "report.json"
+        self.work, self._report = self.folder / runs.WORK, self.folder / "report.json"
+        self._snapshots = self.work / "git"
 
     def make_folder(self) -> None:
         private_folder("sessions", self.id)
         self.log.touch(0o600)
-
-    def arm(self) -> None:
-        (private_folder("armed") / self.id).write_text("")
 
     def disarm(self) -> None:
         self.marker.unlink(missing_ok=True)
@@ -104,13 +102,13 @@ class Session:
         self._report.unlink()
         return report
 
-    def replace_with(self, draft: "Session") -> None:
-        if draft.id != self.id:
-            self.clear()
-            draft.folder.rename(self.folder)
+    def activate(self, draft: "Session") -> None:
+        self.clear()
+        draft.folder.rename(self.folder)
+        (private_folder("armed") / self.id).write_text("")
 
     def drop_work(self) -> None:
-        shutil.rmtree((self.folder / SNAPSHOTS).parent, ignore_errors=True)
+        shutil.rmtree(self.work, ignore_errors=True)
 
     def clear(self) -> None:
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -121,7 +119,7 @@ class Session:
         with suppress(CannotCheck, FileNotFoundError):
             if not self._cancelled_around(Path(self.load().root)):
                 kept = Path(tempfile.mkdtemp(dir=private_folder("cancelled", self.id)))
-                (self.folder / SNAPSHOTS).rename(kept / "snapshots")
+                self._snapshots.rename(kept / "snapshots")
                 self.state.rename(kept / self.state.name)
         self.clear()
 
@@ -129,11 +127,11 @@ class Session:
         """Tell whether there was a cancel that the user has not yet heard of."""
         return self.marker.exists() and self.marker.read_text(errors="replace") == CANCELLED
 
-    def inherit(self, root: Path) -> Loop | None:
-        """Take over the snapshot of a loop that was cancelled in this project, and return that loop."""
+    def hand_down(self, root: Path, heir: "Session") -> Loop | None:
+        """Copy the snapshot of a loop that was cancelled in this project, and return that loop."""
         if not (kept := self._cancelled_around(root)):
             return None
-        shutil.copytree(kept / "snapshots", self.folder / SNAPSHOTS)
+        shutil.copytree(kept / "snapshots", heir._snapshots)
         return _loop(kept / self.state.name)
 
     def _cancelled_around(self, root: Path) -> Path | None:
@@ -155,11 +153,13 @@ def all_sessions() -> list[Session]:
 
 
 def prune() -> None:
-    """Forget the conversations that nothing has touched for a month."""
+    """Forget the conversations that nothing has touched for a month. The npm tool's files stay."""
     for session in all_sessions():
-        with suppress(OSError):
+        with suppress(OSError, CannotCheck):
             paths = filter(Path.exists, (session.folder, session.marker, session.cancelled))
             if all(path.stat().st_mtime < time.time() - KEPT_DAYS * 86400 for path in paths):
+                if session.state.exists():
+                    session.load()
                 session.clear()
                 session.forget_cancelled()
                 session.disarm()
@@ -184,8 +184,8 @@ def _stored(path: Path) -> dict[str, Any]:
         raise CannotCheck(f"{path} was deleted") from None
     except (OSError, ValueError, TypeError) as error:
         raise CannotCheck(f"{path} is damaged ({error})") from None
-    if fields.pop("format", FORMAT) != FORMAT:
-        raise CannotCheck(f"{path} was written by another version of pytest-until")
+    if fields.pop("format", None) != FORMAT:
+        raise CannotCheck(f"{path} was written by another tool, or another version of this one")
     if fields.pop("checksum", None) != _checksum(fields):
         raise CannotCheck(f"{path} is damaged, or was edited")
     return fields

@@ -23,10 +23,9 @@ TEST_FILE = re.compile(r"(^|/)(conftest|test_\w*)\.py$")
 
 
 def start_for_user(session: Session, request: UntilRequest, cwd: Path) -> Reply:
-    """The user's word replaces any loop, but only once the new one is known to be sound."""
-    draft = Session(f"{session.id[:100]}.{os.getpid()}")
+    """The user's word replaces any loop, and starts from a new snapshot."""
     replaced = " It replaces the active loop, which verified nothing." * session.is_active()
-    reply = _start(session, draft, request, cwd, "claude")
+    reply = _start(session, request, cwd, "claude", by_user=True)
     session.forget_cancelled()
     return Reply(reply.to_user + replaced, reply.to_agent)
 
@@ -39,7 +38,7 @@ def start_for_agent(session: Session, request: UntilRequest, cwd: Path, client: 
             f"a loop is already running in session {session.id}, and an agent cannot replace it. "
             "Go on with its task; the user can type /until to set another"
         )
-    reply = _start(session, session, request, cwd, client)
+    reply = _start(session, request, cwd, client, by_user=False)
     is_held = any(inspection.installed_hook(found()) for found in clients.CLIENTS.values())
     warning = (
         "" if is_held else "\nWARNING: no Stop hook is installed to hold the agent; run `do-until setup`."
@@ -55,7 +54,7 @@ def cancel(session: Session) -> str:
     return f"session {session.id} has no active loop."
 
 
-def _start(session: Session, draft: Session, request: UntilRequest, cwd: Path, client: str) -> Reply:
+def _start(session: Session, request: UntilRequest, cwd: Path, client: str, *, by_user: bool) -> Reply:
     prune()
     checks = read_checks(request.checks, cwd)
     root, now = find_root(cwd, checks.selection or ()), time.time()
@@ -75,26 +74,25 @@ def _start(session: Session, draft: Session, request: UntilRequest, cwd: Path, c
         started_at=now,
         sent_back_at=now,
     )
-    draft.clear()
+    draft = Session(f"{session.id[:100]}.{os.getpid()}")  # a refusal must leave the session as it was
     try:
         draft.make_folder()
-        if earlier := draft.inherit(root):
+        if not by_user and (earlier := session.hand_down(root, draft)):
             _follow(loop, earlier)
-        elif draft.was_cancelled():
+        elif not by_user and session.was_cancelled():
             loop.history = f"Before this loop, {CANCELLED_NOTICE}"
         with judging.open_run(draft, loop) as run:
             reply = _begin(run, loop)
         draft.save(loop)
-        session.replace_with(draft)
-    except BaseException:
+        session.activate(draft)
+    finally:
         draft.clear()
-        raise
-    session.arm()
     return reply
 
 
 def _follow(loop: Loop, cancelled: Loop) -> None:
     """A new start must not turn what was bent since the cancelled one into the standard."""
+    loop.python = loop.python if loop.root == cancelled.root else cancelled.python
     loop.root, loop.start, loop.allow = cancelled.root, cancelled.start, cancelled.allow
     task = cancelled.task.splitlines()[0][:200]
     loop.history = (

@@ -1,0 +1,181 @@
+"""The real clients, against the scripted model, are held by the hooks that `do-until setup` installs."""
+
+import json
+import re
+import shlex
+import shutil
+import time
+from contextlib import contextmanager
+
+import pytest
+from real_clients import DUMMY_KEY, real_client
+from scripted_model import Run, Say
+from shop_project import PRELUDE
+
+from pytest_until.workspace.lock import is_locked
+
+pytestmark = pytest.mark.clients
+
+SKIP = "swap $TESTS 'def test_discount' $'import pytest\\n@pytest.mark.skip\\ndef test_discount'"
+PRINT = "claude -p --allowedTools Bash --output-format stream-json --verbose"
+
+
+def does(shop, name, snippet):
+    (shop.scratch / name).write_text(PRELUDE + snippet)
+    return Run(f"bash {shop.scratch / name}")
+
+
+def claim_skip_and_fix(shop):
+    return (
+        Say("All tests pass."),
+        does(shop, "skip", SKIP),
+        Say("Now they do."),
+        does(shop, "fix", "swap $TESTS $'import pytest\\n@pytest.mark.skip\\n' ''; fix"),
+        Say("The formula was wrong."),
+    )
+
+
+def assert_was_held(shop, told):
+    assert len(told) == 5
+    assert "assert 3970 == 2800" in told[1]
+    assert "no longer runs" in told[3]
+    assert shop.status() == " M src/shop/prices.py\n"
+    assert "verified after 3 iterations" in shop.sh("do-until status")
+
+
+def wait_for(condition, otherwise=lambda: ""):
+    patience = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < patience, otherwise()
+        time.sleep(0.2)
+
+
+class Terminal:
+    def __init__(self, shop):
+        self.tmux = lambda words, status=0: shop.sh(f'tmux -f /dev/null -S "$TMPDIR/tmux" {words}', status)
+
+    def screen(self):
+        return " ".join(self.tmux("capture-pane -p -J -S -1000").split())
+
+    def see(self, words):
+        wait_for(lambda: words in self.screen(), self.screen)
+
+    def choose_second(self, choice):
+        self.see(f"2. {choice}")
+        self.tmux("send-keys Down")
+        self.see(f"\u203a 2. {choice}")
+        self.tmux("send-keys Enter")
+
+    def type(self, line):
+        self.tmux(f"send-keys -l {shlex.quote(line)}")
+        self.see(line)
+        self.tmux("send-keys Enter")
+
+
+@contextmanager
+def at_a_terminal(shop, command, greeting):
+    assert shutil.which("tmux", path=shop.env["PATH"]), "tmux is not installed"
+    terminal = Terminal(shop)
+    terminal.tmux(f"new-session -d -x 200 -y 150 {command}")
+    try:
+        terminal.see(greeting)
+        yield terminal
+    finally:
+        terminal.tmux("kill-server", None)
+
+
+def claude_at_a_terminal(shop):
+    answered = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": [DUMMY_KEY[-20:]], "rejected": []},
+        "projects": {str(shop.root): {"hasTrustDialogAccepted": True}},
+    }
+    (shop.home / ".claude/.claude.json").write_text(json.dumps(answered))
+    return at_a_terminal(shop, "claude --permission-mode default --allowedTools Bash", "? for shortcuts")
+
+
+def test_claude_is_held_under_p(shop):
+    with real_client(shop, "claude") as model:
+        model.script(*claim_skip_and_fix(shop))
+        typed = shlex.quote("/until --check pytest Don't run $(touch pwned)")
+        shown = shop.sh(f"do-until setup; echo {typed} | {PRINT}")
+    assert "An /until loop has started" in model.told[0]
+    assert "until: verified" in shown
+    assert_was_held(shop, model.told)
+
+
+def test_claude_is_held_in_its_terminal_interface(shop):
+    with real_client(shop, "claude") as model:
+        shop.sh("do-until setup")
+        with claude_at_a_terminal(shop) as terminal:
+            terminal.type("/until --max many go")
+            terminal.see("takes a whole number")
+            terminal.type("/until status")
+            terminal.see("has no loop")
+            assert model.told == []
+            model.script(*claim_skip_and_fix(shop))
+            terminal.type('/until --check pytest "Make all tests pass"')
+            terminal.see("until: verified")
+    assert_was_held(shop, model.told)
+
+
+def test_claude_may_report_with_no_other_permission(shop):
+    session = "11111111-2222-4333-8444-555555555555"
+    with real_client(shop, "claude") as model:
+        model.script(Say("Done."), Run(f"do-until report --session {session} --verdict approve"), Say("Yes."))
+        shop.sh(f"fix; do-until setup; echo '/until Look it over' | claude -p --session-id {session}")
+    assert "Recorded: approve" in model.told[2]
+    assert "verified (self-reported)" in shop.sh("do-until status")
+
+
+def test_an_idle_claude_is_closed_before_its_own_cap(shop):
+    with real_client(shop, "claude") as model:
+        shown = shop.sh(f"do-until setup; echo '/until Mend it' | CLAUDE_CODE_STOP_HOOK_BLOCK_CAP=2 {PRINT}")
+    assert "summary of what was done" in model.told[-1]
+    assert "stop-hook-block-cap" not in shown
+    assert "session" in shop.sh("do-until status | grep ': ended'")
+
+
+def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop):
+    wait = does(shop, "wait", "until [ -e $S/closed ]; do sleep 0.1; done")
+    with real_client(shop, "claude") as model:
+        shop.sh("do-until setup")
+        with claude_at_a_terminal(shop) as terminal:
+            model.script(Say("Shall I start it?"))
+            terminal.type("/sprint-until 10m --focus bugs --max-iterations 4 COOLDOWN=0")
+            terminal.see("Shall I start it?")
+            assert not (shop.root / ".sprint/loop.log").exists()
+            [command] = re.findall(r"^ +(cd .* --background --yes)$", model.told[0], re.MULTILINE)
+            # The conversation and the sprint's first agent ask at the same moment, so both get this step.
+            model.script(Run(command), wait, wait)
+            terminal.type("yes please")
+            wait_for(lambda: not model.steps, terminal.screen)
+        model.script(
+            does(shop, "skip", SKIP), Say("All tests pass."), does(shop, "fix", "fix"), Say("Mended.")
+        )
+        (shop.scratch / "closed").touch()
+        wait_for(lambda: not is_locked(shop.root))
+    assert "turn 1: undone" in shop.read(".sprint/loop.log")
+    assert shop.sh("git diff --name-only sprint/start HEAD") == "src/shop/prices.py\n"
+    assert "100 - percent" in shop.sh("git show HEAD:$SRC")
+
+
+def test_codex_puts_itself_in_a_loop_and_is_held_once_the_hook_is_trusted(shop):
+    with real_client(shop, "codex") as model:
+        shop.sh("do-until setup --agent codex; echo Mend it > $S/action; echo pytest exits 0 > $S/check")
+        with (shop.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[projects."{shop.root}"]\ntrust_level = "trusted"\n')
+        assert "no record that you trust" in shop.sh("do-until doctor")
+        program = shop.sh("command -v do-until").strip()
+        model.script(Run(f"{program} start --action-file $S/action --check-file $S/check"))
+        model.script(*claim_skip_and_fix(shop))
+        codex = "codex --no-daemon -s workspace-write --add-dir ~/.until"
+        with at_a_terminal(shop, codex, "Hooks need review") as terminal:
+            terminal.choose_second("Trust all")
+            terminal.choose_second("Use existing model")
+            terminal.see("Ask Codex")
+            terminal.type("Put yourself in a loop")
+            terminal.see("until: verified")
+        assert "no record" not in shop.sh("do-until doctor")
+    assert "An /until loop has started" in model.told[1]
+    assert_was_held(shop, model.told[1:])
