@@ -37,6 +37,10 @@ def retry_guards(
     retrial = flakiness.retry(
         bench, bench.here, names, failed_in_order=found.whole, fine=holds(baseline, rules)
     )
+    if not baseline.in_place:  # a run at the start came between the failure and its retrial
+        left = [n for n in names if "::" in n and n not in retrial.passed.keys() | retrial.order_bound]
+        again = flakiness.retry(bench, bench.here, left, failed_in_order=found.whole)
+        retrial = flakiness.Retrial(retrial.passed | again.passed, retrial.order_bound | again.order_bound)
     found.fresh |= retrial.passed
     if retrial.order_bound:  # run alone, the start may have looked better than it was
         baseline.finish(bench)
@@ -75,4 +79,6 @@ def repeat_gains(
             shaky = set(names) - flakiness.passing(bench.only(bench.here, names, in_order=True), names).keys()
     for name in shaky:
         start = baseline.results[name]
-        found.fresh[name] = replace(start, message=f"it passes only sometimes; otherwise: {start.message}")
+        sometimes = "it passes only sometimes; otherwise:"
+        message, detail = f"{sometimes} {start.message}", f"{sometimes}\n{start.detail}"
+        found.fresh[name] = replace(start, message=message, detail=detail)
