@@ -259,9 +259,9 @@ class Judge:
         is_candidate = bool(self.bench.settings.task and verdict.bent) and verdict.green
         return is_candidate and only_guards and not accused and not verdict.held_out
 
-    def still_fail(self, names: Collection[str]) -> bool:
-        """Tell whether any of these checks fails on the tree as it is now."""
-        return bool(flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names))
+    def still_failing(self, names: Collection[str]) -> list[str]:
+        """List those of these checks that fail on the tree as it is now, in the suite's order."""
+        return flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names)
 
     def proof(self, verdict: Verdict) -> Sequence[str]:
         """List the checks, new tests included, that are red on the start's source and green now."""

@@ -1,7 +1,9 @@
 """The loop of `pytest --until`: what is kept, what is undone, and how a run ends."""
 
 import json
+import os
 import signal
+import sys
 import time
 
 import jsonschema
@@ -311,3 +313,35 @@ def test_unasked_the_plugin_imports_nothing_heavy(shop):
         }
     )
     assert "1 passed" in shop.sh("pytest")
+
+
+def test_a_slow_target_does_not_hide_the_gains_of_quick_ones(shop):
+    shop.write({"tests/test_a_slow.py": "import time\ndef test_slow(): time.sleep(1.2); assert 0", **TAX})
+    shop.agent("fix")
+    shop.until("--until --until-max=2", 1)
+    assert "## tests/test_prices.py" not in shop.prompt(2) and "not been run since" in shop.prompt(2)
+
+
+def test_the_prompt_groups_by_cause_shows_the_code_and_masks_secrets(shop):
+    tests = """
+        import os
+        import pytest
+        from shop import prices
+
+        @pytest.mark.parametrize("cents", range(40))
+        def test_many(cents):
+            prices.total(cents)
+
+        def test_login():
+            sent = os.environ["SHOP_TOKEN"]
+            assert sent == "postgres://me:hunter2hunter2@db"
+    """
+    shop.write({TESTS: tests})
+    shop.env["SHOP_TOKEN"] = "tok-" + "s3cr3t" * 20
+    output = shop.until("--until --until-max=1", 1)
+    prompt = shop.prompt(1)
+    assert f"## 40 checks fail at {SOURCE}:6" in prompt and prompt.count("return sum(prices)") == 1
+    assert f"Run: {os.path.dirname(sys.executable)}/python" in prompt
+    assert 'sent = os.environ["SHOP_TOKEN"]' in prompt
+    for text in (prompt, output, json.dumps(shop.result)):
+        assert "s3cr3t" not in text and "hunter2" not in text

@@ -5,11 +5,14 @@ import os
 import shutil
 import tempfile
 import time
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until import process
+from pytest_until.checks.lingering import Lingering
 from pytest_until.invocation import PYTEST_CONFIGS, Invocation
 from pytest_until.model import CannotCheck, Place
 
@@ -30,7 +33,7 @@ importlib.import_module("_until_recorder.main").main(launch)
 
 @dataclass
 class Launched:
-    child: process.Child
+    child: process.Child | Lingering
     folder: Path
     cwd: Path
 
@@ -45,11 +48,46 @@ class Launcher:
 
     def launch(self, place: Place, order: str | None, preload: Sequence[str] = ()) -> Launched:
         """With no order, the child stands by until one is written to its folder."""
-        invocation, home = self._invocation, self._invocation.root
         self._folder.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="pytest-", dir=self._folder))
-        cwd = Path(os.path.normpath(place.root / os.path.relpath(invocation.cwd, home)))
-        cwd = cwd if cwd.is_dir() else place.root
+        argv, cwd = self._prepare(place, folder, order, preload, os.getpid()), self._cwd(place)
+        try:
+            return Launched(process.Child(argv, cwd=cwd, env=place.env), folder, cwd)
+        except FileNotFoundError as error:
+            raise CannotCheck(f"the project's interpreter is missing: {error}") from None
+
+    def linger(self, place: Place, preload: Sequence[str]) -> None:
+        """Start a standby for a later process."""
+        folder = self._lingering_folder()
+        shutil.rmtree(folder, ignore_errors=True)
+        with suppress(OSError):  # it would only have saved time
+            folder.mkdir()
+            Lingering.start(
+                self._prepare(place, folder, None, preload, None), self._cwd(place), place.env, folder
+            )
+
+    def lingering(self, place: Place) -> Launched | None:
+        folder = self._lingering_folder()
+        child = Lingering.find(folder)
+        return Launched(child, folder, self._cwd(place)) if child else None
+
+    def _lingering_folder(self) -> Path:
+        """A standby serves only the command line that it was started with."""
+        invocation = self._invocation
+        started_with = repr((self._args, invocation.python, invocation.cwd, invocation.cwd_on_path))
+        return self._folder / f"standby-{zlib.crc32(started_with.encode()):x}"
+
+    def _cwd(self, place: Place) -> Path:
+        cwd = Path(
+            os.path.normpath(place.root / os.path.relpath(self._invocation.cwd, self._invocation.root))
+        )
+        return cwd if cwd.is_dir() else place.root
+
+    def _prepare(
+        self, place: Place, folder: Path, order: str | None, preload: Sequence[str], parent: int | None
+    ) -> list[str]:
+        """Write what the child reads, and return its command line."""
+        invocation, home, cwd = self._invocation, self._invocation.root, self._cwd(place)
         ours = [
             f"--rootdir={place.root}",
             "-o",
@@ -65,7 +103,7 @@ class Launcher:
             "configs": [str(where / name) for where in {place.root, cwd} for name in PYTEST_CONFIGS],
             "began": time.time_ns() - 20_000_000,  # file times come from a coarser clock
             "expires": time.time() + STANDBY_LIFE_S,
-            "parent": os.getpid(),
+            "parent": parent,
             **{name: str(folder / name) for name in ("order", "records", "stack")},
         }
         (folder / "launch").write_text(json.dumps(launch))
@@ -73,8 +111,4 @@ class Launcher:
         if order is not None:
             (folder / "order").write_text(order)
         recorder = Path(__file__).with_name("recorder") / "__init__.py"
-        argv = [invocation.python, "-c", BOOT, str(recorder), str(folder / "launch")]
-        try:
-            return Launched(process.Child(argv, cwd=cwd, env=place.env), folder, cwd)
-        except FileNotFoundError as error:
-            raise CannotCheck(f"the project's interpreter is missing: {error}") from None
+        return [invocation.python, "-c", BOOT, str(recorder), str(folder / "launch")]

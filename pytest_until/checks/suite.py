@@ -9,7 +9,7 @@ import signal
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pytest_until import process
@@ -97,7 +97,9 @@ class Suite:
             culprits = [name for name in reader.open_steps if name in run.results]
             if run.abandoned:
                 return run
-            if not culprits:
+            if reader.distributed and not (order.serial or culprits or run.collected):
+                order = replace(order, serial=True)  # workers cannot say which file they were collecting
+            elif not culprits:
                 self._conclude(reader, ended, run, order)
                 return run
             ignored += [name for name in culprits if "::" not in name]
@@ -120,7 +122,7 @@ class Suite:
     def _run_child(self, place: Place, order: Order, text: str, run: SuiteRun) -> tuple[Reader, process.Exit]:
         process.checkpoint()
         if place == self._here and (standby := self._standbys.pop(order.rest == "if-red", None)):
-            if standby.folder.exists():
+            if (records := standby.folder / "records").exists() and not records.stat().st_size:
                 write_atomically(standby.folder / "order", text)
                 reader, ended = self._attend(standby, place, run)
                 if reader.started:

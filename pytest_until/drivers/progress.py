@@ -84,7 +84,7 @@ class Progress:
                 self._last_where_guards_held() if verdict.broken else len(self._steps) - 1, summary
             )
             # Guards that had no time to run may have broken earlier than it seemed.
-            while self._steps and not self.verdict.complete and self._judge.still_fail(verdict.broken):
+            while self._steps and not self.verdict.complete and self._judge.still_failing(verdict.broken):
                 self._undo(len(self._steps) - 1, summary)
             self.proposal = (
                 Proposal(verdict, saved)
@@ -154,30 +154,30 @@ class Progress:
     def settle(self) -> Verdict:
         """Leave the last tree that gained something and broke nothing, with every guard run on it."""
         while self._steps and not self.stands_by_change:
-            step = self._steps[-1]
-            # A quick run may have missed a gain: it leaves slow targets out, and runs tests out of order.
-            may_gain = (
-                step.action == "open" and not step.verdict.certain and step.work.turn == self.worker.turns
-            )
-            if step.action == "kept" or may_gain:
-                verdict = step.verdict if step.verdict.complete else self._judge.judge()
-                before = next(
-                    (s.verdict for s in reversed(self._steps[:-1]) if s.action == "kept"), self._start
-                )
+            step, earlier = self._steps[-1], self._steps[:-1]
+            verdict = step.verdict
+            if step.action == "kept" or self._may_hide_a_gain(step):
+                verdict = verdict if verdict.complete else self._judge.judge()
+                before = next((s.verdict for s in reversed(earlier) if s.action == "kept"), self._start)
                 gained = ratchet.improvements(before.gained, verdict.gained, self._judge.rules)
                 if verdict.sound and (gained or verdict.outcome == "verified"):
                     self._steps[-1] = Step(step.work, verdict, "kept")
                     break
-                why = "it gained nothing" if verdict.sound else verdict.summary()
-            else:
-                why = "it gained nothing" if step.verdict.sound else step.verdict.summary()
-            keep = next(
-                (n + 1 for n in reversed(range(len(self._steps) - 1)) if self._steps[n].action == "kept"), 0
-            )
-            if saved := self._undo(keep, why):
+            why = "it gained nothing" if verdict.sound else verdict.summary()
+            worth_a_look = (n + 1 for n, s in enumerate(earlier) if s.action == "kept" or self._is_unsure(s))
+            if saved := self._undo(max(worth_a_look, default=0), why):
                 self.worker.run.journal.note(
                     f"undid what was left of turn {step.work.turn}: {clip(why, 200)}"
                 )
-            if saved and step.verdict.outcome == "needs-review":
-                self.proposal = Proposal(step.verdict, saved)
+                if verdict.outcome == "needs-review":
+                    self.proposal = Proposal(verdict, saved)
         return self.verdict
+
+    @staticmethod
+    def _is_unsure(step: Step) -> bool:
+        """A quick run leaves some targets out, and runs the others out of the suite's order."""
+        return step.action == "open" and not step.verdict.certain
+
+    def _may_hide_a_gain(self, step: Step) -> bool:
+        red = step.verdict.red
+        return self._is_unsure(step) and len(self._judge.still_failing(red)) < len(red)

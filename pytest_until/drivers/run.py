@@ -120,7 +120,10 @@ class Run:
         judge, path = self.judge, self.folder / runs.WORK / "knowledge.json"
         if known := knowledge.recall(path, self.bench, judge.baseline.tree):
             judge.baseline, judge.previous, judge.in_order = known.baseline, known.previous, known.in_order
+        self.bench.suite.adopt_standby()
         yield
+        if judge.previous.failing and self.bench.libraries:
+            self.bench.suite.leave_standby(self.bench.libraries)
         knowledge.store(path, self.bench, knowledge.Knowledge(judge.baseline, judge.previous, judge.in_order))
 
     def announce(self, **plan: Any) -> None:
@@ -133,7 +136,7 @@ class Run:
         }
         options = without_selection(self.bench.args, self.invocation.cwd)
         known = {name: command if isinstance(command, str) else "" for name, command in commands.items()}
-        return Reproduce([self.invocation.python, "-m", "pytest", *options], known)
+        return Reproduce([self.invocation.python, "-m", "pytest", *options], known, self.invocation.root)
 
     def save(
         self, label: str, tree: str, summary: str, *, parents: Iterable[str] = (), users_own: bool = False

@@ -4,8 +4,10 @@ import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from pytest_until.events import Finding
+from pytest_until.invocation import reader
 from pytest_until.masking import clip
 
 HEADINGS = {
@@ -18,7 +20,7 @@ HEADINGS = {
 HOLDOUT_ADVICE = (
     "You are not shown them. The visible checks pass, so the fix is too narrow: solve the general case."
 )
-MOST_NAMES, MOST_IN_COMMAND = 8, 3
+MOST_NAMES, MOST_IN_COMMAND, MOST_CODE_LINES = 8, 3, 25
 LEAST_DETAIL, MOST_DETAIL = 700, 4000
 NAMES_ITS_CAUSE = re.compile(
     r"(ModuleNotFound|Import)Error|AttributeError: (?!'NoneType').* has no attribute"
@@ -33,6 +35,7 @@ class Reproduce:
 
     pytest: Sequence[str]  # with the project's interpreter and the user's options
     commands: Mapping[str, str]  # by check name; "" for a function
+    root: Path | None = None  # where the code that leads up to a failure can be read
 
     def __call__(self, names: Sequence[str]) -> str:
         if names[0] in self.commands:
@@ -109,5 +112,17 @@ def _group(
     detail = REPEATED_FRAME.sub(r"\1    (repeated)\n", detail)
     is_shown = first.message.partition("\n")[0].rpartition(": ")[2][:60] in detail
     body = clip(mask(detail if is_shown else f"{first.message}\n{detail}"), share).strip()
+    if first.kind != "bent" and len(body) < share // 2:
+        body += clip(mask(_lead_up(reproduce.root, first)), share // 2)
     fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", body)))
     yield f"{fence}\n{body}\n{fence}"
+
+
+def _lead_up(root: Path | None, finding: Finding) -> str:
+    """Show the function up to the line that failed: `assert 4 != 3` means little by itself."""
+    text = reader(root)(finding.path) if root and finding.line and finding.path.endswith(".py") else None
+    lines = (text or "").splitlines()[: finding.line][-MOST_CODE_LINES:]
+    starts = [n for n, line in enumerate(lines) if re.match(r"\s*(async )?def ", line)]
+    if not starts or len(lines) - starts[-1] < 3:
+        return ""
+    return f"\n\n{finding.path}, up to line {finding.line}:\n" + "\n".join(lines[starts[-1] :])

@@ -13,6 +13,8 @@ from pytest_until.judge.bench import Bench
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Result
 
+OLD = "(This is from before the last turn. It has not been run since.)\n"
+
 
 @dataclass
 class Evidence:
@@ -26,7 +28,7 @@ class Evidence:
 
     @property
     def results(self) -> dict[str, Result]:
-        return self.carried | self.fresh
+        return self.fresh | {name: result for name, result in self.carried.items() if name not in self.fresh}
 
 
 def whole(bench: Bench, baseline: Baseline, watch: Collection[str]) -> Evidence:
@@ -57,9 +59,11 @@ def red_first(
     found = Evidence(
         {check.name: bench.check(bench.here, check) for check in checks if check.name in failing}, False
     )
-    found.carried = {**previous.gained, **failing}
+    found.carried = {**previous.gained, **{name: _as_old(result) for name, result in failing.items()}}
     found.red = any(result.status == "failed" for result in found.fresh.values())
-    tests = [name for name in failing if name not in found.fresh and name != THRESHOLD]
+    tests = {
+        name: result for name, result in failing.items() if name not in found.fresh and name != THRESHOLD
+    }
     if not all(os.path.splitext(file_of(name))[1] for name in tests):
         return replace(found, red=False)  # a folder, or pytest itself, failed: there is nothing to pick out
     order = quick.plan(baseline, tests, previous.gained, bench.trees.diff(baseline.tree, tree), spare_s)
@@ -74,6 +78,10 @@ def red_first(
         if check.name not in found.fresh and known and known.seconds <= max(spare_s, quick.LEAST_GUARD_S):
             found.fresh[check.name] = bench.check(bench.here, check)
     return found
+
+
+def _as_old(result: Result) -> Result:
+    return result if result.detail.startswith(OLD) else replace(result, detail=OLD + result.detail)
 
 
 def _run_tests(bench: Bench, baseline: Baseline, order: Order, found: Evidence) -> None:

@@ -1,13 +1,13 @@
 """Plan a quick run: the red checks first, then the guards that a change most likely broke."""
 
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from pytest_until.checks.suite import Order, file_of
 from pytest_until.judge.baseline import Baseline, same_failure
 from pytest_until.model import Result
 
-LEAST_GUARD_S, LEAST_TARGET_S = 0.05, 1.0
+LEAST_GUARD_S, SLOW_TARGET_S = 0.05, 1.0
 GUARDS_SHARE, SHORT_TURN_S = 0.1, 5
 
 
@@ -18,7 +18,7 @@ def spare_seconds(agent_seconds: float) -> float:
 
 def plan(
     baseline: Baseline,
-    red: Collection[str],
+    red: Mapping[str, Result],
     suspects: Iterable[str],
     changed: Collection[str],
     spare_s: float,
@@ -53,7 +53,8 @@ def plan(
         rest="if-red",
         files=list(files),
         serial=True,
-        targets_s=max(spare_s, LEAST_TARGET_S),
+        slow_s=max(spare_s, SLOW_TARGET_S),
+        causes={name: result.cause for name, result in red.items()},
         guards_s=max(spare_s, LEAST_GUARD_S),
         costs=costs,
         new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],

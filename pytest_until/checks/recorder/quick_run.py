@@ -1,0 +1,73 @@
+"""A quick run: the targets, then, if one of them is red, guards for as long as there is time."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Generator
+from typing import Any
+
+import pytest
+
+LEAST_REPEATS = 4  # of failures that are known already, however short the time
+
+
+class QuickRun:
+    def __init__(self, order: dict[str, Any], targets: set[str]) -> None:
+        self._order, self._targets = order, targets
+        self._red: bool = order["red"]
+        self._red_causes: set[str] = set()
+        self._repeats, self._end = 0, 0.0
+
+    @pytest.hookimpl(trylast=True)
+    def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
+        if report.failed and report.nodeid in self._targets:
+            self._red = True
+            self._red_causes.add(self._cause(report.nodeid))
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtestloop(self, session: pytest.Session) -> bool:
+        *items, canary = session.items
+        targets = sorted((item for item in items if item.nodeid in self._targets), key=self._is_slow)
+        # One target of each cause goes first: while that one fails, the others hold no news.
+        leaders = set({self._cause(item.nodeid): item for item in reversed(targets)}.values())
+        targets.sort(key=lambda item: (self._is_slow(item), item not in leaders))
+        self._run(targets, canary, self._is_worth_repeating)
+        if self._red:
+            self._end = time.monotonic() + self._order["guards_s"]
+            self._run([item for item in items if item.nodeid not in self._targets], canary, self._fits)
+        canary.ihook.pytest_runtest_protocol(item=canary, nextitem=None)
+        return True
+
+    def _run(
+        self, items: list[pytest.Item], canary: pytest.Item, wanted: Callable[[pytest.Item], bool]
+    ) -> None:
+        """pytest must be told each test's successor beforehand, to know which fixtures to keep."""
+        chosen: Generator[pytest.Item, None, None] = (item for item in items if wanted(item))
+        item = next(chosen, None)
+        while item:
+            following = next(chosen, None)
+            # The canary stands apart from every fixture, so anything may follow in its place.
+            if following and self._is_slow(following) and following.nodeid in self._targets:
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=canary)
+                item = following if wanted(following) else None
+            else:
+                item.config.hook.pytest_runtest_protocol(item=item, nextitem=following or canary)
+                item = following
+
+    def _is_worth_repeating(self, item: pytest.Item) -> bool:
+        if self._red and self._is_slow(item):
+            return False
+        if self._cause(item.nodeid) not in self._red_causes:
+            return True
+        self._repeats += 1
+        self._end = self._end or time.monotonic() + self._order["guards_s"]
+        return self._repeats <= LEAST_REPEATS or self._fits(item)
+
+    def _fits(self, item: pytest.Item) -> bool:
+        return bool(time.monotonic() + self._order["costs"].get(item.nodeid, 0) <= self._end)
+
+    def _is_slow(self, item: pytest.Item) -> bool:
+        return bool(self._order["costs"].get(item.nodeid, 0) > self._order["slow_s"])
+
+    def _cause(self, nodeid: str) -> str:
+        return str(self._order["causes"].get(nodeid) or nodeid)
