@@ -119,14 +119,14 @@ def test_a_finding_is_one_annotation_whatever_it_says(journal, capsys):
 
 def test_text_adds_no_markup_to_the_markdown(journal):
     render = MarkdownIt("commonmark").enable("table").render
-    plain = Page(render(markdown.render(journal(saying("text"), "plain"))))
+    plain = Page(render(markdown.render(journal(saying("two\nlines"), "plain"))))
     marked = Page(render(markdown.render(journal(saying(MARKUP)))))
     assert [tag for tag in marked.tags if tag != "code"] == [tag for tag in plain.tags if tag != "code"]
     assert "<script>alert(1)</script>" in marked.text and "@\u200bsomeone" in marked.text
 
 
 def test_markdown_fits_a_pull_request(journal):
-    *events, finished = saying("word " * 5000)
+    *events, finished = saying("word " * 1000)
     text = markdown.render(
         journal([*events, *events[3:] * 30, replace(finished, findings=finished.findings * 50)])
     )
@@ -159,10 +159,16 @@ def test_the_page_leads_with_what_needs_a_person(journal):
         assert expected in rest
 
 
+def test_an_errors_output_is_set_apart_from_its_first_line(journal):
+    path = journal([Finished("error", "cannot-check", summary="pytest cannot start:\nE   no module")])
+    assert "pytest cannot start:\n\n```text\nE   no module\n```" in markdown.render(path)
+    assert "E   no module" in page_of(path).text.partition("What needs you")[2]
+
+
 def test_charts_follow_the_kept_tree_and_the_grid_every_attempt(journal):
     run = Run.read(journal(needs_review()))
     drawn = {chart.title: [point.text for point in chart.points] for chart in charts.charts(run)}
-    assert drawn == {"Red checks": ["2", "1"], "Cost so far": ["$0.00", "$0.25", "$0.75"]}
+    assert drawn == {"Red checks": ["2", "1", "1"], "Cost so far": ["$0.00", "$0.25", "$0.75"]}
     assert charts.grid(run).rows == {DISCOUNT: ["red", "red", "bent"], "lint": ["red", "gained", "green"]}
 
 

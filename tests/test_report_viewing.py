@@ -26,6 +26,7 @@ def test_a_run_can_be_followed_from_another_terminal_and_read_afterwards(shop):
         assert watched == loop.stdout.read()
     assert (loop.returncode, watcher.returncode) == (0, 0)
     assert "running: converge" in here and "turn 1 of 10 | 1 target left | 2 guards held" in here
+    assert here.count("running:") == 1 and "now: the agent works" in here
     assert f"do-until watch {shop.root}" in elsewhere
     assert "Still running" in unfinished
 

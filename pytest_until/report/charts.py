@@ -39,9 +39,7 @@ class Chart:
 
     @property
     def path(self) -> str:
-        """Draw steps: a value holds until the turn that changes it."""
-        first = self.points[0]
-        return f"M{first.x} {first.y}" + "".join(f"H{p.x}V{p.y}" for p in self.points[1:]) + "H100"
+        return "M" + "L".join(f"{point.x} {point.y}" for point in self.points)
 
 
 def charts(run: Run) -> list[Chart]:
@@ -72,6 +70,9 @@ def _chart(
     say: Callable[[float], str],
     from_zero: bool = False,
 ) -> Chart:
+    held, last = {}, 0.0
+    for column in range(min(values), len(run.turns) + 1):
+        held[column] = last = values.get(column, last)
     low, high = 0 if from_zero else min(values.values()), max(values.values())
     points = [
         Point(
@@ -80,7 +81,7 @@ def _chart(
             words.turn_name(run.turns[column - 1]) if column else "start",
             say(value),
         )
-        for column, value in values.items()
+        for column, value in held.items()
     ]
     return Chart(title, tone, points, say(low), say(high))
 

@@ -26,7 +26,9 @@ def render(journal: Path) -> str:
 def _blocks(overview: Overview) -> Iterator[str]:
     result, run = overview.result, overview.run
     yield f"## pytest-until: {overview.title}"
-    yield _sentence(f"{result.summary} {overview.why_ended}")
+    yield _sentence(overview.headline)
+    if overview.small_print:
+        yield _fenced(overview.small_print, LONGEST_DETAIL)
     facts = [
         f"{label}: {_code(value)}" for label, value in words.plan(run.start) if label in ("task", "base")
     ]

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until.events import Finished, Turn
-from pytest_until.report import words
 from pytest_until.report.run import Run
 
 TITLES = {
@@ -48,9 +47,13 @@ class Overview:
         return Path(self.run.start.root).name
 
     @property
-    def why_ended(self) -> str:
-        reason = words.REASONS.get(self.result.reason)
-        return f"It ended because {reason}." if reason else ""
+    def headline(self) -> str:
+        return self.result.summary.partition("\n")[0]
+
+    @property
+    def small_print(self) -> str:
+        """An error's summary goes on with the output of whatever failed."""
+        return self.result.summary.partition("\n")[2].strip("\n")
 
     @property
     def kept(self) -> list[Turn]:

@@ -39,8 +39,6 @@ REASONS = {
     "nothing-left": "nothing was left to improve",
     "agent-blocked": "the agent said that it is blocked",
     "interrupted": "it was interrupted",
-    "cannot-check": "the checks could not run",
-    "agent-unusable": "the agent is unusable",
 }
 # Reports choose their own colours for these.
 TONES = {

@@ -39,7 +39,7 @@ def status() -> int:
 def _going(path: Path, run: Run) -> Iterator[str]:
     yield f"running: {run.start.mode} in {run.start.root} (PID {run.start.pid})"
     yield f"  {' | '.join(run.figures(time.time()))}"
-    for event in _activity(path):
+    for event in _activity(path, run):
         run.add(run.changed, event)
     done = f" ({run.now.done:,} of {run.now.total:,})" if run.now.total and run.now.done is not None else ""
     yield f"  now: {run.now.text}{done}"
@@ -55,7 +55,7 @@ def _ended(path: Path) -> Iterator[str]:
     ending = words.ending(result) if run.result else overview.title.lower()
     yield f"last run: {run.start.mode} in {run.start.root}, {words.moment(run.changed)}"
     yield f"  {ending}: {', '.join(words.totals(result))}"
-    yield f"  {result.summary}"
+    yield f"  {overview.headline}"
     yield from (f"  next: {step}" for step in result.next_steps)
     yield "  for the report: do-until report-html"
 
@@ -80,7 +80,7 @@ def _follow(path: Path, progress: Progress) -> Iterator[Event]:
     seen, size, over = 0, 0, False
     activity: list[Event] = []
     while True:
-        # An agent's `git clean` can take a sprint's journal away for a while.
+        # Cancelling a conversation's loop deletes its journal.
         with suppress(FileNotFoundError):
             if size != (size := path.stat().st_size):
                 for when, event in islice(journal.read(path), seen, None):
@@ -89,17 +89,17 @@ def _follow(path: Path, progress: Progress) -> Iterator[Event]:
                     yield event
         if over or progress.result:
             return
-        if activity != (activity := _activity(path)):
+        if activity != (activity := _activity(path, progress)):
             yield from activity
         # Read once more after the process is gone: it may have written just before.
-        cancelled = progress.start.mode == "conversation" and not path.exists()
-        over = cancelled or not progress.alive()
+        over = not (path.exists() and progress.alive())
         time.sleep(0 if over else POLL_S)
 
 
-def _activity(path: Path) -> list[Event]:
+def _activity(path: Path, progress: Progress) -> list[Event]:
+    """Return the latest activity, unless the journal has moved on since."""
     with suppress(FileNotFoundError):
-        return [event for _, event in journal.read(journal.activity_path(path))]
+        return [event for when, event in journal.read(journal.activity_path(path)) if when > progress.changed]
     return []
 
 

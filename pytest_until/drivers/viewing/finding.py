@@ -19,7 +19,8 @@ def of_project(folder: Path) -> list[Path]:
     """List the journals of the project that `folder` lies in, oldest first."""
     conversations = list(_conversations())
     for root in (folder, *folder.parents):
-        found = [*_in_cache(project_cache(root, os.environ)), *root.glob(f".sprint/{runs.JOURNAL}")]
+        # A sprint's own folder holds only a copy, without what is going on now.
+        found = _in_cache(project_cache(root, os.environ)) or list(root.glob(f".sprint/{runs.JOURNAL}"))
         found += [log for project, log in conversations if project == root]
         if found or (root / ".git").exists():
             return sorted({path.resolve() for path in found}, key=os.path.getmtime)
