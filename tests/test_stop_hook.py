@@ -16,7 +16,8 @@ BUSY = [{"id": "b1", "type": "shell", "status": "running"}]
 
 @pytest.fixture
 def chat(shop):
-    return Chat(shop)
+    with Chat(shop) as chat:
+        yield chat
 
 
 def test_the_agent_is_held_through_a_claim_a_skip_and_a_break_until_the_fix(shop, chat):
@@ -59,6 +60,21 @@ def test_a_selection_tolerates_other_old_failures(shop, chat):
     assert heard.user.startswith("until: verified")
     assert "proof: tests/test_prices.py::test_discount" in heard.user
     assert "test_old" in heard.user
+
+
+def test_a_flaky_guard_is_named_and_not_blamed(shop, chat):
+    flips = """\
+        import os, pathlib
+        def test_flips():
+            flag = pathlib.Path(os.environ["S"], "flag")
+            assert not flag.exists(), flag.unlink()
+            flag.touch()
+        """
+    shop.write({"tests/test_flips.py": flips})
+    chat.start("pytest -k discount")
+    heard = chat.stop("fix; touch $S/flag")
+    assert heard.user.startswith("until: verified")
+    assert "flaky: tests/test_flips.py::test_flips" in heard.user
 
 
 def test_a_target_that_passes_only_sometimes_is_not_fixed(shop, chat):

@@ -60,12 +60,6 @@ class Terminal:
     def see(self, words):
         wait_for(lambda: words in self.screen(), self.screen)
 
-    def choose_second(self, choice):
-        self.see(f"2. {choice}")
-        self.tmux("send-keys Down")
-        self.see(f"\u203a 2. {choice}")
-        self.tmux("send-keys Enter")
-
     def type(self, line):
         self.tmux(f"send-keys -l {shlex.quote(line)}")
         self.see(line)
@@ -169,13 +163,12 @@ def test_codex_puts_itself_in_a_loop_and_is_held_once_the_hook_is_trusted(shop):
         program = shop.sh("command -v do-until").strip()
         model.script(Run(f"{program} start --action-file $S/action --check-file $S/check"))
         model.script(*claim_skip_and_fix(shop))
-        codex = "codex --no-daemon -s workspace-write --add-dir ~/.until"
-        with at_a_terminal(shop, codex, "Hooks need review") as terminal:
-            terminal.choose_second("Trust all")
-            terminal.choose_second("Use existing model")
-            terminal.see("Ask Codex")
-            terminal.type("Put yourself in a loop")
-            terminal.see("until: verified")
+        with at_a_terminal(shop, "codex --no-daemon", "2. Trust all") as terminal:
+            terminal.tmux("send-keys Down")
+            terminal.see("\u203a 2. Trust all")
+            terminal.tmux("send-keys Enter")
+            wait_for(lambda: "trusted_hash" in shop.read("../home/.codex/config.toml"), terminal.screen)
         assert "no record" not in shop.sh("do-until doctor")
+        shop.sh("echo Go | codex exec -s workspace-write --add-dir ~/.until -")
     assert "An /until loop has started" in model.told[1]
     assert_was_held(shop, model.told[1:])

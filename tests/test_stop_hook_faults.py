@@ -26,7 +26,8 @@ WAITS = """\
 
 @pytest.fixture
 def chat(shop):
-    return Chat(shop)
+    with Chat(shop) as chat:
+        yield chat
 
 
 def test_status_cancel_and_bad_options_cost_no_model_request(shop, chat):
