@@ -36,16 +36,18 @@ def inert(text: str) -> str:
 
 @dataclass
 class Narrator:
-    """Turns events into lines. It remembers the cost so far."""
+    """Turns events into lines. It remembers the mode, and the cost so far."""
 
     verbosity: int = 0
+    mode: str = ""
     spent_usd: float | None = None
 
     def lines(self, event: Event) -> list[Line]:
         match event:
             case Started():
+                self.mode = event.mode
                 return list(self._plan(event))
-            case Surveyed() if self.verbosity >= 0:
+            case Surveyed() if self.verbosity >= 0 and self.mode != "gate":  # a gate turns nothing green
                 return list(self._survey(event))
             case TurnStarted() if self.verbosity > 0:
                 return [Line(f"turn {event.turn}", f" starts: {event.focus}", "quiet")]
