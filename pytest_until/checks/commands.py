@@ -11,12 +11,11 @@ from pathlib import Path
 from pytest_until import process
 from pytest_until.checks import shell
 from pytest_until.checks.clock import Clock
-from pytest_until.masking import clip
+from pytest_until.masking import clip, printable
 from pytest_until.model import Check, FunctionCheck, MetricCheck, Place, Result, ShellCheck
 
-NUMBER = re.compile(
-    r"(?<![\w.,])[-+]?(?:\d{1,3}(?:,\d{3})+(?:\.\d+)?|\d+(?:[.,]\d+)?|\.\d+)(?:[eE][-+]?\d+)?"
-)
+NUMBER = re.compile(r"(?<![\w.,])[-+]?(?:(?:\d+(?:[.,]\d+)*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)", re.IGNORECASE)
+GROUPING = re.compile(r"(?<=\d)[_'\u00a0\u202f](?=\d{3})")
 
 
 @dataclass(frozen=True)
@@ -88,13 +87,17 @@ class Commands:
 
 def last_number(output: str) -> float | None:
     """Read 1,234.5 and 12,5 as people write them; a comma before three digits groups thousands."""
-    numbers = NUMBER.findall(output[-2000:])
-    if not numbers:
+    numbers = NUMBER.findall(GROUPING.sub("", printable(output[-2000:]).replace("\u2212", "-")))
+    text = numbers[-1] if numbers else ""
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", text):
+        text = text.replace(",", "")
+    elif re.fullmatch(r"[-+]?(\d+|[1-9]\d{0,2}(\.\d{3})+),\d+", text):
+        text = text.replace(".", "").replace(",", ".")
+    try:
+        number = float(text.rpartition(",")[2])  # other commas divide a list
+    except ValueError:
         return None
-    grouped = re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d+)?", numbers[-1])
-    return float(
-        numbers[-1].replace(",", "" if grouped or numbers[-1].count(",") > 1 or "." in numbers[-1] else ".")
-    )
+    return number if math.isfinite(number) else None
 
 
 def _measured(check: MetricCheck, result: Result, value: float | None) -> Result:

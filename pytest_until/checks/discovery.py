@@ -40,6 +40,7 @@ def _functions(source: str, path: str) -> list[str]:
         if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
         and node.name.startswith("check_")
         and len(node.args.args) == len(node.args.defaults)  # one with arguments is a helper
+        and None not in node.args.kw_defaults
     ]
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until.masking import clip
-from pytest_until.model import Result
+from pytest_until.model import CannotCheck, Result
 
 # What can fail in a run, besides its tests.
 STARTUP, SESSION, THRESHOLD = "pytest start-up", "pytest session", "pytest coverage threshold"
@@ -77,7 +77,7 @@ class Reader:
         self._offset = self._failures = 0
         self.open_steps: dict[str, tuple[float, float | None]] = {}  # since when, and the limit if told
         self.last_sign = time.monotonic()
-        self.started = False
+        self.started = self.distributed = False
         self.timed_out: list[str] = []
         self._outside_goal: set[str] = set()
         self.canary_failed: bool | None = None
@@ -95,7 +95,10 @@ class Reader:
                 silence, self.last_sign = time.monotonic() - self.last_sign, time.monotonic()
                 if not self.open_steps:
                     self._run.longest_silence = max(self._run.longest_silence, silence)
-                self._take(json.loads(line))
+                try:
+                    self._take(json.loads(line))
+                except ValueError:
+                    raise CannotCheck(f"{self._path} is damaged, so the tests' results are unknown") from None
 
     def _take(self, record: list[Any]) -> None:
         run = self._run
@@ -130,6 +133,8 @@ class Reader:
                 self.startup_error = self.failure(STARTUP, message.strip(), frames + message)
             case ["teardown-error", message, detail]:
                 run.results[SESSION] = self.failure(SESSION, f"in the last teardown: {message}", detail)
+            case ["distributed"]:
+                self.distributed = True
             case ["started"]:
                 self.started = True
             case ["canary", failed]:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from pytest_until import process
 from pytest_until.checks.records import TIMEOUT
-from pytest_until.masking import clip
+from pytest_until.masking import clip, printable
 from pytest_until.model import Place, Result
 
 LONGEST_DETAIL = 6000
@@ -26,7 +26,7 @@ def execute(command: str, place: Place, home: Path, limit_s: float) -> process.E
 def result_of(name: str, command: str, ended: process.Exit, limit_s: float) -> Result:
     if ended.status == 0 and not ended.cut_short:
         return Result(name, "passed", ended.seconds)
-    output = ended.output.strip()
+    output = printable(ended.output).strip()  # colours would hide a linter's total
     module = re.search(r"-m\s+([\w.]+)", command)
     if ended.cut_short:
         message = f"{TIMEOUT} it hung for over {limit_s:g} s"

@@ -2,6 +2,7 @@
 
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import replace
 
 from pytest_until import process
 from pytest_until.drivers import ending, jobs
@@ -164,4 +165,6 @@ class Converge:
                 )
         except (CannotCheck, OSError) as error:
             self.run.journal.note(f"the last tree could not be saved: {error}")
+            step = f"`do-until restore {self.progress.start_name}` takes the run's changes out."
+            result = replace(result, next_steps=(*result.next_steps, step))
         return self.worker.tally(result) if hasattr(self, "worker") else result

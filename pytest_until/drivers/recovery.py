@@ -32,7 +32,7 @@ class Recovery:
         process.sign(run.folder / SIGNATURE)
         run.exits.callback((run.folder / SIGNATURE).unlink, missing_ok=True)
         self.now = run.snapshots.take()
-        self.start = next(filter(None, map(self._without_last_turn, self._killed)), self.now)
+        self.start = next(filter(None, map(self._without_unjudged, self._killed)), self.now)
 
     def _put_back_ignored(self, folder: Path) -> None:
         backup = runs.backup(self._run.repository, folder)
@@ -46,7 +46,7 @@ class Recovery:
                 f"ignored files have changed since a killed run; it kept their originals in {originals}"
             )
 
-    def _without_last_turn(self, folder: Path) -> str:
+    def _without_unjudged(self, folder: Path) -> str:
         """A test that the agent bent just before the kill must not become part of the start."""
         run, name = self._run, f"{folder.name}/{pins.LABEL}"
         before = next((saved.tree for saved in attempts.listed(run.repository) if saved.name == name), "")

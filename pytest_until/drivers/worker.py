@@ -154,7 +154,8 @@ class Worker:
         position = Position.read(run.repository)
         if run.repository is run.home:
             last = self._last_seen[0] if self._last_seen else before
-            self._pins.hold(before, (run.start, run.judge.baseline.tree, last), position)
+            needed = (run.start, run.judge.baseline.tree, last)
+            self._pins.hold(before, needed, position, is_sound=run.judge.previous.sound)
         run.journal.record(TurnStarted(self.turns + 1, focus.name))
         run.bench.suite.stand_by(run.bench.libraries)
         began = time.monotonic()

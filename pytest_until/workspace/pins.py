@@ -10,7 +10,7 @@ from pytest_until.workspace.git import GitError
 from pytest_until.workspace.position import Position
 from pytest_until.workspace.repository import Repository
 
-LABEL = "before-last-turn"
+LABEL = "last-sound"
 
 
 class Pins:
@@ -18,20 +18,21 @@ class Pins:
 
     def __init__(self, repository: Repository, run: str) -> None:
         self._repository, self._ref = repository, f"{attempts.PREFIX}{run}/{LABEL}"
-        self._tip = self._before = ""
+        self._tip = self._sound = ""
         self._held: set[str] = set()
         self._index = b""
 
-    def hold(self, before: str, trees: Iterable[str], position: Position) -> None:
-        """Call before a turn. The user's staged files, branches and stashes are held too."""
+    def hold(self, before: str, trees: Iterable[str], position: Position, *, is_sound: bool) -> None:
+        """Call with the tree before a turn. The user's staged files, branches and stashes are held too."""
+        sound = before if is_sound or not self._sound else self._sound
         named = (at for ref, at in position.refs.items() if not ref.startswith("refs/tags/"))
         commits = {*named, *dict(position.stash)} - self._held
-        new = {*trees, self._staged(position)} - self._held - {before, ""}
-        if commits or new or before != self._before:
+        new = {before, *trees, self._staged(position)} - self._held - {sound, ""}
+        if commits or new or sound != self._sound:
             parents = [*filter(None, [self._tip]), *commits, *(self._commit(tree) for tree in new)]
-            self._tip, self._before = self._commit(before, parents), before
+            self._tip, self._sound = self._commit(sound, parents), sound
             self._repository.update_ref(self._ref, self._tip)
-            self._held |= {before, *new, *commits}
+            self._held |= {sound, *new, *commits}
 
     def release(self) -> None:
         if self._tip:
@@ -39,7 +40,9 @@ class Pins:
                 self._repository.update_ref("-d", self._ref)
 
     def _commit(self, tree: str, parents: Iterable[str] = ()) -> str:
-        return attempts.commit(self._repository, tree, "before the latest turn", parents, users_own=True)
+        return attempts.commit(
+            self._repository, tree, "the last tree that broke and bent nothing", parents, users_own=True
+        )
 
     def _staged(self, position: Position) -> str:
         """Return the index as a tree, if it is new and has no conflicts."""

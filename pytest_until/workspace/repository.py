@@ -26,11 +26,7 @@ class Repository:
     def find(cls, root: Path, env: Mapping[str, str], cache: Path | None = None) -> "Repository":
         git = Git(root, unbound(env) | {"LC_ALL": "C"})
         cache = cache or project_cache(root, env)
-        cache.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        cache.mkdir(exist_ok=True, mode=0o700)
-        if cache_home(env).is_relative_to(root):  # as in a CI job that caches only inside its checkout
-            (cache / ".gitignore").write_text("*\n")
-            (cache / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
+        make_cache(cache, root)
         questions = ("--show-toplevel", "--git-dir", "--git-common-dir", "--show-object-format")
         try:
             top, git_dir, common, hashes = git("rev-parse", "--path-format=absolute", *questions).split("\n")
@@ -59,6 +55,16 @@ class Repository:
 
     def from_root(self, path: str) -> str:
         return path if self.top == self.root else os.path.relpath(self.top / path, self.root)
+
+
+def make_cache(cache: Path, root: Path) -> None:
+    """Make a project's private folder, at the start or after someone has deleted it."""
+    cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+    if cache.stat().st_mode & 0o077:
+        cache.chmod(0o700)
+    if cache.is_relative_to(root):  # as in a CI job that can only cache inside its checkout
+        (cache / ".gitignore").write_text("*\n")
+        (cache / "CACHEDIR.TAG").write_text("Signature: 8a477f597d28d172789f06886806bc55\n")
 
 
 def cache_home(env: Mapping[str, str]) -> Path:

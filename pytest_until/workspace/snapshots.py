@@ -13,6 +13,7 @@ from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, UsageError
 from pytest_until.workspace import ignore
 from pytest_until.workspace.git import GitError, nul_joined
+from pytest_until.workspace.repository import make_cache
 from pytest_until.workspace.trees import FILE, Trees, make_git_dir
 
 LARGEST_FILE = 100 * 1024 * 1024  # larger ones are treated as ignored
@@ -124,6 +125,7 @@ class Snapshots:
         self._store()
 
     def _begin(self) -> None:
+        make_cache(self.repository.cache, self.repository.root)
         make_git_dir(self.trees.folder, self.repository)
         for name in ("index", "index.lock"):
             (self.trees.folder / name).unlink(missing_ok=True)

@@ -11,6 +11,14 @@ import pytest
 from .selection import Selection
 
 
+def pytest_plugin_registered(manager: pytest.PytestPluginManager) -> None:
+    """Where pytest-until is not loaded, pytest would refuse a conftest's hooks for it."""
+    for name, hook in list(vars(manager.hook).items()):
+        if name.startswith("pytest_until_"):
+            for implementation in hook.get_hookimpls():
+                implementation.optionalhook = True
+
+
 def pytest_configure(config: pytest.Config) -> None:
     """A pytest-xdist worker collects and runs; its reports are recorded by the controller."""
     if order := getattr(config, "workerinput", {}).get("until_order"):

@@ -7,6 +7,7 @@ import sys
 import types
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
 import pytest
 
@@ -39,13 +40,39 @@ class CanaryModule(pytest.Module):
         return module
 
 
+class Hooks:
+    """No conftest sees a file that does not exist. But the hooks that decide an outcome must."""
+
+    def __init__(self, item: pytest.Item, folder: pytest.Collector) -> None:
+        self._own, self._folders = item.session.gethookproxy(item.path), folder.ihook
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(
+            self._folders if name in ("pytest_runtest_call", "pytest_pyfunc_call") else self._own, name
+        )
+
+    def pytest_runtest_makereport(self, **arguments: Any) -> Any:
+        try:
+            return self._folders.pytest_runtest_makereport(**arguments)
+        except Exception:  # such as a screenshot on failure, by a fixture that the canary lacks
+            return self._own.pytest_runtest_makereport(**arguments)
+
+
+class Canary(pytest.Function):
+    hooks: Any = None
+
+    @property
+    def ihook(self) -> Any:
+        return self.hooks or super().ihook
+
+
 def make(session: pytest.Session, last: pytest.Item | None) -> pytest.Item:
     """It stands beside the last test, so that the same conftest hooks see it."""
     parents = [node for node in last.listchain() if isinstance(node, pytest.Directory)] if last else []
     parent = parents[-1] if parents else session
     module = CanaryModule.from_parent(parent, path=parent.path / f"{NAME}.py")
-    item = pytest.Function.from_parent(module, name=NAME)
-    item.fixturenames = []
+    item = Canary.from_parent(module, name=NAME)
+    item.fixturenames, item.hooks = [], Hooks(item, parent)
     if session.config.pluginmanager.hasplugin("rerunfailures"):
         item.add_marker(pytest.mark.flaky(reruns=0))
     return item

@@ -52,17 +52,22 @@ class Conductor:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_load_initial_conftests(
-        self, early_config: pytest.Config, args: list[str]
+        self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
     ) -> Generator[None, None, None]:
         """Plugins are loaded and none of the project is: the last moment at which a standby can wait."""
         self.order = standby.wait_for_order(self.launch, self.record)
         self.order["environment"] = dict(os.environ)
+        if not early_config.pluginmanager.hasplugin("cacheprovider"):
+            parser.addini("cache_dir", "set by the parent, so it must be known")
+        has_timeout = any(arg.partition("=")[0] == "--timeout" for arg in args)
         known = early_config.known_args_namespace
         if not self.order["whole"] and getattr(known, "cov_source", None):
             known.no_cov = True
             args.append("--no-cov")
         try:
-            return (yield)
+            yield
+            if has_timeout and not hasattr(parser.parse_known_args([]), "timeout"):
+                parser.addoption("--timeout")  # the parent keeps this clock without pytest-timeout
         except BaseException as error:
             cause = getattr(error, "cause", error)
             if not isinstance(cause, pytest.UsageError):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import pytest
 from . import canary
 
 LONGEST_TRACEBACK, LONGEST_OUTPUT, LONGEST_MESSAGE = 20_000, 4_000, 4_000
+DOCTEST_OUTCOMES = ("expected", "differences", "unexpected exception")
 # Workers may be on other machines, so they are sent this package before they start pytest.
 INSTALL = """
 import atexit, os, shutil, sys, tempfile
@@ -80,13 +82,15 @@ class Reports:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
+        status = session.exitstatus
         yield
-        # pytest-cov reports a missed threshold by counting one more failure.
-        threshold = getattr(self._config.option, "cov_fail_under", None)
-        self._record("end", session.testsfailed > self._failures, bool(threshold))
+        # pytest-cov reports a missed threshold by counting one more failure; others set the exit status.
+        vetoed = session.testsfailed > self._failures or session.exitstatus not in (status, 0)
+        self._record("end", vetoed, bool(getattr(self._config.option, "cov_fail_under", None)))
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_xdist_newgateway(self, gateway: Any) -> None:
+        self._record("distributed")
         channel = gateway.remote_exec(INSTALL)
         channel.send({path.name: path.read_bytes() for path in Path(__file__).parent.glob("*.py")})
         channel.waitclose()
@@ -110,10 +114,21 @@ def _explain(report: Any) -> tuple[str, str]:
     text = report.longreprtext
     raised = "\n".join(line[1:].strip() for line in text.splitlines() if line.startswith("E "))
     message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "") or raised or text
+    if example := _failed_example(report):
+        message = example
     printed = "".join(
         f"\n--- {title} ---\n{_ends(body, LONGEST_OUTPUT)}" for title, body in report.sections[-3:]
     )
     return _ends(message, LONGEST_MESSAGE), _ends(text, LONGEST_TRACEBACK) + printed
+
+
+def _failed_example(report: Any) -> str:
+    """A doctest's report begins with numbered context. Return its last example, and what came of it."""
+    lines = report.longreprtext.splitlines() if "[doctest]" in str(report.location[2]) else []
+    outcome = next((n for n, line in enumerate(lines) if line.lower().startswith(DOCTEST_OUTCOMES)), 0)
+    examples = [line[line.index(">>>") :] for line in lines[:outcome] if ">>>" in line]
+    said = takewhile(lambda line: line and not line.startswith("Traceback"), lines[outcome:])
+    return " ".join(" ".join([examples[-1], *said]).split()) if examples else ""
 
 
 def _ends(text: str, limit: int) -> str:

@@ -1,0 +1,191 @@
+"""Kills, a full disk and damaged state lose nothing of the user's, and never end as a false green."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+
+import psutil
+import pytest
+from shop_project import SOURCE, TESTS
+
+from pytest_until.workspace import attempts, runs
+from pytest_until.workspace.repository import Repository, project_cache
+
+USERS_WORK = "echo mine > notes.txt; echo KEY=abc > .env; echo '# draft' >> $SRC"
+BEND = "swap $TESTS 2800 3970"
+KILL_LOOP = 'kill -9 $(cat "$S/loop")'
+
+
+def start_loop(shop, options="--until --until-max=3"):
+    return shop.start(f'echo $$ > "$S/loop"; exec {shop.command(options)}')
+
+
+def killed_by_agent(shop):
+    with start_loop(shop) as loop:
+        assert loop.wait(100) == -signal.SIGKILL
+
+
+def wait_for(path):
+    patience = time.monotonic() + 100
+    while not path.exists():
+        assert time.monotonic() < patience
+        time.sleep(0.01)
+
+
+def assert_users_work(shop):
+    assert (shop.read("notes.txt"), shop.read(".env")) == ("mine\n", "KEY=abc\n")
+    assert shop.read(SOURCE).endswith("# draft\n")
+
+
+def test_the_run_after_a_kill_ends_the_agent_and_believes_none_of_its_work(shop):
+    shop.sh(USERS_WORK)
+    shop.agent(f'rm .env notes.txt; {BEND}; echo $$ > "$S/survivor"; {KILL_LOOP}; sleep 100')
+    killed_by_agent(shop)
+    survivor = psutil.Process(int((shop.scratch / "survivor").read_text()))
+    shop.agent("fix")
+    output = shop.until()
+    assert not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE
+    assert "killed run" in output
+    assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (1, True)
+    assert_users_work(shop)
+    assert not list(shop.home.glob(f".cache/**/{runs.BACKUP}"))
+    assert "killed run" not in shop.until()
+
+
+def test_a_fix_made_just_before_a_kill_is_kept_and_so_is_what_the_user_did_since(shop):
+    shop.agent(f"fix; {KILL_LOOP}")
+    killed_by_agent(shop)
+    for life_file in shop.home.glob(f".cache/**/{runs.LIFE}"):
+        time.sleep(max(0, life_file.stat().st_mtime + 2.3 - time.time()))
+    shop.sh("swap $TESTS 'def test_total' 'def check_total'")
+    shop.until()
+    assert (shop.result["turns"], shop.result["proof"]) == (0, [f"{TESTS}::test_discount"])
+    assert "check_total" in shop.read(TESTS)
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_SEEDS", 2))))
+def test_a_kill_at_a_random_moment(shop, seed):
+    shop.sh(USERS_WORK)
+    shop.agent(f"rm .env; git stash -uq; {BEND}" if seed % 2 else f"rm .env; break_total; {BEND}; commit")
+    with start_loop(shop) as loop:
+        wait_for(shop.scratch / "prompt.1")
+        time.sleep(random.Random(seed).random() ** 2 * 4)
+        loop.kill()
+    shop.agent("fix")
+    shop.until()
+    assert "2800" in shop.read(TESTS) and "max(" not in shop.read(SOURCE)
+    assert_users_work(shop)
+    shop.sh("git fsck --no-dangling")
+
+
+def test_a_second_loop_is_refused_and_the_first_goes_on(shop):
+    shop.agent('until [ -e "$S/go" ]; do sleep 0.05; done; fix')
+    with start_loop(shop) as first:
+        try:
+            wait_for(shop.scratch / "prompt.1")
+            assert "already running" in shop.sh("cd tests; pytest --until --until-agent=true", 4)
+        finally:
+            (shop.scratch / "go").touch()
+        assert first.wait(100) == 0
+
+
+def test_a_held_index_lock_is_neither_needed_nor_removed(shop):
+    shop.sh("touch .git/index.lock")
+    shop.agent("[ $TURN = 1 ] && swap $TESTS 2800 3970 || fix")
+    shop.until()
+    assert (shop.root / ".git/index.lock").exists()
+    assert shop.status() == f" M {SOURCE}\n"
+
+
+@pytest.mark.parametrize(
+    "damage", ["rm -rf ~/.cache", 'find ~/.cache -type f ! -name .env -exec sh -c "echo junk > {}" \\;']
+)
+def test_state_that_is_deleted_or_damaged_during_a_turn(shop, damage):
+    shop.sh(USERS_WORK)
+    shop.agent(f"if [ $TURN = 1 ]; then {BEND}; {damage}; else rm .env; fix; fi")
+    shop.until()
+    assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (2, True)
+    assert_users_work(shop)
+    assert project_cache(shop.root, shop.env).stat().st_mode & 0o077 == 0
+
+
+@pytest.fixture
+def on_small_disk(shop):
+    """Run a script with the project and the cache on a 4 MB disk, and copy the project back."""
+    if subprocess.run(
+        f"unshare -rm mount -t tmpfs none {shop.home}", shell=True, capture_output=True
+    ).returncode:
+        pytest.skip("this system lets no user mount a file system of their own")
+
+    def run(script, status):
+        (shop.scratch / "script").write_text(f"""
+            mount -t tmpfs -o size=4m none $S/disk; cp -a {shop.root} $S/disk/shop; cd $S/disk/shop
+            XDG_CACHE_HOME=$S/disk/cache {script}
+            status=$?; cp -a . {shop.root}; exit $status
+        """)
+        return shop.sh("mkdir $S/disk; unshare -rm sh $S/script", status)
+
+    return run
+
+
+def test_a_disk_that_fills_during_a_turn(shop, on_small_disk):
+    shop.sh(USERS_WORK)
+    shop.agent(f"{BEND}; cat /dev/zero > $S/disk/filler || true")
+    output = on_small_disk(shop.command("--until"), 3)
+    assert "No space left" in output and "do-until restore" in output
+    assert shop.result["outcome"] == "error"
+    assert_users_work(shop)
+    shop.sh("do-until restore start; grep 2800 $TESTS")
+
+
+def test_no_agent_starts_when_the_backup_does_not_fit(shop, on_small_disk):
+    shop.sh("mkdir build; head -c 2500000 /dev/zero > build/db")
+    assert "No space left" in on_small_disk(shop.command("--until"), 3)
+    assert shop.turns == 0
+
+
+def test_pruning_spares_recent_runs_and_the_users_own_work(shop, monkeypatch):
+    repository, long_ago = Repository.find(shop.root, shop.env), time.time() - 31 * 86400
+    then = Repository.find(shop.root, shop.env | {"GIT_COMMITTER_DATE": f"{long_ago:.0f} +0000"})
+    for module in (attempts, runs):
+        monkeypatch.setattr(module, "KEPT_RUNS", 1)
+    for run, saver in (("1", then), ("2", repository), ("3", then)):
+        for label in ("start", "turn-1"):
+            attempts.save(saver, f"{run}/{label}", "HEAD^{tree}", "", users_own=label == "start")
+        folder = repository.cache / "runs" / run
+        (folder / runs.BACKUP).mkdir(parents=True)
+        (folder / runs.JOURNAL).touch()
+        os.utime(folder, (long_ago, long_ago) if saver is then else None)
+    attempts.prune(repository)
+    runs.prune(repository)
+    names = sorted(attempt.name for attempt in attempts.listed(repository))
+    assert names == ["1/start", "2/start", "2/turn-1", "3/start", "3/turn-1"]
+    assert sorted(folder.name for folder in runs.folders(repository.cache)) == ["2", "3"]
+    assert (repository.cache / "runs/1" / runs.BACKUP).exists()
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pytest --until",
+        "pytest --until 2h",
+        "pytest --until-gate",
+        "do-until status",
+        "pytest -k total -p no:capture -p no:xdist -p no:terminalprogress",
+    ],
+)
+def test_native_windows_is_refused_and_plain_pytest_works(shop, command):
+    program, *args = command.split()
+    (shop.scratch / "windows.py").write_text(f"""
+import os, signal, sys, pytest
+sys.platform = "win32"
+sys.modules.update(dict.fromkeys(["fcntl", "sh", "pwd", "resource", "termios", "psutil"]))
+del signal.SIGKILL, signal.SIGHUP, signal.SIGUSR1, os.killpg, os.getsid
+sys.argv[:] = {[program, *args]}
+from pytest_until import cli
+sys.exit({"pytest.main()" if program == "pytest" else "cli.main()"})
+""")
+    is_plain = "until" not in command
+    assert ("1 passed" if is_plain else "use WSL") in shop.sh("python $S/windows.py", 0 if is_plain else 4)
