@@ -155,7 +155,11 @@ def main(folder: Path) -> int:
     root = prepare(folder)
     script = shlex.quote(shlex.join([sys.executable, str(Path(__file__).resolve()), "--agent"]))
     ended = sh(
-        f"pytest --until=5h --until-agent={script}", root, COOLDOWN="0", XDG_CACHE_HOME=str(folder / "cache")
+        f"pytest --until=5h --until-agent={script}",
+        root,
+        COOLDOWN="0",
+        MAX_NO_CHANGE_ITERS="10",
+        XDG_CACHE_HOME=str(folder / "cache"),
     )
     print(ended.stdout[-2500:], ended.stderr)
     iterations = json.loads((root / ".sprint/progress.json").read_text())["iterations"]

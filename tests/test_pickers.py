@@ -236,4 +236,4 @@ def test_noise_is_rarely_taken_for_a_gain_and_a_large_gain_rarely_for_noise():
         return sum(performance.clear_gain(sample(0), sample(shift), 0)[0] for _ in range(2000))
 
     assert gains(0) <= 4
-    assert gains(8) >= 1980
+    assert gains(6) >= 1980

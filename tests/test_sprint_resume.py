@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import time
 from pathlib import Path
 
 import psutil
@@ -61,6 +62,21 @@ def test_a_commit_that_git_made_as_the_loop_died_stays(green):
     green.until(f"{DOCS} --until-max=1")
     assert green.sh("git rev-parse sprint/iter-1") == made
     assert ([each["action"] for each in iterations(green)], green.turns) == (["kept"], 1)
+
+
+def test_a_stray_daemon_is_ended_but_is_no_sign_of_life(green):
+    green.agent(f"echo Note >> README.md; {KILL}; sleep 600 > /dev/null 2>&1 & echo $! > $S/pid")
+    green.until(DOCS, status=None)
+    green.sh("until [ -s $S/pid ]; do sleep 0.05; done")
+    daemon = psutil.Process(int((green.scratch / "pid").read_text()))
+    while any(
+        str(green.scratch / "agent") in " ".join(p.info["cmdline"] or ())
+        for p in psutil.process_iter(["cmdline"])
+    ):
+        time.sleep(0.05)
+    green.sh("find $HOME/.cache -name '*.alive' -exec touch -t 202001010000 {} +")
+    assert "README.md" in green.until(DOCS, status=4)
+    assert not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE
 
 
 def test_after_stop_the_count_goes_on(green):

@@ -46,7 +46,7 @@ def decide(sprint: Sprint, work: Work, focus: Focus, verdict: Verdict) -> Iterat
         return replace(entry, summary=refusal)
     entry.gained = list(verdict.gained)[:MOST_GAINS]
     if not (assessment := _assess(sprint, focus, verdict)):
-        return replace(entry, action="kept", summary="unmeasured: nothing broke")
+        return replace(entry, action="kept", summary="nothing broke")
     entry = replace(entry, measure=assessment.measure, before=assessment.before, after=assessment.after)
     action: Action = "kept" if assessment.improved else "undone"
     return replace(entry, action=action, summary=assessment.evidence, measured=True)

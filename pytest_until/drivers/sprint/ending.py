@@ -38,9 +38,8 @@ def result(sprint: Sprint, reason: str) -> Finished:
 def tally(sprint: Sprint, finished: Finished) -> Finished:
     """Add what the iterations did, however the sprint ended, and write down that it has."""
     run, progress = sprint.run, sprint.progress
-    resumable = bool(progress.pending) or finished.reason in RESUMED_AFTER
-    if progress.status != "starting" or not resumable:
-        progress.status = "stopped" if resumable else "ended"
+    resumable = progress.status != "starting" and (bool(progress.pending) or finished.reason in RESUMED_AFTER)
+    progress.status = "stopped" if resumable else "ended"
     progress.reason, run.keep_work = finished.reason, resumable
     sprint.save()
     sprint.store.clear_markers()

@@ -27,10 +27,11 @@ def write(entry: Iteration, files: Sequence[str], guards_held: int, agents_words
             f"make {entry.gained[0].rpartition('::')[2]} {'pass' if 'green' in entry.summary else 'better'}"
         )
     subject = " ".join(f"{TYPES.get(entry.focus, 'chore')}: {what}".split())[:WIDTH].rstrip(" .")
+    label = "Evidence" if entry.measured else "Unmeasured"
     paragraphs = [
         subject,
         _wrapped(f"Focus: {entry.item or entry.focus}"),
-        _wrapped(f"Evidence: {entry.summary}. Checks that passed before and still do: {guards_held}."),
+        _wrapped(f"{label}: {entry.summary}. Checks that passed before and still do: {guards_held}."),
         _listed("Gained:", entry.gained),
         _listed("Changed:", files),
         agents_words.strip() and _wrapped(f"The agent's own account: {agents_words.strip()[:600]}"),
@@ -49,4 +50,4 @@ def _listed(title: str, names: Sequence[str]) -> str:
 
 
 # For trying a commit-msg hook before there is anything to commit.
-SAMPLE = write(Iteration(1, "docs", "", "kept", "unmeasured: nothing broke"), ["README.md"], 1)
+SAMPLE = write(Iteration(1, "docs", "", "kept", "nothing broke"), ["README.md"], 1)

@@ -27,6 +27,7 @@ from pytest_until.events import Activity, Event
 from pytest_until.invocation import Invocation
 from pytest_until.journal import View, read
 from pytest_until.model import UsageError
+from pytest_until.report import words
 from pytest_until.report.lines import Narrator, inert
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.lock import locked
@@ -71,9 +72,7 @@ class Opening:
         worker = Worker(run)
         if self._resumed:
             resume.carry_on(worker, progress)
-            if base and progress.pending:
-                resume.put_back_ignored(worker)
-            elif not base:
+            if only_to_look:
                 worker.life_file = run.trees.folder / "unused"  # a surviving agent must stay findable
         return Sprint(run, worker, self._store, progress, self._variables, self._pace)
 
@@ -95,7 +94,6 @@ class Opening:
             progress.start = run.start
             run.save("start", run.start, "before the sprint", parents=[progress.head], users_own=True)
             store.archive(self._earlier.run if self._earlier else progress.run)
-        run.keep_work = True
         learnings.begin(store, between_sprints=not self._resumed)
         store.write_json("config.json", _config(sprint))
         run.exits.enter_context(store.in_use(run.folder))
@@ -106,6 +104,8 @@ class Opening:
         progress.reason = ""
         sprint.save()
         store.mend()
+        if progress.pending and (back := sprint.worker.backup.recover()):
+            run.journal.note(f"put back ignored files that the agent deleted: {words.some(back, 10)}")
 
     @property
     def _draft(self) -> Path:
@@ -137,6 +137,7 @@ def survey(sprint: Sprint) -> None:
     placed = {f"iter-{each.iteration}": each.commit for each in progress.iterations}
     tags.place(run.repository, progress.tags, {"start": progress.start_commit, **placed})
     progress.status, progress.pid = "running", os.getpid()
+    run.keep_work = True
     sprint.save()
 
 

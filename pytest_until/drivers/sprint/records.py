@@ -43,7 +43,7 @@ class Pending:
 
 @dataclass
 class Progress:
-    """`starting` lasts until the start is tagged. Only an `ended` sprint is never resumed."""
+    """`starting` lasts until the start is tagged. A `running` or `stopped` sprint is resumed."""
 
     run: str  # its folder's name in the cache
     start: str  # the snapshot that supplies settings, hooks and check definitions

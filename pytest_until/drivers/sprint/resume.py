@@ -2,12 +2,12 @@
 
 import os
 import pickle
-import shutil
 import time
 from collections import deque
 from contextlib import suppress
-from filecmp import cmp
 from pathlib import Path
+
+import psutil
 
 from pytest_until import journal, process
 from pytest_until.drivers.run import Run
@@ -29,7 +29,7 @@ POSITION = "sprint-position"
 
 def folder_of(repository: Repository, progress: Progress | None) -> Path | None:
     """Return the folder of the run to go on with, or None if a new sprint begins."""
-    if not progress or progress.status == "ended":
+    if not progress or progress.status in ("starting", "ended"):
         return None
     folder, git = repository.cache / "runs" / progress.run, repository.git
     if not (folder / runs.WORK).is_dir() or not git.succeeds("cat-file", "-e", progress.start):
@@ -81,23 +81,15 @@ def carry_on(worker: Worker, progress: Progress) -> None:
         worker.history = list(deque(turns, REMEMBERED_TURNS))
 
 
-def put_back_ignored(worker: Worker) -> None:
-    """A killed loop leaves its backup behind, and had no chance to use it."""
-    backup = worker.backup
-    for copy in (path for path in backup.folder.rglob("*") if path.is_symlink() or not path.is_dir()):
-        path = copy.relative_to(backup.folder)
-        if not os.path.lexists(file := backup.top / path):
-            file.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy2(copy, file, follow_symlinks=False)
-            worker.run.journal.note(f"put back an ignored file that the agent deleted: {path}")
-        elif file.is_file() and copy.is_file() and not cmp(copy, file):
-            backup.overwritten.add(str(path))
-
-
 def _end_survivors(run: Run, store: Store) -> float:
     """Return when the loop or its agent was last known to be alive."""
     lives = [run.folder / runs.LIFE, run.trees.folder / git_commit.LIFE]
-    if [life for life in lives if process.end_survivors(life)]:
+    # The agent's wrapper names its life file. A hung test or a stray daemon is no sign of life.
+    commands = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline"]))
+    at_work = any(str(life) in command for command in commands for life in lives)
+    for life in lives:
+        process.end_survivors(life)
+    if at_work:
         store.heartbeat.touch()
     # Only a kill of git itself leaves these, and nothing else uses the folder.
     for lock in (*run.trees.folder.glob("*.lock"), *(run.folder / runs.WORK).glob("*/*/.git/*.lock")):

@@ -45,7 +45,8 @@ def clear_gain(before: Sequence[float], after: Sequence[float], margin: float) -
     noise = max(ordered[-2] - ordered[1] for ordered in (sorted(before), sorted(after)))
     wins = sum(new > old for old, new in zip(before, after, strict=True))
     gain = median(after) - median(before)
-    return wins >= len(before) - 1 and gain > max(NOISE_FACTOR * noise, margin), noise
+    needed = noise if min(after) > max(before) else NOISE_FACTOR * noise
+    return wins >= len(before) - 1 and gain > max(needed, margin), noise
 
 
 def _metrics(lab: Lab) -> dict[str, MetricCheck]:

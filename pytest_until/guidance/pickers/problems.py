@@ -40,7 +40,7 @@ class Count:
             )
             instructions = (
                 f"Fix what {tool} reports in {path}:{listed}\n"
-                f"The work is kept only if there are then fewer than {len(problems)} {self.measure}. "
+                f"The work is kept only if the count of {self.measure} falls below {len(problems)}. "
                 "Suppression comments, changes to the tool's configuration and deleted code do not count."
             )
             assess = partial(self._assess, len(problems))
