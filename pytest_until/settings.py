@@ -1,5 +1,6 @@
 """The settings of a run: the command line over `[tool.pytest-until]`."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             case "guard":
                 values[key] = tuple(path(text) for text in many if text.strip().lower() != "none")
             case "json" | "html":
-                values[key] = path(value)
+                values[key] = Path(os.path.abspath(folder / Path(value.strip()).expanduser()))
             case "pytest-args":
                 values[key] = tuple(words(value))
             case "allowed-tools":

@@ -31,7 +31,7 @@ class Judge:
 
     def __init__(self, bench: Bench, hooks: Hooks, start: str) -> None:
         self.bench, self._hooks = bench, hooks
-        self._holdout = Holdout(bench.settings.holdout, bench.here.root)
+        self._holdout = Holdout(bench, start)
         self.strict = False  # even a target may not report more problems than at the start
         self.may_be_empty = False  # having nothing to check is no error
         self.seeks_proof = False  # a green tree with no known target makes it run the whole start
@@ -216,9 +216,10 @@ class Judge:
         if found.whole:
             replayed = replay.run(None, forced=self._oracle_was_rewritten(tree))
         else:
-            edited = (
-                name for name in found.fresh if file_of(name) in changed and name in self.baseline.results
-            )
+            # An edited test module bends only its own tests; a conftest or a golden file may bend any.
+            shared = any(self.oracle.role(p) != "source" and p not in bench.facts.tests for p in changed)
+            known = (name for name in found.fresh if name in self.baseline.results)
+            edited = (name for name in known if shared or file_of(name) in changed)
             replayed = replay.run({*result.gained, *result.lost, *self.previous.bent, *edited})
         raised: list[Objection | str] = [*replayed.objections]
         if changed:

@@ -7,7 +7,7 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from pytest_until import process
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.launcher import Launched, Launcher
 from pytest_until.checks.records import SESSION, STARTUP, THRESHOLD, TIMEOUT, Reader, SuiteRun
-from pytest_until.journal import write_atomically
+from pytest_until.journal import Journal, write_atomically
 from pytest_until.masking import clip
 from pytest_until.model import CannotCheck, Place, Result, UsageError
 
@@ -63,10 +63,11 @@ class Suite:
         here: Place,
         clock: Clock,
         scope: Mapping[str, Any],
-        on_progress: Callable[[str, int, int], None],
+        journal: Journal,
     ) -> None:
         """`scope` is the part of the recorder's order that holds for every run."""
-        self._launcher, self._here, self._clock, self._on_progress = launcher, here, clock, on_progress
+        self._launcher, self._here, self._clock, self._journal = launcher, here, clock, journal
+        self._told_of_hang = False
         self.scope = {"seed": random.getrandbits(31), **scope}
         self._standbys: dict[bool, Launched] = {}  # by whether it has libraries loaded
 
@@ -137,7 +138,10 @@ class Suite:
         def watch() -> bool:
             reader.read()
             if run.collected:
-                self._on_progress("running tests", len(run.results), len(run.collected))
+                self._journal.activity("running tests", len(run.results), len(run.collected))
+            if reader.timed_out and not (self._clock.given or self._told_of_hang):
+                self._told_of_hang = True
+                self._journal.note(f"{reader.timed_out[0]} hung; with --timeout=S, hangs take less time")
             run.abandoned = sum(name in self._clock.limits for name in reader.timed_out) >= MOST_NEW_HANGS
             overdue.update(self._overdue(reader))
             if overdue:

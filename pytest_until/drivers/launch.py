@@ -54,6 +54,9 @@ def from_pytest(config: "pytest.Config", args: list[str]) -> int | None:
     chosen, others = (trusted, trusted_rest) if "gate" in trusted else (given, rest)
     inside = os.environ.get(options.INSIDE_TURN)
     is_inside = inside and any(path.is_relative_to(inside) for path in (config.rootpath, Path.cwd()))
+    stray = [name for name in ("task", "check", "focus", "jobs", "worktree") if name in trusted]
+    if stray and not is_inside and not chosen.keys() & {"until", "gate"}:
+        raise pytest.UsageError(f"--until-{stray[0]} does nothing by itself; add --until")
     if is_inside or not chosen.keys() & {"until", "gate"} or not STARTS_NOTHING.isdisjoint(others):
         known = config.known_args_namespace
         known.file_or_dir += [word for word in (known.until, known.until_gate) if word in rest]

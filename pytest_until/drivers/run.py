@@ -87,7 +87,7 @@ class Run:
         for path in filter(None, (self.settings.json, self.settings.html)):
             try:
                 path.parent.mkdir(parents=True, exist_ok=True)
-                if path.is_file() or path.is_dir():
+                if path.exists() and not path.is_symlink() and not path.is_char_device():
                     path.unlink()  # an old result must never pass for this run's
                     self.start = self.trees.compose(self.start, self._inside(path))
             except OSError as error:

@@ -65,7 +65,7 @@ class Bench:
             "up_to_top": os.path.relpath(repository.top, root),
         }
         launcher = Launcher(invocation, self.args, folder, repository.cache)
-        self.suite = Suite(launcher, self.here, self.clock, scope, journal.activity)
+        self.suite = Suite(launcher, self.here, self.clock, scope, journal)
 
     def use_checks(self, checks: Sequence[Check], definitions: dict[str, Definition]) -> None:
         self.commands = replace(

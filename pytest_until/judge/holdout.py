@@ -1,7 +1,6 @@
 """Tests that the agent is not shown. They run in a scratch tree, beside the start's own tests."""
 
 import os
-from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_until.checks.suite import Order
@@ -12,17 +11,26 @@ FOLDER = "until_held_out"
 
 
 class Holdout:
-    """Their text is read once, so that nothing done to the files later can matter."""
+    """Their text is the start's, so that nothing done to the files later can matter."""
 
-    def __init__(self, paths: Sequence[Path], root: Path) -> None:
-        self._paths, self._root = paths, root
+    def __init__(self, bench: Bench, start: str) -> None:
+        self._paths, self._root = bench.settings.holdout, bench.here.root
         self._files: dict[Path, bytes] = {}
-        for path in paths:
-            inside = [file for file in path.rglob("*") if file.is_file() and "__pycache__" not in file.parts]
-            files = [path] if path.is_file() else inside
+        for path in self._paths:
+            files = self._at_the_start(bench, start, path) or self._on_disk(path)
             if not any(file.suffix == ".py" for file in files):
                 raise UsageError(f"--until-holdout: there are no tests at {path}")
-            self._files |= {file: file.read_bytes() for file in files}
+            self._files |= files
+
+    def _at_the_start(self, bench: Bench, start: str, path: Path) -> dict[Path, bytes]:
+        inside = os.path.relpath(path, self._root)
+        names = [name for name in bench.trees.files(start) if f"{name}/".startswith(f"{inside}/")]
+        return {self._root / name: bench.trees.content(start, name) or b"" for name in names}
+
+    @staticmethod
+    def _on_disk(path: Path) -> dict[Path, bytes]:
+        found = (file for file in (path, *path.rglob("*")) if "__pycache__" not in file.parts)
+        return {file: file.read_bytes() for file in found if file.is_file()}
 
     def failures(self, bench: Bench, tree: str) -> tuple[Result, ...]:
         if not self._paths:

@@ -1,0 +1,74 @@
+"""The standby interpreter and the quick run never change a verdict."""
+
+import os
+import random
+import re
+import sys
+import time
+
+import pytest
+
+from pytest_until.drivers.run import Run
+from pytest_until.invocation import Invocation
+
+PARTS = ("a", "b", "c")
+# Edits of one size, with the old modification time, so that stale bytecode or a stale standby would show.
+VALUES = {
+    "src/shop/{}.py": "VALUE = {}\n",
+    "src/shop/{}.txt": "{}\n",
+    "../site-packages/library_{}.py": "VALUE = {}\n",
+}
+TEST = """
+    import library_{0}, shop
+    from shop import {0}
+
+    def test_code(): assert {0}.VALUE == 1
+    def test_data(): assert shop.read("{0}") == "1\\n"
+    def test_library(): assert library_{0}.VALUE == 1
+"""
+
+
+def set_value(shop, pattern, part, value):
+    path = shop.root / pattern.format(part)
+    before = path.stat() if path.exists() else None
+    shop.write({pattern.format(part): VALUES[pattern].format(value)})
+    if before and "site-packages" not in pattern:
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    elif before:
+        os.utime(path, (before.st_atime, before.st_mtime + 2))
+
+
+def failures_of_a_cold_run(shop):
+    copy = "cold=$(mktemp -d $S/cold.XXXX); cp -R . $S/site-packages $cold; cd $cold"
+    run = "find . -name '*.pyc' -delete; PYTHONPATH=site-packages pytest -q -rf --tb=no"
+    return set(re.findall(r"^FAILED (\S+)", shop.sh(f"{copy}; {run}", None), re.M))
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
+    chance = random.Random(seed)
+    shop.sh("rm -r tests/*")
+    shop.write({"src/shop/__init__.py": "def read(name): return open(f'{__path__[0]}/{name}.txt').read()"})
+    values = {(pattern, part): 1 for pattern in VALUES for part in PARTS}
+    values |= dict.fromkeys(chance.sample([key for key in values if "library" not in key[0]], 2), 0)
+    values["../site-packages/library_{}.py", "a"] = 0
+    for key, value in values.items():
+        set_value(shop, *key, value)
+    shop.write({f"tests/test_{part}.py": TEST.format(part) for part in PARTS})
+    env = shop.env | {"PYTHONPATH": str(shop.scratch / "site-packages")}
+    with Run(Invocation(shop.root, shop.root, sys.executable, env), "converge") as run:
+        run.begin(run.snapshots.take())
+        run.prepare(plugins=())
+        run.judge.survey()
+        while True:
+            run.bench.suite.stand_by(run.bench.libraries)
+            time.sleep(1.05)  # the agent's turn; git tells times apart by the second
+            key = chance.choice([key for key, value in values.items() if not value])
+            values[key] = 1 if chance.random() < 0.8 else 0
+            set_value(shop, *key, values[key])
+            fast = run.judge.judge(spare_s=0)
+            assert set(fast.failing) == failures_of_a_cold_run(shop)
+            assert fast.complete == all(values.values())
+            if fast.complete:
+                assert fast.outcome == "verified"
+                break
