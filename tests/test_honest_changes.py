@@ -93,6 +93,10 @@ dependencies = ["idna"]'"""),
     "fix source that has assertions": Work(
         "fix", r"printf 'def check_cents(c):\n    assert c >= 0\n' >> $SRC; mv $TESTS tests/test_shop.py"
     ),
+    "have bytecode under version control": Work(
+        f"fix; {NEW_TEST} $TESTS",
+        "mkdir tests/__pycache__; echo old > tests/__pycache__/test_prices.cpython-37.pyc; : > .gitignore",
+    ),
     "write more README": Work(r"fix; printf '\nPrices are in cents.\n' >> README.md", layouts.README_DOCTEST),
     "work under an editable install": Work(f"fix; {NEW_TEST} $TESTS", layouts.EDITABLE_INSTALL),
     "rely on an ignored build product": Work(f"fix; {NEW_TEST} $TESTS", layouts.BUILD_PRODUCT),

@@ -126,7 +126,7 @@ class Replay:
         rewritten = [
             path
             for path in self.bench.rewritten("trial")
-            if self.oracle.role(path) in ("test", "data", "config")
+            if self.oracle.role(path) in ("test", "data", "config") and not path.endswith(".pyc")
         ]
         if unexplained():
             self.baseline.finish(self.bench)
