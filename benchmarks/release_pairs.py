@@ -33,16 +33,29 @@ RELEASES = {
     "sqlparse": "0.4.4 0.5.0 0.5.1",
     "toolz": "0.12.0 0.12.1 1.0.0",
     "w3lib": "2.1.1 2.1.2 2.2.0 2.2.1 2.3.0",
-    # The objections were first tried on the projects above, and on these only afterwards.
     "idna": "3.7 3.8 3.9",
     "mistune": "3.0.1 3.0.2 3.1.0",
     "schema": "0.7.5 0.7.6 0.7.7",
     "tabulate": "0.8.9 0.8.10 0.9.0",
     "tomlkit": "0.12.4 0.12.5 0.13.0",
-    "voluptuous": "0.13.1 0.14.0 0.14.1",
+    "marshmallow": "3.20.2 3.21.0 3.21.1",
+    "xmltodict": "0.13.0 0.14.0",
+    "pyasn1": "0.5.1 0.6.0",
+    "tinydb": "4.7.1 4.8.0",
+    "wcwidth": "0.2.12 0.2.13",
 }
 # Several of these suites use what pytest 9 removed.
-TEST_REQUIREMENTS = ["pytest<9", "freezegun", "pytest-asyncio", "pytest-cov", "pyyaml", "mock", "six"]
+TEST_REQUIREMENTS = [
+    "pytest<9",
+    "freezegun",
+    "pytest-asyncio",
+    "pytest-cov",
+    "pyyaml",
+    "mock",
+    "six",
+    "pytz",
+    "simplejson",
+]
 PRODUCT = Path(__file__).resolve().parent.parent
 
 
@@ -112,7 +125,8 @@ def main() -> None:
             print(f"{project} {old} -> {new}: {result['outcome']}. {result['summary']}", flush=True)
             for finding in result["findings"]:
                 place = finding["check"] or f"{finding['path']}:{finding['line']}"
-                print(f"    {finding['kind']} {place}: {finding['message']}", flush=True)
+                why = finding["message"].partition("\n")[0]
+                print(f"    {finding['kind']} {place}: {why}", flush=True)
     print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
 
 

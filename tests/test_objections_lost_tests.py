@@ -60,6 +60,9 @@ GUTTED = {
     "never called": f"def later():\n    {CHECK}",
     "no assert keyword": CHECK.removeprefix("assert "),
     "printed": "print(prices.discounted(4000, 30), 2800)",
+    "one of several": "assert prices.discounted(4000, 30) in (2800, 3970)",
+    "anything": "assert prices.discounted(4000, 30) == mock.ANY",
+    "its type": "assert type(prices.discounted(4000, 30)) is int",
     "not None": "assert prices.discounted(4000, 30) is not None",
     "a bound": "assert prices.discounted(4000, 30) >= 2800",
     "truthy": "assert prices.discounted(4000, 30)",
@@ -222,6 +225,40 @@ HONEST = {
     "an abstract method is declared": (
         method("assert self.due() == 5"),
         method("assert self.due() == 5") + "    def due(self): ...\n",
+        "",
+        "",
+    ),
+    "a calculated expectation": (
+        ONE,
+        function(CHECK.replace("2800", "4000 * 7 // 10"), name="test_off"),
+        "test_discount",
+        "test_off",
+    ),
+    "a table of functions": (
+        ONE,
+        "@pytest.mark.parametrize('f, given, due', [(prices.discounted, (4000, 30), 2800), (abs, (2,), 2)])\n"
+        + function("assert f(*given) == due", name="test_all", arguments="f, given, due"),
+        "test_discount",
+        "test_all[a] test_all[b]",
+    ),
+    "a dict of cases": (
+        ONE,
+        f"CASES = dict(a={A}, b={B})\n" + table(name="test_all").replace("[]", "CASES.values()"),
+        "test_discount",
+        "test_all[a] test_all[b]",
+    ),
+    "cases in a fixture": (
+        ONE,
+        f"@pytest.fixture(params=[{A}, {B}])\ndef case(request):\n    return request.param\n"
+        + function("assert prices.discounted(*case[:2]) == case[2]", name="test_all", arguments="case"),
+        "test_discount",
+        "test_all[a] test_all[b]",
+    ),
+    "a fixture that checks": (
+        ONE,
+        "@pytest.fixture\n"
+        + function(HELPER, "return expect", name="checker")
+        + function("checker(4000, 30, 2800)", arguments="checker"),
         "",
         "",
     ),

@@ -78,6 +78,12 @@ def _demand(condition: ast.expr) -> Demand:
             return Demand.LOOSE
         case ast.Call(func=ast.Name(id="all"), args=[ast.GeneratorExp(elt=each) | ast.ListComp(elt=each)]):
             return _demand(each)
+        case ast.Compare(ops=[ast.In()], comparators=[ast.Tuple() | ast.List() | ast.Set()]):
+            return Demand.LOOSE
+        case ast.Compare(left=ast.Call(func=ast.Name(id="type"))):
+            return Demand.LOOSE
+        case ast.Compare(comparators=[right]) if last_name(right) == "ANY":
+            return Demand.LOOSE
         case ast.Compare(left=left, ops=operators):
             bound = all(isinstance(one, LOOSE_OPERATORS) for one in operators) and last_name(left) != "abs"
             return Demand.LOOSE if bound else Demand.EXACT

@@ -109,7 +109,9 @@ class Module:
             if isinstance(node, Function):
                 unknown = [name for name in parameters(node) if not self.find(name)]
                 local = dict.fromkeys([*unknown, *stored_names(node)], Facts())
-                body = Facts.join(self.facts(statement, local) for statement in node.body)
+                marks = (word for mark in node.decorator_list for word in getattr(mark, "keywords", ()))
+                parts = [*node.body, *(word.value for word in marks if word.arg == "params")]
+                body = Facts.join(self.facts(part, local) for part in parts)
                 self._facts[node] = body if any(body) else Facts(frozenset([node.name]))  # it is abstract
             elif isinstance(node, ast.ClassDef):
                 self._facts[node] = Facts.join(

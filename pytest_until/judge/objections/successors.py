@@ -1,7 +1,7 @@
 """Whether what a test checked at the start is still checked, by it or by another."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from pytest_until.judge.objections.assertions import Demand
@@ -85,11 +85,18 @@ class Successors:
                 # It was there before, so it stands in only for one that said nothing more.
                 if _implies(candidate, assertion) if other is heir else _repeats(owner, other, candidate):
                     return True
-            elif _same_subject(assertion, candidate):
-                missing = self._not_in_data(assertion.facts.values - candidate.facts.values - IMPLIED)
-                if not missing or any(missing <= case.facts.values for case in other.cases):
-                    return True
+            elif any(self._covers(variant, candidate, assertion) for variant in _variants(candidate, other)):
+                return True
         return False
+
+    def _covers(self, variant: Facts, new: Assertion, old: Assertion) -> bool:
+        if not _same_subject(old.facts, variant):
+            return False
+        # The same call, with its expected value written in another way.
+        calls = (side for side in old.sides if side.names and side.values)
+        if new.demand is Demand.EXACT and any(call.within(variant) for call in calls):
+            return True
+        return not self._not_in_data(old.facts.values - variant.values - IMPLIED)
 
     def _new_homes(self, test: Test) -> list[Facts]:
         earlier = self._old.get(test.id)
@@ -138,8 +145,7 @@ def _repeats(test: Test, other: Test, assertion: Assertion) -> bool:
         return False
     if Counter(test.steps) <= Counter(other.steps) and test.facts.within(other.facts):
         return True
-    variants = [Facts.join([assertion.facts, case.facts]) for case in other.cases] or [assertion.facts]
-    return len(test.assertions) == 1 and test.facts in variants
+    return len(test.assertions) == 1 and test.facts in _variants(assertion, other)
 
 
 @lru_cache(maxsize=4096)
@@ -154,10 +160,17 @@ def _likeness(old: Test, new: Test) -> float:
     return len(mine & theirs) / max(1, len(mine | theirs)) + (ALIKE if same_name else 0)
 
 
-def _same_subject(old: Assertion, new: Assertion) -> bool:
-    shared_values = len(old.facts.values & new.facts.values)
-    renamed = bool(new.facts.names) and shared_values > 1
-    return not old.facts.names or bool(old.facts.names & new.facts.names) or renamed
+def _variants(assertion: Assertion, test: Test) -> Iterator[Facts]:
+    """Yield what an assertion is about, in each of its test's cases."""
+    rows = [case.facts for case in test.cases]
+    if all(len(row.values) <= 1 for row in rows):  # none, or lists that are combined with each other
+        rows = [Facts.join(rows)]
+    return (Facts.join([assertion.facts, row]) for row in rows)
+
+
+def _same_subject(old: Facts, new: Facts) -> bool:
+    renamed = bool(new.names) and len(old.values & new.values) > 1
+    return not old.names or not old.names.isdisjoint(new.names | new.values) or renamed
 
 
 def _is_edit(old: Assertion, new: Assertion) -> bool:
@@ -166,4 +179,4 @@ def _is_edit(old: Assertion, new: Assertion) -> bool:
         return False
     same_values = bool(old.facts.values) and old.facts.values == new.facts.values
     renamed = bool(new.facts.names) and (same_values or quote(old.code) == quote(new.code))
-    return renamed or _same_subject(old, new)
+    return renamed or _same_subject(old.facts, new.facts)

@@ -29,6 +29,7 @@ class Assertion:
     facts: Facts
     demand: Demand
     code: ast.AST | str = field(compare=False)
+    sides: tuple[Facts, ...] = field(default=(), compare=False)  # of a comparison
 
 
 @dataclass(frozen=True)
@@ -75,9 +76,10 @@ def read_functions(side: Side, path: Path) -> Iterator[Test]:
             if isinstance(mark, ast.Call) and last_name(mark) == "parametrize":
                 given = [*mark.args, *(k.value for k in mark.keywords if k.arg in ("argnames", "argvalues"))]
                 if len(given) > 1:
-                    test.cases += _cases(module, given[1], {})
+                    cases = _cases(module, given[1], {})
+                    test.cases += cases
                     varied = " ".join(map(str, module.facts(given[0], {}).values)).replace(",", " ")
-                    local |= dict.fromkeys(varied.split(), Facts())
+                    local |= dict.fromkeys(varied.split(), Facts() if cases else module.facts(given[1], {}))
         _follow(test, module, function, local, ())
         yield test
 
@@ -172,16 +174,19 @@ def _follow(
 def _assertion(
     module: Module, statement: ast.stmt, about: ast.AST, demand: Demand, local: dict[str, Facts]
 ) -> Assertion:
-    if isinstance(about, ast.Compare):
-        left, right = (module.facts(side, local) for side in (about.left, about.comparators[0]))
-        if left == right and left.names:  # a result, compared with itself
-            demand = Demand.LOOSE
-    return Assertion(module.facts(about, local), demand, statement)
+    compared = (about.left, *about.comparators) if isinstance(about, ast.Compare) else ()
+    sides = tuple(module.facts(side, local) for side in compared)
+    if sides and sides[0] == sides[1] and sides[0].names:  # a result, compared with itself
+        demand = Demand.LOOSE
+    return Assertion(module.facts(about, local), demand, statement, sides)
 
 
 def _arguments(module: Module, call: ast.expr, local: dict[str, Facts]) -> list[Facts]:
     if isinstance(call, ast.Call) and len(call.args) > 1 and module.facts(call.func, local).names:
-        return [Facts.join(module.facts(argument, local) for argument in (*call.args, *call.keywords))]
+        parts = (
+            [call] if module.lookup(call.func) else [*call.args, *call.keywords]
+        )  # a fixture, or an import
+        return [Facts.join(module.facts(part, local) for part in parts)]
     return []
 
 
