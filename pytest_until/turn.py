@@ -112,12 +112,16 @@ class Judge:
         self.baseline.tree = trees.merge(old, self.baseline.tree, trees.taking(old, new, paths))[0]
         self.oracle = self._oracle_of(self.baseline.tree)
 
-    def judge(self, spare_s: float | None = None) -> Verdict:
-        """Judge the tree as it is now. Given `spare_s` for guards, a red target is enough to answer."""
+    def judge(self, spare_s: float | None = None, *, just_taken: str = "") -> Verdict:
+        """Judge the tree as it is now. Given `spare_s` for guards, a red target is enough to answer.
+
+        `just_taken` is its snapshot, if nothing has run since that was taken.
+        """
         bench = self.bench
-        bench.snapshots.include(name for name in CONFIG_NAMES if os.path.lexists(bench.here.root / name))
-        for _ in range(MOST_OUTAGES):
-            if verdict := self._judge(bench.snapshots.take(), spare_s):
+        added = bench.snapshots.include(n for n in CONFIG_NAMES if os.path.lexists(bench.here.root / n))
+        for attempt in range(MOST_OUTAGES):
+            tree = bench.snapshots.take() if attempt or added or not just_taken else just_taken
+            if verdict := self._judge(tree, spare_s):
                 self.previous = verdict
                 self._sound_tree = (
                     verdict.tree if verdict.complete and not verdict.broken else self._sound_tree

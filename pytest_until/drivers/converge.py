@@ -121,7 +121,7 @@ class Converge:
         if work.clashes:
             self.progress.take_clash(work)
         elif work.reply.ending != "unusable" or self.worker.changed(work):
-            verdict = self.run.judge.judge(quick.spare_seconds(work.seconds))
+            verdict = self.run.judge.judge(quick.spare_seconds(work.seconds), just_taken=work.after)
             self.progress.take(work, verdict, final=bool(blocked or work.job))
         if not self.progress.done and not blocked:
             self.worker.require_usable(work)

@@ -1,8 +1,10 @@
 """One agent at work in the user's tree: its turns, what they cost, and taking them back."""
 
 import os
+import threading
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -28,6 +30,7 @@ from pytest_until.workspace.pins import Pins
 from pytest_until.workspace.position import Position
 
 LONGEST_DIFF, REMEMBERED_TURNS = 40_000, 10
+STANDBY_DELAY_S = 0.05
 
 
 @dataclass(frozen=True)
@@ -157,9 +160,9 @@ class Worker:
             needed = (run.start, run.judge.baseline.tree, last)
             self._pins.hold(before, needed, position, is_sound=run.judge.previous.sound)
         run.journal.record(TurnStarted(self.turns + 1, focus.name))
-        run.bench.suite.stand_by(run.bench.libraries)
         began = time.monotonic()
-        reply = agents.work(self.agent, request, run.journal.note, give_up_at=give_up_at)
+        with self._standing_by():
+            reply = agents.work(self.agent, request, run.journal.note, give_up_at=give_up_at)
         seconds = time.monotonic() - began
         self.count(reply)
         self._put_back_ignored()
@@ -176,6 +179,22 @@ class Worker:
         if reply.ending != "interrupted" or give_up_at:
             position.go_back(now, run.repository)
         return work
+
+    @contextmanager
+    def _standing_by(self) -> Iterator[None]:
+        """Start the next test runs' interpreters once the agent is under way, and not before it."""
+
+        def start() -> None:
+            with suppress(OSError, CannotCheck):  # the cold start will report it
+                self.run.bench.suite.stand_by(self.run.bench.libraries)
+
+        timer = threading.Timer(STANDBY_DELAY_S, start)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
 
     def count(self, reply: AgentReply) -> None:
         if reply.cost_usd is not None:

@@ -26,6 +26,9 @@ NAMES_ITS_CAUSE = re.compile(
     r"(ModuleNotFound|Import)Error|AttributeError: (?!'NoneType').* has no attribute"
     r"|TypeError: .* unexpected keyword argument"
 )
+LIBRARY_FRAMES = re.compile(
+    r"^(?:\S*/lib/python3\S+:\d+: in .*\n(?: .*\n)*){3,}(?=\S+:\d+: in )", re.MULTILINE
+)
 REPEATED_FRAME = re.compile(r"^(\S+:\d+: in .*\n    .*\n)\1+", re.MULTILINE)
 
 
@@ -106,10 +109,16 @@ def _group(
     if len(names) > MOST_NAMES:
         yield f"- and {len(names) - MOST_NAMES} more"
     if first.kind != "bent" and (command := reproduce(names)):
-        hangs = "from pytest-timeout" in first.message and "--timeout" not in command
+        hangs = (
+            "Timeout" in first.message[:20]
+            and first.check not in reproduce.commands
+            and "--timeout" not in command
+        )
         yield f"Run: {command}" + (" --timeout=30" if hangs else "")
     detail = re.sub(r"^\s*[\^~]+\s*\n", "", first.detail, flags=re.MULTILINE)
     detail = REPEATED_FRAME.sub(r"\1    (repeated)\n", detail)
+    if len(detail) > share:
+        detail = LIBRARY_FRAMES.sub("(in libraries)\n", detail)
     is_shown = first.message.partition("\n")[0].rpartition(": ")[2][:60] in detail
     body = clip(mask(detail if is_shown else f"{first.message}\n{detail}"), share).strip()
     if first.kind != "bent" and len(body) < share // 2:
