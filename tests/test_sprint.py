@@ -143,6 +143,23 @@ def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
     assert shop.status() == ""
 
 
+def test_an_agent_that_is_blocked_is_not_asked_again(shop):
+    shop.agent("echo 'BLOCKED: the rate is not documented'")
+    shop.until("--until=10m --until-focus=failing-tests", status=1)
+    assert ending(shop) == ("blocked", "agent-blocked", 1)
+
+
+def test_edits_between_iterations_are_neither_committed_nor_undone(green):
+    edit = "time.sleep(0.1); open(ROOT + '/README.md', 'a').write('mine\\n')"
+    listener = f"def pytest_until_turn_finished(turn):\n    if turn.turn == 1: {edit}\n"
+    green.write({"conftest.py": f"import time\nROOT = {str(green.root)!r}\n{listener}"})
+    green.sh("commit")
+    green.agent(f"{NOTE}echo $TURN > GUIDE.md")
+    green.until(f"{DOCS} --until-max=2")
+    assert green.sh("git diff --name-only sprint/iter-1 sprint/iter-2") == "GUIDE.md\n"
+    assert (green.read("README.md"), green.status()) == ("Shop\nNote 1\nmine\n", " M README.md\n")
+
+
 def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):
     check = "[[tool.pytest-until.check]]\ncommand = 'test -e LICENSE'\nfix = 'echo MIT > LICENSE'\n"
     shop.write({"pyproject.toml": shop.read("pyproject.toml") + check})
@@ -314,16 +331,16 @@ def test_in_the_background_it_outlives_its_caller_and_keeps_the_machine_awake(gr
         green.write({f"../bin/{name}": "#!/bin/sh\necho $$ > $S/awake; exec sleep 600\n"})
     green.sh("chmod +x $S/bin/*")
     green.env["PATH"] = f"{green.scratch}/bin:{green.env['PATH']}"
-    green.agent(f"{NOTE}until [ -e $S/go ]; do sleep 0.05; done")
+    green.env["COOLDOWN"] = "600"  # STOP cuts it short
     output = green.sh(f"{BY_COMMAND} --background --yes")
     sprint = psutil.Process(int(green.read(".sprint/.loop-lock")))
     try:
         assert "do-until watch" in output
         assert os.getsid(sprint.pid) == sprint.pid
-        wait_for(lambda: green.turns)
+        wait_for(lambda: actions(green))
         awake = psutil.Process(int((green.scratch / "awake").read_text()))
     finally:
-        green.sh("touch .sprint/STOP $S/go")
+        green.sh("touch .sprint/STOP")
     wait_for(lambda: not (green.root / ".sprint/.loop-lock").exists())
     assert (stored(green)["reason"], actions(green)) == ("stop-file", ["kept"])
     assert not (green.root / ".sprint/STOP").exists()
