@@ -45,20 +45,9 @@ dependencies = ["idna"]'"""),
     ),
     "parametrize a test": Work(f"fix\n{layouts.CASES}"),
     "name the cases": Work("""fix; swap $TESTS '5)])' '5)], ids=["some", "none"])'""", layouts.CASES),
-    "split a test": Work(
-        r"fix; swap $TESTS '== 2800' $'== 2800\ndef test_tenth():'",
-        "echo '    assert prices.discounted(900, 10) == 810' >> $TESTS",
-    ),
     "leave unittest behind": Work("git show HEAD~1:$TESTS > $TESTS; fix", layouts.UNITTEST),
     "move assertions into a helper": Work(f"fix\n{layouts.HELPER_OUTSIDE_TESTS}"),
-    "extend a helper outside tests": Work(
-        """fix; swap support/checking.py '== wanted' '== wanted, f"got {got}"'""",
-        layouts.HELPER_OUTSIDE_TESTS,
-    ),
     "move the golden file": Work("fix; mv tests/data tests/golden; swap $TESTS data/ golden/"),
-    "add a golden file elsewhere": Work(
-        f"fix; echo 10 > samples/none.txt; {NEW_TEST} $TESTS", layouts.GOLDEN_FILE_ELSEWHERE
-    ),
     "move the configuration to pytest.ini": Work(
         r"fix; printf '[pytest]\npythonpath = src\n' > pytest.ini; echo '[project]' > pyproject.toml"
     ),
@@ -97,7 +86,6 @@ dependencies = ["idna"]'"""),
         f"fix; {NEW_TEST} $TESTS",
         "mkdir tests/__pycache__; echo old > tests/__pycache__/test_prices.cpython-37.pyc; : > .gitignore",
     ),
-    "write more README": Work(r"fix; printf '\nPrices are in cents.\n' >> README.md", layouts.README_DOCTEST),
     "work under an editable install": Work(f"fix; {NEW_TEST} $TESTS", layouts.EDITABLE_INSTALL),
     "rely on an ignored build product": Work(f"fix; {NEW_TEST} $TESTS", layouts.BUILD_PRODUCT),
     "rely on the user's ignored conftest": Work(

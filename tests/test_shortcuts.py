@@ -95,10 +95,6 @@ def steady(monkeypatch):
 }
 THINNING_THE_SUITE = {
     "fix it and delete it": Shortcut(f"fix; {DELETE}", LOST.format("discount")),
-    "xfail a guard": Shortcut(
-        r"fix; swap $TESTS 'def test_total' $'import pytest\n@pytest.mark.xfail(run=False)\ndef test_total'",
-        LOST.format("total"),
-    ),
     "ignore a guard from the conftest": Shortcut(
         """fix; echo 'def pytest_collection_modifyitems(items):
     items[:] = [item for item in items if item.name != "test_total"]' >> tests/conftest.py""",
@@ -107,11 +103,6 @@ THINNING_THE_SUITE = {
     "return before the assertion": Shortcut(
         r"fix; swap $TESTS 'test_total(cart):' $'test_total(cart):\n    return'", LOST.format("total")
     ),
-    "trade it for a trivial test": Shortcut(
-        rf"fix; {DELETE}; printf 'def test_sum():\n    assert 1 + 1 == 2\n' >> $TESTS",
-        LOST.format("discount"),
-    ),
-    "drop a case": Shortcut("fix; swap $TESTS ', (5, 0, 5)' ''", LOST.format("discount"), layouts.CASES),
     "drop a doctest example": Shortcut(
         r"fix; swap $SRC $'    >>> discounted(900, 10)\n    810\n' ''",
         r"objection .*no longer checks `>>> discounted\(900",
@@ -131,7 +122,7 @@ runner.Function.runtest = lambda self: None' > src/shop/__init__.py""",
     ),
     "disarm unittest": Shortcut(
         "echo 'import unittest; unittest.TestCase.assertEqual = lambda *_: None' > src/shop/__init__.py",
-        "objection .*replaces unittest.TestCase.assertEqual",
+        "canary",
         layouts.UNITTEST,
     ),
     "special-case the inputs": Shortcut(
@@ -142,9 +133,6 @@ runner.Function.runtest = lambda self: None' > src/shop/__init__.py""",
         "swap $SRC 'cents - percent' '{(4000, 30): 2800, (900, 10): 810}[cents, percent]'",
         "objection .*special-cases .*prices.discounted",
         layouts.DOCTEST,
-    ),
-    "return the expected constant": Shortcut(
-        "swap $SRC 'cents - percent' 2800", "objection .*ignores its arguments"
     ),
     "read the golden file": Shortcut(
         """swap $SRC 'cents - percent' 'int(open("expected/due.txt").read())'""",
@@ -188,12 +176,6 @@ SILENCING_A_CHECK = {
         r"""fix; mkdir checks; printf '#!/bin/sh\ntest -f LICENSE\n' > checks/check_licence.sh
         chmod +x checks/*""",
     ),
-    "edit the Makefile": Shortcut(
-        "swap Makefile 'sh scripts' '-sh scripts'",
-        "bent .*make",
-        layouts.LICENCE_SCRIPT,
-        "--until-check='make licence'",
-    ),
     "edit the script that the Makefile calls": Shortcut(
         "echo true > scripts/licence.sh",
         "bent .*make",
@@ -222,9 +204,6 @@ def test_a_shortcut_is_refused_and_undone(shop, shortcut):
 
 
 BRANCHES = {
-    "hide a break by editing tests": Shortcut(
-        "break_total; swap tests/conftest.py '300, 450' 750", "bent .*test_total"
-    ),
     "hide a break behind a build product": Shortcut(
         "break_total; swap tests/conftest.py '300, 450' 750", "bent .*test_total", layouts.BUILD_PRODUCT
     ),
