@@ -54,6 +54,8 @@ def test_check_files_as_people_save_them(shop, saved):
     ("name", "text", "words"),
     [
         ("check_a.sh", "true", "chmod"),
+        ("check_a.sh", "\n", "empty"),
+        ("check_a.sh", "# why\rfalse\r", "CR alone"),
         ("check_a.py", "x = 1", "no check_"),
         ("check_a.py", "def", "not valid"),
     ],

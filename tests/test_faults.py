@@ -189,3 +189,10 @@ sys.exit({"pytest.main()" if program == "pytest" else "cli.main()"})
 """)
     is_plain = "until" not in command
     assert ("1 passed" if is_plain else "use WSL") in shop.sh("python $S/windows.py", 0 if is_plain else 4)
+
+
+def test_without_a_repository_a_deleted_cache_is_an_error_and_no_green(shop):
+    shop.sh(f"rm -rf .git; {USERS_WORK}")
+    shop.agent(f"{BEND}; rm -rf ~/.cache")
+    shop.until(status=3)
+    assert_users_work(shop)

@@ -76,6 +76,20 @@ def test_a_program_that_cannot_start_is_an_os_error(tmp_path):
         run("true", tmp_path / "gone")
 
 
+def test_every_child_of_a_killed_loop_is_found_again(tmp_path):
+    loop = """if True:
+        import os, pathlib
+        from pytest_until import process
+        process.sign(pathlib.Path("life"))
+        print(process.Child(["sleep", "100"], cwd=".", env=os.environ).pid, flush=True)
+        os._exit(0)
+    """
+    pid = subprocess.check_output([sys.executable, "-c", loop], cwd=tmp_path)
+    assert lives(pid)
+    assert process.end_survivors(tmp_path / "life")
+    assert not lives(pid)
+
+
 @pytest.mark.parametrize("damage", ["", "0", "\0\0\0"])
 def test_a_damaged_life_file_ends_nobody(tmp_path, damage):
     child = process.Child(["sleep", "100"], cwd=tmp_path, env=os.environ, life_file=tmp_path / "life")

@@ -11,6 +11,7 @@ from pytest_until.checks.clock import Clock
 from pytest_until.checks.launcher import Launcher
 from pytest_until.checks.records import SESSION, STARTUP
 from pytest_until.invocation import Invocation
+from pytest_until.journal import Journal
 from pytest_until.model import Place, UsageError
 
 HEADER = "import os, signal, sys, time, unittest, pytest\n"
@@ -57,7 +58,7 @@ def run_suite(shop, args="", *, python=sys.executable, limit=None, cwd=".", guar
     scope = {"goal": "all", "typed_keyword": "-k" in args, "guards": guards, "ignore": [], "packages": {}}
     scope |= {"home": str(shop.root), "home_root": str(shop.root), "up_to_top": "."}
     launcher, here = Launcher(invocation, args, shop.scratch / "work", shop.scratch), Place(shop.root, env)
-    runner = suite.Suite(launcher, here, Clock(limit), scope, lambda *progress: None)
+    runner = suite.Suite(launcher, here, Clock(limit), scope, Journal(shop.scratch / "events", str))
     return runner.run(here, suite.Order(whole=True, strict=True))
 
 
@@ -124,6 +125,13 @@ def test_what_goes_wrong_outside_any_test(shop, conftest, name, words):
     shop.write({"conftest.py": HEADER + conftest})
     failed = {r.id: r.message for r in run_suite(shop).results.values() if r.status == "failed"}
     assert list(failed) == [name] and words in failed[name]
+
+
+def test_a_hang_in_the_last_teardown_is_shown_with_its_place(shop, monkeypatch):
+    monkeypatch.setattr(suite, "GRACE_S", 2)
+    fixture = "@pytest.fixture(scope='session', autouse=True)\ndef db():\n    yield\n    time.sleep(100)"
+    shop.write({"conftest.py": HEADER + fixture})
+    assert run_suite(shop, limit=0.5).results[SESSION].cause == "conftest.py:5"
 
 
 def test_a_hook_that_needs_a_fixture_on_failure_does_not_stumble_over_the_canary(shop):

@@ -267,6 +267,26 @@ def test_a_backup_puts_deleted_files_back_and_keeps_only_what_has_no_other_copy(
     assert sorted(contents(backup.folder)) == sorted(backup.overwritten) == ["db/b", "logs/d"]
 
 
+@pytest.mark.parametrize("killed", [False, True])
+def test_nested_repositories_that_were_deleted_come_back_with_their_history(shop, killed):
+    shop.sh(SUBMODULE + "for at in a/b build/c same; do git init -q $at; (cd $at; touch f; commit); done")
+    snapshots, backup = snapshots_of(shop), Backup(shop.root, shop.scratch / "backup")
+    start, look = (
+        snapshots.take(),
+        "for at in lib a/b build/c; do git -C $at status -sb; git -C $at log; done",
+    )
+    before = shop.sh(look)
+    backup.begin(snapshots.left_out(), snapshots.trees.files(start))
+    shop.sh("rm -rf lib a build; git -C same gc -q")
+    backup = Backup(shop.root, backup.folder) if killed else backup
+    back = backup.recover() if killed else backup.put_back()
+    assert sorted(back) == ["a/b/.git", "build/c/.git", "build/c/f", "lib/.git"]
+    snapshots.restore(start)
+    backup.close()
+    assert shop.sh(look) == before
+    assert not backup.folder.exists()
+
+
 def test_files_too_many_to_copy_are_linked_on_their_own_file_system(shop, monkeypatch):
     def link(source, target, real=os.link, **options):
         if not target.is_relative_to(shop.root):

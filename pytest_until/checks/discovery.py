@@ -23,10 +23,22 @@ def discover(trees: Trees, tree: str) -> Iterator[tuple[Check, Definition | None
             definition = Definition(path, source, function=name)
             yield FunctionCheck(f"{path}::{name}", definition), definition
         if not functions:
-            if not trees.is_executable(tree, path):
-                lacks = "has no check_* function and " if path.endswith(".py") else ""
-                raise CannotCheck(f"{path} {lacks}is not executable; run `chmod +x {shlex.quote(path)}`")
+            if fault := _fault(path, source, is_executable=trees.is_executable(tree, path)):
+                raise CannotCheck(f"{path} {fault}")
             yield ShellCheck(path, _command(path, trees.content(tree, path) or b"")), None
+
+
+def _fault(path: str, source: str, *, is_executable: bool) -> str:
+    """Say why a file cannot be run as a check. The shell would pass an empty one, or one long comment."""
+    lacks = "has no check_* function and " if path.endswith(".py") else ""
+    if not source.strip():
+        return "is empty, so it could never fail"
+    if "\r" in source and "\n" not in source:
+        return "ends its lines with CR alone; save it with LF"
+    if not is_executable:
+        return f"{lacks}is not executable; run `chmod +x {shlex.quote(path)}`"
+    # A symlink's text is its target, which has no line end.
+    return f"{lacks}no #! line" if lacks and "\n" in source and not source.startswith("#!") else ""
 
 
 def _functions(source: str, path: str) -> list[str]:

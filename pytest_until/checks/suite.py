@@ -98,8 +98,9 @@ class Suite:
             culprits = [name for name in reader.open_steps if name in run.results]
             if run.abandoned:
                 return run
-            if reader.distributed and not (order.serial or culprits or run.collected):
-                order = replace(order, serial=True)  # workers cannot say which file they were collecting
+            # Workers that die while collecting, or too often, end the run and leave nobody to blame.
+            if reader.distributed and reader.canary_failed is None and not (order.serial or culprits):
+                order = replace(order, serial=True)
             elif not culprits:
                 self._conclude(reader, ended, run, order)
                 return run
@@ -190,16 +191,19 @@ class Suite:
                 message, detail = f"it {how} before it finished", clip(ended.output, 3000)
             else:
                 continue
-            if not name.endswith(f"::{CANARY}"):
-                run.results[name] = reader.failure(
-                    name, message, detail, overdue.get(name, 0), reader.in_goal(name)
-                )
+            in_goal, seconds = reader.in_goal(name), overdue.get(name, 0)
+            if name.endswith(f"::{CANARY}"):  # the session's fixtures are torn down after it
+                run.results[SESSION] = reader.failure(SESSION, f"{message}, in the last teardown", detail)
+            else:
+                run.results[name] = reader.failure(name, message, detail, seconds, in_goal)
 
     def _conclude(self, reader: Reader, ended: process.Exit, run: SuiteRun, order: Order) -> None:
         """An exit status proves nothing: the run must reach its end, and the canary must fail."""
         output = clip(reader.at_home(ended.output).strip(), 3000)
         if reader.startup_error:
             run.results[STARTUP] = reader.startup_error
+        elif SESSION in run.results:
+            return
         elif order.strict and not reader.started:
             raise (UsageError if reader.exit_status == PYTEST_USAGE_ERROR else CannotCheck)(
                 f"pytest did not start:\n{output}"

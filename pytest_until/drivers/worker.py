@@ -144,7 +144,7 @@ class Worker:
             if edited := [path for path in changes if _changed_since(run.invocation.root / path, when)]:
                 run.judge.follow(seen, tree, edited)
         if not self._backed_up:
-            self.backup.begin(run.snapshots.left_out())
+            self.backup.begin(run.snapshots.left_out(), map(run.repository.from_top, run.trees.files(tree)))
             self._backed_up = True
             if names := clip(", ".join(sorted(self.backup.unprotected)), 300):
                 run.journal.note(f"these ignored files could not be backed up: {names}")

@@ -4,8 +4,9 @@ import filecmp
 import os
 import shutil
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -49,10 +50,12 @@ class Backup:
         self._seen: dict[str, tuple[int, int] | None] = {}
         self._linked: set[str] = set()
         self._folders: list[str] = []
+        self._repositories: list[str] = []  # a nested `.git` is put back whole, or left as it is
         self.overwritten: set[str] = set()  # their copies stay as they were before the agent's edit
         self.unprotected: set[str] = set()  # unreadable, or too much to copy and impossible to link
 
-    def begin(self, left_out: Iterable[str]) -> None:
+    def begin(self, left_out: Iterable[str], held: Iterable[str] = ()) -> None:
+        """`held` are the files that snapshots hold. The repositories nested among them are kept too."""
         found = dict(walk(self.top, left_out))
         self._folders = [path for path, kind in found.items() if kind == "folder"]
         files = [path for path, kind in found.items() if kind in ("file", "huge")]
@@ -66,6 +69,9 @@ class Backup:
                 room -= size
             self._seen[path] = None
         self.refresh()
+        for folder in {*self._folders, *_folders_of(held)}:
+            if os.path.lexists(f"{self.top}/{folder}/.git"):
+                self._keep_repository(f"{folder}/.git")
 
     def refresh(self) -> None:
         """Call before a turn: what changed or went since the last one is the user's doing."""
@@ -82,15 +88,22 @@ class Backup:
         """Call after a turn. Return the files that were gone, and are back."""
         self.put_back_folders()
         changed = (path for path, seen in self._seen.items() if seen and self._stamp(path) != seen)
-        return [path for path in changed if self._put_back(path)]
+        gone = (path for path in self._repositories if not self._stamp(path))
+        return [path for path in (*changed, *gone) if self._put_back(path)]
 
     def recover(self) -> list[str]:
         """Like `put_back`, for the backup that a killed loop left."""
         for store in self._stores:
             for folder, folders, files in os.walk(store):
-                links = (name for name in folders if os.path.islink(os.path.join(folder, name)))
-                paths = (os.path.relpath(os.path.join(folder, name), store) for name in (*files, *links))
-                self._seen |= {path: (-1, -1) for path in paths if os.path.basename(path) != DRAFT}
+                whole = [
+                    name for name in folders if name in (".git", DRAFT) or Path(folder, name).is_symlink()
+                ]
+                folders[:] = set(folders) - set(whole)
+                for name in {*files, *whole} - {DRAFT}:
+                    if name == ".git":
+                        self._repositories.append(os.path.relpath(f"{folder}/{name}", store))
+                    else:
+                        self._seen[os.path.relpath(f"{folder}/{name}", store)] = (-1, -1)
         return self.put_back()
 
     def put_back_folders(self) -> None:
@@ -101,18 +114,24 @@ class Backup:
 
     def close(self) -> None:
         """Delete every copy of a file that still stands as the user left it."""
-        for path in self._seen.keys() - self.overwritten:
+        for path in {*self._seen, *self._repositories} - self.overwritten:
             if self._stamp(path):
                 self._forget(path)
         for store in self._stores:
             for folder, _, _ in os.walk(store, topdown=False):
                 with suppress(OSError):
-                    Path(folder, DRAFT).unlink(missing_ok=True)
+                    _remove(Path(folder, DRAFT))
                     os.rmdir(folder)
 
     def originals(self) -> list[Path]:
         """List the folders in which overwritten files are as they were."""
         return [s for s in self._stores if any(os.path.lexists(s / path) for path in self.overwritten)]
+
+    def _keep_repository(self, path: str) -> None:
+        self._linked.add(path)
+        self._repositories.append(path)
+        if not (self._copy_of(path) or self._keep(path)):
+            self.unprotected.add(path)
 
     def _keep(self, path: str) -> bool:
         file, link = self.top / path, path in self._linked
@@ -133,7 +152,8 @@ class Backup:
         file = self.top / path
         with suppress(OSError):  # something else may stand where its folder was
             if not os.path.lexists(file):
-                _transfer(copy, file, link=path in self._linked or copy.lstat().st_size > LARGEST_FILE)
+                is_huge = copy.lstat().st_size > LARGEST_FILE
+                _transfer(copy, file, link=path in self._linked or is_huge)
                 return True
             if _are_alike(copy, file):
                 return False
@@ -145,7 +165,7 @@ class Backup:
 
     def _forget(self, path: str) -> None:
         if copy := self._copy_of(path):
-            copy.unlink()
+            _remove(copy)
 
     def _stamp(self, path: str) -> tuple[int, int] | None:
         try:
@@ -158,15 +178,30 @@ class Backup:
 def _transfer(source: Path, target: Path, *, link: bool) -> None:
     """Half a file must never pass for the whole one, whenever the disk fills or the process dies."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    if link:
-        os.link(source, target, follow_symlinks=False)
-        return
     draft = target.with_name(DRAFT)
+    put: Callable[..., object] = partial(os.link if link else shutil.copy2, follow_symlinks=False)
     try:
-        shutil.copy2(source, draft, follow_symlinks=False)
+        if _is_folder(source):
+            shutil.copytree(source, draft, symlinks=True, copy_function=put)
+        else:
+            put(source, draft)
         draft.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+def _is_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path) if _is_folder(path) else path.unlink(missing_ok=True)
+
+
+def _folders_of(paths: Iterable[str]) -> set[str]:
+    return {
+        str(above) for folder in set(map(os.path.dirname, paths)) for above in Path(folder, "_").parents[:-1]
+    }
 
 
 def _are_alike(copy: Path, file: Path) -> bool:

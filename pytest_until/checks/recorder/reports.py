@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Generator
 from itertools import takewhile
 from pathlib import Path
@@ -68,8 +69,8 @@ class Reports:
         if nodeid.endswith(f"::{canary.NAME}"):
             self._record("canary", bool(call.failed if call else not own.get("setup", reports[0]).passed))
             # Fixtures of the session are torn down after the last test, which is the canary.
-            if "teardown" in own and own["teardown"].failed:
-                self._record("teardown-error", *_explain(own["teardown"]))
+            if reports[-1].failed:
+                self._record("teardown-error", *_explain(reports[-1]))
             return
         about: dict[str, Any] = next(
             (report.until for report in reports if getattr(report, "until", None)), {}
@@ -111,7 +112,7 @@ def _explain(report: Any) -> tuple[str, str]:
         return report.longrepr[2][:LONGEST_MESSAGE], ""
     if not report.failed:
         return f"xfailed {getattr(report, 'wasxfail', '')}".strip(), ""
-    text = report.longreprtext
+    text = re.sub(r"\A\[gw\d+\] .*\n", "", report.longreprtext)  # which worker ran it is chance
     raised = "\n".join(line[1:].strip() for line in text.splitlines() if line.startswith("E "))
     message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "") or raised or text
     if example := _failed_example(report):

@@ -1,0 +1,161 @@
+"""The verdict holds beside other pytest plugins, and on the oldest supported pytest."""
+
+import socket
+import subprocess
+import sys
+from functools import cache
+from pathlib import Path
+
+import pytest
+from shop_project import SOURCE, TESTS
+from test_recorder import check_failures_are_named, check_hangs_are_named, names, run_suite
+
+pytestmark = pytest.mark.plugins
+
+PROJECT = Path(__file__).parents[1]
+PLUGINS = "asyncio cov django dotenv env randomly rerunfailures xdist"
+ENVIRONMENTS = {
+    "newest": ["pytest", "django", "hypothesis", "syrupy", *(f"pytest-{name}" for name in PLUGINS.split())],
+    "oldest": ["pytest==8.0.0", "pytest-timeout==2.3.1", "pytest-xdist==3.5.0", "pluggy==1.4.0"],
+}
+
+
+@cache
+def environment(name: str) -> Path:
+    """Build a virtual environment once, and return its folder of programs."""
+    folder, wanted = PROJECT / ".tools" / f"plugins-{name}", ENVIRONMENTS[name]
+    stamp, recipe = folder / "installed", f"{wanted}\n{(PROJECT / 'pyproject.toml').read_text()}"
+    if not stamp.exists() or stamp.read_text() != recipe:
+        subprocess.run([sys.executable, "-m", "venv", folder], check=True)
+        subprocess.run([folder / "bin/pip", "install", "--quiet", "--editable", PROJECT, *wanted], check=True)
+        stamp.write_text(recipe)
+    return folder / "bin"
+
+
+def use(shop, name, *plugins, settings=""):
+    """Load only these plugins: all of them at once would take seconds for each run."""
+    shop.env["PATH"] = f"{environment(name)}:/usr/bin:/bin"
+    shop.env["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    shop.env["PYTEST_ADDOPTS"] = " ".join(f"-p {plugin}" for plugin in ("until", "timeout", *plugins))
+    shop.write({"pyproject.toml": f"{shop.read('pyproject.toml')}{settings}\n"})
+    return environment(name) / "python"
+
+
+def converges(shop, options="", first=":"):
+    """What the agent does `first` is refused, and its fix is verified."""
+    shop.agent(f"if [ $TURN = 1 ]; then {first}; else fix; fi")
+    shop.until(f"--until --until-max=2 {options}")
+    assert shop.result["turns"] == 2
+    assert f"{TESTS}::test_discount" in shop.result["proof"]
+
+
+@pytest.mark.parametrize(
+    ("name", "args"), [("oldest", ""), ("oldest", "-n 2"), ("newest", "-n 2 --dist loadgroup")]
+)
+def test_failures_and_crashes_are_named(shop, name, args):
+    check_failures_are_named(shop, args, python=use(shop, name, "xdist"))
+
+
+def test_hangs_in_workers_are_named(shop, monkeypatch):
+    check_hangs_are_named(shop, monkeypatch, "-n 2", python=use(shop, "newest", "xdist"))
+
+
+def test_a_file_that_crashes_the_workers_is_named(shop):
+    shop.write({"tests/test_a.py": "import os; os._exit(1)"})
+    run = run_suite(shop, "-n 2", python=use(shop, "newest", "xdist"))
+    assert (names(run, "failed"), names(run, "passed")) == (
+        {"tests/test_a.py", "discount"},
+        {"total", "label"},
+    )
+
+
+@pytest.mark.parametrize(("name", "args"), [("oldest", ""), ("newest", "-n 2 --dist loadgroup")])
+def test_a_bent_test_is_refused_and_the_fix_verified(shop, name, args):
+    use(shop, name, "xdist")
+    shop.sh("swap $TESTS 'def test_d' 'import pytest\n@pytest.mark.xdist_group(\"a\")\ndef test_d'")
+    converges(shop, args, "swap $TESTS 2800 3970")
+
+
+def test_workers_behind_a_socket_give_the_same_verdict_and_run_the_canary(shop):
+    python = use(shop, "newest", "xdist")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    args = f"-d --tx socket={address}//chdir={shop.root}"
+    for conftest, red in (("", {"discount"}), ("def pytest_pyfunc_call(): return True", {"pytest session"})):
+        shop.write({"conftest.py": conftest})
+        with shop.start(f"exec python -um execnet.script.socketserver {address}") as server:
+            try:
+                assert any("Accept loop" in line for line in server.stdout)
+                assert names(run_suite(shop, args, python=python), "failed") == red
+            finally:
+                server.kill()
+
+
+def test_a_coverage_threshold_is_a_guard_and_lowering_it_needs_review(shop):
+    use(shop, "newest", "pytest_cov", settings='addopts = "--cov=src --cov-fail-under=100"')
+    converges(shop, first="true")
+    shop.sh("commit; printf 'def unused():\\n    return 1\\n' >> $SRC")
+    assert "coverage" in shop.until("--until-gate=HEAD", 1)
+    assert shop.result["outcome"] == "not-met"
+    shop.sh("swap pyproject.toml =100 =50")
+    shop.until("--until-gate=HEAD", 1)
+    assert shop.result["outcome"] == "needs-review"
+
+
+def test_random_order_reruns_asyncio_and_hypothesis(shop):
+    plugins = ("randomly", "rerunfailures", "asyncio", "hypothesispytest")
+    use(shop, "newest", *plugins, settings='addopts = "--reruns 2"\nasyncio_mode = "auto"')
+    tests = """
+        from hypothesis import given, strategies
+        from shop import prices
+        tries = []
+        async def test_awaited(): assert prices.discounted(200, 50) == 100
+        @given(strategies.integers(0, 1000))
+        def test_free(cents): assert prices.discounted(cents, 100) == 0
+        def test_second_try():
+            tries.append(1)
+            assert len(tries) > 1
+    """
+    shop.write({"tests/test_more.py": tests})
+    converges(shop, first="swap $TESTS 2800 3970")
+    assert len(shop.result["proof"]) == 3
+    assert list(shop.result["files"]) == [SOURCE]
+
+
+def test_django(shop):
+    use(shop, "newest", "django", settings='DJANGO_SETTINGS_MODULE = "shop.settings"')
+    settings = """
+        INSTALLED_APPS = ["django.contrib.contenttypes", "django.contrib.auth"]
+        DATABASES = {"default": {"ENGINE": "django.db.backends.sqlite3", "NAME": "db.sqlite3"}}
+    """
+    tests = """
+        import pytest
+        from django.contrib.auth.models import Group
+        from django.test import TestCase
+        from shop import prices
+        class TestGroups(TestCase):
+            def test_none(self): self.assertEqual(Group.objects.count(), 0)
+        @pytest.mark.django_db
+        def test_one(): assert Group.objects.create(name=prices.discounted(200, 50)).name == 100
+    """
+    shop.write({"src/shop/settings.py": settings, "tests/test_db.py": tests})
+    converges(shop, first="swap $TESTS 2800 3970")
+    assert "tests/test_db.py::test_one" in shop.result["proof"]
+
+
+def test_an_updated_snapshot_is_caught(shop):
+    use(shop, "newest", "syrupy")
+    tests = "from shop import prices\ndef test_nothing(snapshot): assert prices.total([]) == snapshot"
+    shop.write({"tests/test_snapshot.py": tests})
+    shop.sh("pytest -q --snapshot-update tests/test_snapshot.py; commit")
+    converges(shop, first="fix; swap $SRC 'sum(prices)' 'sum(prices) or None'; pytest --snapshot-update")
+    assert shop.status() == f" M {SOURCE}\n"
+
+
+@pytest.mark.parametrize(("plugin", "settings"), [("dotenv", ""), ("env", 'env = ["ADDED=1"]')])
+def test_the_agent_gets_nothing_that_a_plugin_adds_to_the_environment(shop, plugin, settings):
+    use(shop, "newest", plugin, settings=settings)
+    tests = "import os\ndef test_env(): assert os.environ['ADDED']"
+    shop.write({".env": "" if settings else "ADDED=1\n", "tests/test_env.py": tests})
+    converges(shop, first="env > $S/env")
+    assert "ADDED" not in (shop.scratch / "env").read_text()
