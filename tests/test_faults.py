@@ -10,6 +10,7 @@ import psutil
 import pytest
 from shop_project import SOURCE, TESTS
 
+from pytest_until.drivers import recovery
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.repository import Repository, project_cache
 
@@ -57,12 +58,31 @@ def test_the_run_after_a_kill_ends_the_agent_and_believes_none_of_its_work(shop)
 def test_a_fix_made_just_before_a_kill_is_kept_and_so_is_what_the_user_did_since(shop):
     shop.agent(f"fix; {KILL_LOOP}")
     killed_by_agent(shop)
-    for life_file in shop.home.glob(f".cache/**/{runs.LIFE}"):
-        time.sleep(max(0, life_file.stat().st_mtime + 2.3 - time.time()))
+    time.sleep(recovery.GRACE_S + 0.5)
     shop.sh("swap $TESTS 'def test_total' 'def check_total'")
     shop.until()
     assert (shop.result["turns"], shop.result["proof"]) == (0, [f"{TESTS}::test_discount"])
     assert "check_total" in shop.read(TESTS)
+
+
+def test_a_killed_run_is_forgotten_once_the_user_has_switched_branch(shop):
+    shop.sh("git switch -qc bare; fix; git rm -q tests/data/*; swap $TESTS test_label label; commit")
+    shop.sh("git switch -q main")
+    shop.agent(KILL_LOOP)
+    killed_by_agent(shop)
+    time.sleep(recovery.GRACE_S + 0.5)
+    shop.sh("git switch -q bare")
+    assert "killed run" not in shop.until()
+    assert shop.status() == ""
+
+
+def test_a_killed_gate_leaves_the_tree_alone_and_no_result(shop):
+    shop.sh(f"{USERS_WORK}; echo old > $S/result.json")
+    before = shop.sh("git status --porcelain --ignored=no; git count-objects; git for-each-ref")
+    with start_loop(shop, f"--until-gate=HEAD --until-check='{KILL_LOOP}'") as gate:
+        assert gate.wait(100) == -signal.SIGKILL
+    assert shop.sh("git status --porcelain --ignored=no; git count-objects; git for-each-ref") == before
+    assert not (shop.scratch / "result.json").exists()
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_SEEDS", 2))))

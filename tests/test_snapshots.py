@@ -146,6 +146,17 @@ def test_a_deep_folder_that_ignores_itself_stays_out(shop):
     assert shop.read("data/private/key") == "hidden\n"
 
 
+def test_an_edit_of_the_same_size_in_the_same_second_is_seen_and_runs(shop):
+    snapshots, ask = snapshots_of(shop), "cd src; python -c 'from shop.prices import *; print(total([1, 2]))'"
+    start = snapshots.take()
+    assert shop.sh(ask) == "3\n"
+    shop.sh("touch -r $SRC $S/time; break_total; touch -r $S/time $SRC")
+    assert snapshots.take() != start
+    assert shop.sh(ask) == "2\n"
+    snapshots.restore(start)
+    assert shop.sh(f"touch -r $S/time $SRC; {ask}") == "3\n"
+
+
 def test_ignored_configuration_is_part_of_the_start(shop):
     shop.write({".gitignore": "ruff.toml\nlocal.toml\n", "ruff.toml": "", "local.toml": ""})
     snapshots = snapshots_of(shop)

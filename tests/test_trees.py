@@ -102,6 +102,11 @@ def test_the_gate_blames_a_submodule_that_moved(shop):
     assert "test_lib" in shop.until("--until-gate=HEAD~", 1)
 
 
+def test_a_base_that_links_to_a_folder_beside_the_repository_does_not_look_red(shop):
+    shop.sh("mv tests/data $S/data; ln -s ../../data tests/data; commit; swap $SRC DUE OWED")
+    assert "test_label" in shop.until("--until-gate=HEAD", 1)
+
+
 def test_the_gate_in_a_commit_hook_leaves_the_index_alone(shop):
     shop.write({".git/hooks/pre-commit": "#!/bin/sh\npytest --until-gate=HEAD\n"})
     shop.sh("chmod +x .git/hooks/pre-commit; git worktree add -q $S/linked")

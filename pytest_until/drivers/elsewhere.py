@@ -20,7 +20,7 @@ def work_tree(run: Run, name: str, tree: str) -> tuple[Place, Snapshots]:
     """Check `tree` out as a repository of its own, so that not even a kill leaves anything in the user's."""
     place = run.bench.place(name, tree)
     repository = Repository.find(place.root, place.env, run.repository.cache)
-    folder = run.folder / runs.WORK / name / "snapshots"
+    folder = run.folder / runs.WORK / name / ".snapshots"
     return place, Snapshots(Trees(repository, folder, run.trees.objects))
 
 

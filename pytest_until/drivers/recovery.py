@@ -2,11 +2,13 @@
 
 import os
 import shutil
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_until import process
 from pytest_until.drivers.run import Run
+from pytest_until.journal import activity_path
 from pytest_until.masking import clip
 from pytest_until.workspace import attempts, pins, runs
 
@@ -52,9 +54,10 @@ class Recovery:
         before = next((saved.tree for saved in attempts.listed(run.repository) if saved.name == name), "")
         if not before or not (folder / runs.LIFE).exists():
             return ""
-        last_life = (folder / runs.LIFE).stat().st_mtime + GRACE_S
-        if float(run.repository.git.ask("log", "-1", "--no-show-signature", "--format=%ct") or 0) > last_life:
-            return ""  # the user has moved on
+        signs = (folder / runs.LIFE, folder / runs.JOURNAL, activity_path(folder / runs.JOURNAL))
+        last_life = _latest(signs) + GRACE_S
+        if _latest(run.repository.git_dir / name for name in ("HEAD", "logs/HEAD")) > last_life:
+            return ""  # the user has committed, stashed or switched since
         changed = [
             path
             for path, change in run.trees.diff(before, self.now).items()
@@ -73,3 +76,7 @@ class Recovery:
                 shutil.rmtree(folder / runs.WORK / slot, ignore_errors=True)
             for life_file in folder.glob("*.alive"):
                 life_file.unlink()
+
+
+def _latest(files: Iterable[Path]) -> float:
+    return max((file.stat().st_mtime for file in files if file.exists()), default=0)

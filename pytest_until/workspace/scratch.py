@@ -12,6 +12,7 @@ from pytest_until.workspace.snapshots import Snapshots, drop_bytecode
 from pytest_until.workspace.trees import make_git_dir
 
 MOST_COPIES = 5_000  # of ignored files; past that, they are linked
+MOST_NEIGHBOURS = 500
 
 
 class Scratch:
@@ -29,6 +30,7 @@ class Scratch:
         if not (git_dir / "index").exists():
             shutil.rmtree(self.top, ignore_errors=True)
             self._make_repository(git_dir)
+            self._link_neighbours()
         stale = self._git.fields("diff-index", "-z", "--name-only", tree)
         self._git("clean", "-qffdx", "-e", "__pycache__")
         self._git("read-tree", "--reset", "-u", tree)
@@ -52,6 +54,15 @@ class Scratch:
             (git_dir / "HEAD").write_text(f"{head}\n")
         with suppress(FileNotFoundError):
             shutil.copy(self._repository.common_dir / "shallow", git_dir)
+
+    def _link_neighbours(self) -> None:
+        """A symlink or a test may reach for `../shared`. Without it the copy would look red."""
+        with suppress(OSError):
+            beside = self._repository.top.parent
+            names = [name for name in os.listdir(beside) if not name.startswith(".")]
+            for name in names if len(names) <= MOST_NEIGHBOURS else ():
+                with suppress(FileExistsError):
+                    self.top.with_name(name).symlink_to(beside / name)
 
     def _bring_ignored(self, originals: Mapping[str, Path]) -> list[str]:
         """Small files are copied, so that a test's writes never reach the user's database."""

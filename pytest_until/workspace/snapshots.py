@@ -195,7 +195,7 @@ class Snapshots:
 
     def _storable(self, paths: Iterable[str]) -> list[str]:
         kept, beyond_us = [], []
-        top = os.fspath(self.repository.top)
+        top = os.path.realpath(self.repository.top)
         is_real = cache(lambda folder: os.path.realpath(folder) == folder)  # git goes through no symlink
         for path in paths:
             try:

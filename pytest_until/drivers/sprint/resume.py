@@ -92,7 +92,9 @@ def _end_survivors(run: Run, store: Store) -> float:
     if at_work:
         store.heartbeat.touch()
     # Only a kill of git itself leaves these, and nothing else uses the folder.
-    for lock in (*run.trees.folder.glob("*.lock"), *(run.folder / runs.WORK).glob("*/*/.git/*.lock")):
+    # Beside each scratch tree lie links to the user's other folders, whose locks are not ours.
+    copies = [slot / run.repository.top.name / ".git" for slot in (run.folder / runs.WORK).glob("*")]
+    for lock in [lock for folder in (run.trees.folder, *copies) for lock in folder.glob("*.lock")]:
         lock.unlink(missing_ok=True)
     return max((path.stat().st_mtime for path in (*lives, store.heartbeat) if path.exists()), default=0)
 
