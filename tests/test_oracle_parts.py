@@ -6,7 +6,7 @@ import types
 
 import pytest
 
-from pytest_until.judge import grafts, layout
+from pytest_until.judge import grafts, layout, usage
 from pytest_until.judge.called import Calls
 
 FILES = {
@@ -91,3 +91,11 @@ def test_the_starts_doctest_runs_under_its_name_against_the_new_code(name, divis
     exec(grafts.module(DOCUMENTED.format("half", 4, 3), new, with_tests=False), vars(module))
     test = next(test for test in doctest.DocTestFinder().find(module) if test.name == "maths.half")
     assert doctest.DocTestRunner().run(test, out=lambda text: None) == (failures, 1)
+
+
+@pytest.mark.parametrize(
+    "path, may_be",
+    [("data/a.json", True), ("VERSION", False), ("shop.egg-info/PKG-INFO", False), ("a.sh", False)],
+)
+def test_code_and_the_projects_metadata_are_never_test_data(path, may_be):
+    assert usage.may_be_data(path) is may_be

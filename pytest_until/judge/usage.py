@@ -16,6 +16,7 @@ GOLDEN = re.compile(
 ABOUT_THE_PROJECT = re.compile(
     r"(readme|change|history|news|licen[cs]e|authors|version|requirements|manifest).*", re.IGNORECASE
 )
+BUILT_METADATA = re.compile(r"\.(egg|dist)-info/|PKG-INFO$")
 HELPER_NAME = re.compile(
     r"(^|[/_])(testing|tests?|test_?(util|helper|kit|support)s?|fixtures|fakes?|mocks?|expected|golden|assert\w*)([/_.]|$)"
 )
@@ -138,7 +139,8 @@ class Usage:
 
 
 def may_be_data(path: str) -> bool:
-    return not (layout.CODE.search(path) or ABOUT_THE_PROJECT.fullmatch(os.path.basename(path)))
+    is_metadata = ABOUT_THE_PROJECT.fullmatch(os.path.basename(path)) or BUILT_METADATA.search(path)
+    return not (layout.CODE.search(path) or is_metadata)
 
 
 def _module_name(path: str) -> str:
