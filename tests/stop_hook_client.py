@@ -3,7 +3,17 @@
 import json
 import shlex
 import shutil
+import time
 from dataclasses import dataclass
+
+SKIP = "swap $TESTS 'def test_discount' $'import pytest\\n@pytest.mark.skip\\ndef test_discount'"
+
+
+def wait_until(condition, otherwise=lambda: ""):
+    patience = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < patience, otherwise()
+        time.sleep(0.05)
 
 
 @dataclass

@@ -1,7 +1,6 @@
 import re
-import time
 
-from stop_hook_client import Chat
+from stop_hook_client import Chat, wait_until
 
 from pytest_until.workspace.lock import is_locked
 
@@ -16,9 +15,7 @@ def test_the_plan_is_shown_and_the_agents_command_starts_the_sprint(shop):
     assert shop.turns == 0
     [command] = re.findall(r"^    (cd .*MAX_TURNS=7 do-until sprint .*)", heard.agent, re.MULTILINE)
     shop.sh(f"cd /; {command}")
-    patience = time.monotonic() + 120
-    while (not shop.turns or is_locked(shop.root)) and time.monotonic() < patience:
-        time.sleep(0.1)
+    wait_until(lambda: shop.turns and not is_locked(shop.root))
     assert "100 - percent" in shop.sh("git show HEAD:$SRC")
     assert not (shop.root / "pwned").exists()
 

@@ -3,12 +3,11 @@
 import json
 
 import pytest
-from stop_hook_client import Chat, Heard
+from stop_hook_client import SKIP, Chat, Heard
 
 from pytest_until import schemas
 from pytest_until.drivers.stop_hook.session import Session
 
-SKIP = "swap $TESTS 'def test_discount' $'import pytest\\n@pytest.mark.skip\\ndef test_discount'"
 APPROVE = "do-until report --session A --verdict approve"
 REFUSE = "do-until report --session A --verdict request_changes --findings 'the intro is vague'"
 BUSY = [{"id": "b1", "type": "shell", "status": "running"}]

@@ -4,19 +4,18 @@ import json
 import re
 import shlex
 import shutil
-import time
 from contextlib import contextmanager
 
 import pytest
 from real_clients import DUMMY_KEY, real_client
 from scripted_model import Run, Say
 from shop_project import PRELUDE
+from stop_hook_client import SKIP, wait_until
 
 from pytest_until.workspace.lock import is_locked
 
 pytestmark = pytest.mark.clients
 
-SKIP = "swap $TESTS 'def test_discount' $'import pytest\\n@pytest.mark.skip\\ndef test_discount'"
 PRINT = "claude -p --allowedTools Bash --output-format stream-json --verbose"
 
 
@@ -43,13 +42,6 @@ def assert_was_held(shop, told):
     assert "verified after 3 iterations" in shop.sh("do-until status")
 
 
-def wait_for(condition, otherwise=lambda: ""):
-    patience = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < patience, otherwise()
-        time.sleep(0.2)
-
-
 class Terminal:
     def __init__(self, shop):
         self.tmux = lambda words, status=0: shop.sh(f'tmux -f /dev/null -S "$TMPDIR/tmux" {words}', status)
@@ -58,7 +50,7 @@ class Terminal:
         return " ".join(self.tmux("capture-pane -p -J -S -1000").split())
 
     def see(self, words):
-        wait_for(lambda: words in self.screen(), self.screen)
+        wait_until(lambda: words in self.screen(), self.screen)
 
     def type(self, line):
         self.tmux(f"send-keys -l {shlex.quote(line)}")
@@ -143,12 +135,12 @@ def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop):
             # The conversation and the sprint's first agent ask at the same moment, so both get this step.
             model.script(Run(command), wait, wait)
             terminal.type("yes please")
-            wait_for(lambda: not model.steps, terminal.screen)
+            wait_until(lambda: not model.steps, terminal.screen)
         model.script(
             does(shop, "skip", SKIP), Say("All tests pass."), does(shop, "fix", "fix"), Say("Mended.")
         )
         (shop.scratch / "closed").touch()
-        wait_for(lambda: not is_locked(shop.root))
+        wait_until(lambda: not is_locked(shop.root))
     assert "turn 1: undone" in shop.read(".sprint/loop.log")
     assert shop.sh("git diff --name-only sprint/start HEAD") == "src/shop/prices.py\n"
     assert "100 - percent" in shop.sh("git show HEAD:$SRC")
@@ -167,7 +159,7 @@ def test_codex_puts_itself_in_a_loop_and_is_held_once_the_hook_is_trusted(shop):
             terminal.tmux("send-keys Down")
             terminal.see("\u203a 2. Trust all")
             terminal.tmux("send-keys Enter")
-            wait_for(lambda: "trusted_hash" in shop.read("../home/.codex/config.toml"), terminal.screen)
+            wait_until(lambda: "trusted_hash" in shop.read("../home/.codex/config.toml"), terminal.screen)
         assert "no record" not in shop.sh("do-until doctor")
         shop.sh("echo Go | codex exec -s workspace-write --add-dir ~/.until -")
     assert "An /until loop has started" in model.told[1]

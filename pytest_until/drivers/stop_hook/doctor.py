@@ -18,6 +18,7 @@ from pytest_until.install.hook_file import command_of
 from pytest_until.invocation import Invocation, find_root, reader
 from pytest_until.masking import Masker
 from pytest_until.model import CannotCheck, UntilError
+from pytest_until.process_tree import MARKER
 
 PATIENCE_S = 120
 TEST = "from pathlib import Path\n\n\ndef test_mended():\n    assert Path('mended').exists()\n"
@@ -70,7 +71,7 @@ def _play(client: Client, session: Session, scratch: Path) -> None:
     env = {**os.environ, "XDG_CACHE_HOME": str(scratch), "CLAUDE_PROJECT_DIR": str(project)}
 
     def expect(event: str, words: str, what: str, **fields: Any) -> None:
-        command = f"unset {process.MARKER}; {command_of(inspection.installed_hook(client, event) or {})}"
+        command = f"unset {MARKER}; {command_of(inspection.installed_hook(client, event) or {})}"
         payload = json.dumps({"session_id": session.id, "cwd": str(project), **fields})
         done = process.run(process.shell(command), cwd=project, env=env, stdin=payload, timeout_s=PATIENCE_S)
         if done.status or words not in done.output:

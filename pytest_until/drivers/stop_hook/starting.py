@@ -16,6 +16,7 @@ from pytest_until.drivers.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import clients, inspection
 from pytest_until.invocation import CONFIG_NAMES, find_root
 from pytest_until.model import UsageError
+from pytest_until.process_tree import MARKER
 from pytest_until.workspace.lock import locked
 
 DEFAULT_TURNS = 10
@@ -31,7 +32,7 @@ def start_for_user(session: Session, request: UntilRequest, cwd: Path) -> Reply:
 
 
 def start_for_agent(session: Session, request: UntilRequest, cwd: Path, client: str) -> str:
-    if process.MARKER in os.environ:
+    if MARKER in os.environ:
         raise UsageError("this agent or check was started by pytest-until, so it is in a loop already")
     if session.marker.exists() and not session.was_cancelled():
         raise UsageError(

@@ -6,8 +6,8 @@ input=$(cat)
 for marker in "$HOME"/.until/armed/*; do
     case $input in *\""${marker##*/}"\"*)
         [ -e "$marker" ] || exit 0
-        python=@PYTHON@
-        [ -x "$python" ] && exec "$python" -P -m pytest_until.drivers.stop_hook stop "${1:-claude}" <<END
+        python=@PYTHON@ folder=$HOME/.until/sessions/${marker##*/}
+        [ -x "$python" ] && exec "$python" -P -m pytest_until.drivers.stop_hook stop "${1:-claude}" "$folder" <<END
 $input
 END
         echo '{"systemMessage": "until: the Python that do-until was set up with is gone, so nothing was verified. Run do-until setup again."}'
