@@ -6,7 +6,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import pluggy
@@ -54,9 +54,13 @@ def installed_plugins() -> list[str]:
     """List the modules of installed pytest plugins that have hooks of ours."""
     from importlib.metadata import entry_points
 
-    modules = {point.module for point in entry_points(group="pytest11")}
-    with _blamed_on("an installed pytest plugin"):
-        return sorted(name for name in modules if _hook_names(importlib.import_module(name)))
+    found = []
+    for name in sorted({point.module for point in entry_points(group="pytest11")}):
+        # A broken plugin either stops pytest, which is then reported, or the user has turned it off.
+        with suppress(Exception):
+            if _hook_names(importlib.import_module(name)):
+                found.append(name)
+    return found
 
 
 class Hooks:
@@ -109,7 +113,8 @@ class Hooks:
         beside = [
             os.path.dirname(path) for path in sources if not (root / path).with_name("__init__.py").exists()
         ]
-        sys.path[:0] = [str(root / base) for base in (*bench.import_roots(), *beside, ".")] if foreign else []
+        if foreign:
+            sys.path[:0] = [str(root / base) for base in (*bench.import_roots(), *beside, ".")]
         for path, source in sources.items():
             with _blamed_on(path, UsageError):
                 self._register(define(source, str(bench.here.root / path)), Definition(path, source))

@@ -42,7 +42,15 @@ class Invocation:
     verbosity: int = 0
 
 
-def find_root(cwd: Path, args: Sequence[str] = ()) -> Path:
+def reader(folder: Path) -> Reader:
+    def read(name: str) -> str | None:
+        path = folder / name
+        return path.read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(path) else None
+
+    return read
+
+
+def find_root(cwd: Path, args: Sequence[str] = (), read_in: Callable[[Path], Reader] = reader) -> Path:
     """Find the project's root much as pytest does, but never above the top of a repository."""
     if given := option_value(args, "--rootdir"):
         return (cwd / given).resolve()
@@ -56,8 +64,8 @@ def find_root(cwd: Path, args: Sequence[str] = ()) -> Path:
         folders.append(folder)
         if (folder / ".git").exists():
             break
-    configured = (f for f in folders if pytest_config(reader(f)) is not None)
-    packaged = (f for f in folders if (f / "pyproject.toml").exists() or (f / "setup.py").exists())
+    configured = (f for f in folders if pytest_config(read_in(f)) is not None)
+    packaged = (f for f in folders if any(read_in(f)(n) is not None for n in ("pyproject.toml", "setup.py")))
     return next(configured, None) or next(packaged, cwd)
 
 
@@ -69,14 +77,6 @@ def option_value(args: Sequence[str], *names: str) -> str | None:
         if name in names:
             found = value if equals else following
     return found
-
-
-def reader(folder: Path) -> Reader:
-    def read(name: str) -> str | None:
-        path = folder / name
-        return path.read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(path) else None
-
-    return read
 
 
 def parse_toml(text: str, name: str) -> dict[str, Any]:

@@ -44,11 +44,23 @@ def load(invocation: Invocation, pyproject: str | None, *, validated: bool = Fal
     if table and not validated:
         schemas.validate(table, "settings", f"pyproject.toml {TABLE}")
     stored, typed = _values(table, invocation.root), _values(invocation.options, invocation.cwd)
+    typed["allow"] = tuple(_from_root(pattern, invocation) for pattern in typed.get("allow", ()))
     added = {key: stored.get(key, ()) + typed.get(key, ()) for key in ("checks", "allow")}
     settings = Settings(**stored | typed | added)
     if len(settings.task) > LONGEST_TASK:
         raise UsageError(f"the task has over {LONGEST_TASK} characters; put it in a file, and name the file")
+    for report in filter(None, (settings.json, settings.html)):
+        if report.suffix == ".py":  # the option's value was forgotten, and it took a test's path
+            raise UsageError(f"a report would overwrite {report}; give it a name of its own")
     return settings
+
+
+def _from_root(pattern: str, invocation: Invocation) -> str:
+    """A path that was typed in a subfolder, or in full, names what it names there."""
+    path, separator, test = pattern.partition("::")
+    if path and os.path.exists(invocation.cwd / path):
+        return os.path.relpath(invocation.cwd / path, invocation.root) + separator + test
+    return pattern
 
 
 def _table(pyproject: str) -> dict[str, Any]:

@@ -6,22 +6,20 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from pytest_until.checks.records import SuiteRun
-from pytest_until.checks.suite import file_of
 from pytest_until.events import MAX_NAMES, Surveyed
 from pytest_until.hooks import Hooks
 from pytest_until.invocation import CONFIG_NAMES
 from pytest_until.judge import evidence, flakiness, ratchet, standing
 from pytest_until.judge.baseline import Baseline, same_failure
 from pytest_until.judge.bench import Bench
-from pytest_until.judge.changes import TreeChanges, standing_objections
 from pytest_until.judge.evidence import Evidence
 from pytest_until.judge.holdout import Holdout
 from pytest_until.judge.lab import BenchLab
 from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.ratchet import Results, Rules, Standing
-from pytest_until.judge.replay import EVERYTHING, Replay
+from pytest_until.judge.review import Review
 from pytest_until.judge.verdict import Verdict
-from pytest_until.model import CannotCheck, MetricCheck, NothingToCheck, Objection, Result
+from pytest_until.model import CannotCheck, MetricCheck, NothingToCheck, Result
 
 MOST_OUTAGES = 3
 
@@ -55,14 +53,22 @@ class Judge:
         return BenchLab(self.bench, self.oracle)
 
     @property
+    def review(self) -> Review:
+        return Review(
+            self.bench, self.oracle, self.baseline, self.rules, self._holdout, self._hooks.objections
+        )
+
+    @property
     def rules(self) -> Rules:
-        known_red, flaky = self.bench.settings.known_red, self.baseline.flaky
+        known_red, baseline = self.bench.settings.known_red, self.baseline
         metrics = {
             check.name: check for check in self.bench.commands.checks if isinstance(check, MetricCheck)
         }
 
         def excused(name: str) -> bool:
-            return name in flaky or ratchet.matches(name, known_red)
+            start = baseline.results.get(name)
+            may_be_red = not start or start.status == "failed"  # otherwise it is a guard like any other
+            return name in baseline.flaky or (may_be_red and ratchet.matches(name, known_red))
 
         return Rules(metrics, excused, self.strict, self.baseline.in_place)
 
@@ -89,18 +95,15 @@ class Judge:
         """Start anew from `tree`, with the results of the last whole verdict as its guards and targets."""
         last = self._last_whole
         self.bench.clock.learn(r for r in last.fresh.values() if r.id not in self.bench.clock.limits)
-        measured = {
-            "results": dict(last.fresh),
-            "collected": last.collected,
-            "collect_seconds": last.run.collect_seconds,
-        }
-        return self._begin_at(replace(self.baseline, tree=tree, in_place=True, **measured))  # type: ignore[arg-type]
+        start = replace(self.baseline, tree=tree, in_place=True, results=dict(last.fresh))
+        start.collected, start.collect_seconds = last.collected, last.run.collect_seconds
+        return self._begin_at(start)
 
     def _begin_at(self, baseline: Baseline) -> Verdict:
         self.start_from(baseline)
         found = self._last_whole = Evidence(baseline.results, True, collected=baseline.collected or [])
         found.run.collect_seconds = baseline.collect_seconds
-        self.in_order = {name: result for name, result in found.fresh.items() if result.status == "failed"}
+        self.in_order = found.failures
         self.previous = self._verdict(
             baseline.tree, found, ratchet.compare(found.fresh, found.fresh, (), self.rules)
         )
@@ -123,9 +126,8 @@ class Judge:
             tree = bench.snapshots.take() if attempt or added or not just_taken else just_taken
             if verdict := self._judge(tree, spare_s):
                 self.previous = verdict
-                self._sound_tree = (
-                    verdict.tree if verdict.complete and not verdict.broken else self._sound_tree
-                )
+                if verdict.complete and not verdict.broken:
+                    self._sound_tree = verdict.tree
                 return verdict
         raise CannotCheck("something outside the tree keeps breaking the guards, on the last kept tree too")
 
@@ -144,16 +146,15 @@ class Judge:
             known = (*found.fresh.values(), *baseline.results.values())
             if self.seeks_proof and not any(r.status == "failed" and r.in_goal for r in known):
                 baseline.finish(bench)
-            self.in_order = {
-                name: result for name, result in found.fresh.items() if result.status == "failed"
-            }
+            self.in_order = found.failures
         if adopted := bench.adopt_loaded_files():
             tree = bench.trees.taking(tree, bench.snapshots.take(), adopted)
         if not (tried := self._try_guards(tree, found, seen)):
             return None
-        verdict = self._reviewed(self._verdict(tree, found, *tried), found, tried[0])
+        verdict = self.review.of(self._verdict(tree, found, *tried), found, tried[0], self.previous.bent)
         verdict = replace(verdict, seconds=time.monotonic() - began)
-        self.whole_seconds = verdict.seconds if found.whole else self.whole_seconds
+        if found.whole:
+            self.whole_seconds = verdict.seconds
         return verdict
 
     def _try_guards(
@@ -161,9 +162,7 @@ class Judge:
     ) -> tuple[Standing, set[str]] | None:
         """Return the standing and the flaky guards, or None if a fault outside the tree came and went."""
         bench, baseline = self.bench, self.baseline
-        replayed = self.oracle.view(tree, EVERYTHING, bench.settings.allow) != tree or self._may_lose_tests(
-            tree
-        )
+        replayed = self.review.accounts_for_lost_tests(tree)
         # What is only now run at the start needs no second look there.
         known = baseline.results if baseline.complete else set(baseline.results)
 
@@ -184,15 +183,6 @@ class Judge:
         self.in_order |= new
         return result, set(retrial.passed) if found.whole else set()
 
-    def _may_lose_tests(self, tree: str) -> bool:
-        """The user allowed a change to what decides which tests run."""
-        changed = (
-            path
-            for path in self.bench.trees.diff(self.baseline.tree, tree)
-            if ratchet.matches(path, self.bench.settings.allow)
-        )
-        return any(path.endswith("conftest.py") or self.oracle.role(path) == "config" for path in changed)
-
     def _verdict(self, tree: str, found: Evidence, result: Standing, flaky: Collection[str] = ()) -> Verdict:
         now = found.results
         rerun = (found.fresh.get(name) for name in result.red)
@@ -209,38 +199,6 @@ class Judge:
             guards_held=sum(r.status == "passed" for n, r in found.fresh.items() if n not in result.gained),
             certain=all(r and r.id in self.in_order and same_failure(self.in_order[r.id], r) for r in rerun),
         )
-
-    def _reviewed(self, verdict: Verdict, found: Evidence, result: Standing) -> Verdict:
-        """Add the replay, the objections and the held-out tests."""
-        bench, tree, now = self.bench, verdict.tree, found.results
-        changed = bench.trees.diff(self.baseline.tree, tree)
-        if verdict.broken:
-            return verdict
-        replay = Replay(bench, self.oracle, self.baseline, self.rules, tree, now, result)
-        if found.whole:
-            replayed = replay.run(None, forced=self._oracle_was_rewritten(tree))
-        else:
-            # An edited test module bends only its own tests; a conftest or a golden file may bend any.
-            shared = any(self.oracle.role(p) != "source" and p not in bench.facts.tests for p in changed)
-            known = (name for name in found.fresh if name in self.baseline.results)
-            edited = (name for name in known if shared or file_of(name) in changed)
-            replayed = replay.run({*result.gained, *result.lost, *self.previous.bent, *edited})
-        raised: list[Objection | str] = [*replayed.objections]
-        if changed:
-            raised += self._hooks.objections(TreeChanges(bench, self.oracle, tree, now, result, self.rules))
-        objections = tuple(standing_objections(raised, bench.settings.allow))
-        verdict = replace(verdict, bent=replayed.bent, objections=objections)
-        if verdict.green and not verdict.objections:
-            view = tree if verdict.bent else replay.view(EVERYTHING)
-            verdict = replace(verdict, held_out=self._holdout.failures(bench, view))
-        return verdict
-
-    def _oracle_was_rewritten(self, tree: str) -> bool:
-        written = self.bench.trees.diff(tree, self.bench.snapshots.take())
-        edited = (
-            path for path, change in written.items() if change.old and path not in self.baseline.volatile
-        )
-        return any(self.oracle.role(path) != "source" for path in edited)
 
     def _require_something(self, run: SuiteRun, results: Results, *, later: bool = False) -> None:
         if self.may_be_empty or (later and (self.baseline.complete or self.baseline.collected)):
@@ -269,12 +227,4 @@ class Judge:
         return flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names)
 
     def proof(self, verdict: Verdict) -> Sequence[str]:
-        """List the checks, new tests included, that are red on the start's source and green now."""
-        proof = [name for name, result in verdict.gained.items() if result.status == "passed"]
-        if new := sorted(name for name in verdict.added if "::" in name):
-            trees, start = self.bench.trees, self.baseline.tree
-            tests = [path for path in trees.diff(start, verdict.tree) if self.oracle.role(path) != "source"]
-            tests = [path for path in tests if self.oracle.role(path) != "mixed"]
-            before = self.bench.only(self.bench.place("trial", trees.taking(start, verdict.tree, tests)), new)
-            proof += flakiness.failing(before, new)
-        return proof
+        return self.review.proof(verdict)

@@ -88,6 +88,37 @@ def test_a_slow_guard_that_had_no_time_runs_before_the_run_ends(shop):
     assert shop.status() == ""
 
 
+def test_a_slow_guard_that_was_bent_unseen_is_undone_with_the_turn_that_bent_it(shop):
+    slow = """
+        import time, shop.prices
+        def test_slow():
+            time.sleep(0.2)
+            assert str(shop.prices.total([])) == open("tests/data/empty.txt").read()
+    """
+    shop.write({"tests/test_slow.py": slow, "tests/data/empty.txt": "0"})
+    shop.sh("commit")
+    shop.agent("""
+        if [ $TURN = 1 ]; then swap $SRC 'sum(prices)' 'sum(prices) or 1'; printf 1 > tests/data/empty.txt
+        else fix; fi
+    """)
+    shop.until()
+    assert shop.status() == f" M {SOURCE}\n" and "or 1" not in shop.read(SOURCE)
+
+
+def test_an_undo_takes_back_the_golden_files_that_the_change_made_the_tests_rewrite(shop):
+    update = """
+        import os
+        def test_golden():
+            if os.path.exists("update"):
+                open("tests/data/label.txt", "w").write("rewritten")
+    """
+    shop.write({"tests/test_golden.py": update})
+    shop.sh("commit")
+    shop.agent("fix; touch update")
+    shop.until("--until --until-max=1", 1)
+    assert shop.status() == ""
+
+
 def test_undo_keeps_the_index_the_stash_and_what_the_user_edits_between_turns(shop):
     hook = "def pytest_until_turn_finished(turn):\n    open('diary.txt', 'a').write(f'{turn.turn}')\n"
     shop.write({"conftest.py": hook, "notes.txt": "mine", ".env": "TOKEN=abcdef"})
@@ -125,8 +156,9 @@ def test_restore_brings_an_attempt_back_and_keeps_later_edits(shop):
     assert name in shop.sh("do-until restore")
     back = shop.sh(f"do-until restore {name}").split("`")[-2]
     assert shop.status() == f" M {SOURCE}\n?? added.txt\n?? later.txt\n"
-    shop.sh(back)
-    assert shop.status() == "?? later.txt\n"
+    for command in ("do-until restore start", back):
+        shop.sh(f"do-until restore {name}; {command}")
+        assert shop.status() == "?? later.txt\n"
     assert "nothing is saved" in shop.sh("do-until restore nonsense", 4)
 
 
@@ -161,6 +193,21 @@ def test_a_task_needs_a_change_and_without_proof_says_so(shop):
     shop.agent("[ $TURN = 1 ] || echo docs > README.md")
     assert "nothing broke" in shop.until("--until --until-task=Document")
     assert ended(shop) == ("verified", "green", 2)
+
+
+def test_a_task_is_not_done_by_taking_the_work_on_it_back(shop):
+    shop.sh("fix; commit")
+    shop.agent("if [ $TURN = 1 ]; then break_total; else mend_total; fi")
+    shop.until("--until --until-task='Make it faster' --until-max=2", 1)
+    assert "the task is not done" in shop.result["summary"]
+
+
+def test_a_task_is_done_once_a_checks_own_fix_has_tidied_up_after_it(shop):
+    check = '[[tool.pytest-until.check]]\ncommand="test ! -e untidy"\nfix="rm untidy"'
+    shop.sh(f"fix; echo '{check}' >> pyproject.toml; commit")
+    shop.agent("echo docs > README.md; touch untidy")
+    shop.until("--until --until-task=Document")
+    assert ended(shop) == ("verified", "green", 1)
 
 
 def test_a_task_that_changes_behaviour_is_sent_back_once_and_then_kept_for_review(shop):
@@ -210,6 +257,12 @@ def test_known_red_tests_are_never_targets(shop):
     shop.sh("""printf '[tool.pytest-until]\nknown-red = ["*::test_discount"]' >> pyproject.toml""")
     shop.until()
     assert shop.turns == 0 and shop.result["tolerated"] == [f"{TESTS}::test_discount"]
+
+
+def test_a_known_red_test_that_passes_at_the_start_is_a_guard(shop):
+    shop.sh("""printf '[tool.pytest-until]\nknown-red = ["tests/*"]' >> pyproject.toml""")
+    shop.agent("break_total; touch ok")
+    assert "test_total broke" in shop.until("--until --until-max=1 --until-check='test -e ok'", 1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -289,6 +342,8 @@ def test_every_hook_is_called_as_the_start_had_it(shop):
         ("", "--no-such-option", 4, "--no-such-option"),
         ("", "tests/missing.py", 4, "tests/missing.py"),
         ("", "--until-holdout=missing", 4, "no tests at"),
+        ("", "--until-guard=tset", 4, "nothing at"),
+        ("", f"--until-json {TESTS}", 4, "would overwrite"),
         ("", "--until-json=pyproject.toml/x", 4, "cannot write"),
         ("", "-k nothing_matches", 5, "nothing to check"),
     ],

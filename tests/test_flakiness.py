@@ -25,6 +25,13 @@ def test_a_test_that_fails_once_at_the_start_is_flaky_and_no_target(shop):
     assert shop.turns == 0 and shop.result["flaky"] == ["tests/test_extra.py::test_cold"]
 
 
+def test_being_flaky_at_the_start_excuses_no_other_failure(shop):
+    with_test(shop, "def test_cold(): assert count('runs') > 1; from shop.prices import discounted, SPARE")
+    shop.sh("echo 'SPARE = 1' >> $SRC; commit")
+    shop.agent("fix; swap $SRC 'SPARE = 1' ''")
+    assert "test_cold broke" in shop.until("--until --until-max=1", 1)
+
+
 def test_a_guard_that_fails_now_and_then_is_named_and_not_blamed(shop):
     with_test(shop, "def test_moody(): assert count('runs') % 2")
     shop.agent("fix")

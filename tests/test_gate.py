@@ -84,6 +84,7 @@ def test_the_command_that_the_gate_names_approves_the_change(shop, branch):
     branch("swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED")
     shop.until(GATE, 1)
     shop.until(f"{GATE} {shop.result['next_steps'][0].split('`')[1]}")
+    shop.sh("cd tests; do-until gate main --until-allow=data/label.txt")
 
 
 @pytest.mark.parametrize(
@@ -98,6 +99,13 @@ def test_a_branch_cannot_grant_itself_anything(shop, branch, grant):
     branch(f"break_total; {grant}")
     shop.sh("do-until gate main", 1)
     shop.until(GATE, 1)
+
+
+def test_a_branch_cannot_move_the_root_away_from_the_bases_checks(shop, branch):
+    policy = """fix; printf '[tool.pytest-until]\ncheck = "test ! -e forbidden"' >> pyproject.toml"""
+    branch("touch forbidden; printf '[pytest]\npythonpath = ../src' > tests/pytest.ini", base=policy)
+    shop.until(f"{GATE} tests", 1)
+    assert kinds(shop) == {("broken", "test ! -e forbidden")}
 
 
 def test_checks_are_defined_by_the_base_and_see_the_branchs_source(shop, branch):
@@ -130,11 +138,12 @@ def test_a_base_that_needs_ignored_files_does_not_look_red(shop, branch):
     assert kinds(shop) == {("broken", "tests/test_rate.py::test_rate")}
 
 
-def test_a_missing_base_or_a_shallow_clone_names_the_command_that_mends_it(shop, branch):
+@pytest.mark.parametrize("base", ["origin/main", "HEAD~2"])
+def test_a_missing_base_or_a_shallow_clone_names_the_command_that_mends_it(shop, branch, base):
     branch("echo 1 > one; commit; echo 2 > two")
     shop.sh('git clone -q --depth 1 --branch topic "file://$PWD" $S/clone')
-    output = shop.sh("cd $S/clone; pytest --until-gate=origin/main", 4)
-    shop.sh(f"cd $S/clone; {output.split('`')[1]}; pytest --until-gate origin/main")
+    output = shop.sh(f"cd $S/clone; pytest --until-gate={base}", 4)
+    shop.sh(f"cd $S/clone; {output.split('`')[1]}; pytest --until-gate {base}")
 
 
 def test_junit_xml_has_the_tests_and_the_findings_and_no_canary(shop, branch):

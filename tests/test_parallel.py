@@ -101,6 +101,14 @@ def test_two_sound_changes_that_break_a_guard_together_are_not_both_kept(parts):
     parts.sh("pytest tests/test_both.py")
 
 
+def test_a_blocked_job_proposes_its_change_on_top_of_the_others(parts):
+    propose = "swap tests/test_part1.py '== 2' '== 0'; echo 'BLOCKED: the test is wrong'; exit"
+    job_agent(parts, f"if [ $PYTEST_UNTIL_JOB = 1 ]; then {propose}; fi; sleep 0.3" + FIX_OWN)
+    parts.until("--until --until-jobs=2 tests/test_part1.py tests/test_part2.py", 1)
+    parts.sh(parts.result["next_steps"][0].split("`")[1])
+    assert parts.status() == " M src/shop/part2.py\n M tests/test_part1.py\n"
+
+
 def test_ctrl_c_ends_every_job_and_saves_its_work(parts):
     job_agent(parts, FIX_OWN + "echo $$ > $S/pid.$PYTEST_UNTIL_JOB; exec sleep 100")
     with parts.start("exec " + parts.command("--until --until-jobs=3")) as loop:
@@ -144,3 +152,10 @@ def test_a_worktree_has_uncommitted_and_ignored_files_and_imports_its_own_source
     assert shop.status() == before and shop.result["turns"] == 1
     assert ".env\n" not in shop.sh("git ls-tree --name-only $(git branch --list 'until/*')")
     shop.sh(shop.result["next_steps"][-1].split("`")[1] + "; pytest")
+
+
+def test_a_hook_that_fails_late_does_not_lose_the_worktrees_gains(parts):
+    parts.write({"conftest.py": "def pytest_until_pick_focus(state): return 'x' if state.turn > 1 else None"})
+    parts.agent("swap src/shop/part1.py 'return 0' 'return len(\"ab\")'")
+    assert "must return a Focus" in parts.until("--until --until-worktree", 3)
+    parts.sh(parts.result["next_steps"][-1].split("`")[1] + "; pytest tests/test_part1.py")

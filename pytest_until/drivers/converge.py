@@ -15,7 +15,7 @@ from pytest_until.events import Finished
 from pytest_until.guidance.prompt import blocked_because
 from pytest_until.invocation import Invocation
 from pytest_until.judge import quick
-from pytest_until.model import AgentReply, AgentUnusable, CannotCheck
+from pytest_until.model import AgentReply, AgentUnusable, CannotCheck, UsageError
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.lock import locked
 
@@ -63,11 +63,15 @@ class Converge:
         except AgentUnusable:
             self.progress.settle()
             raise
+        except UsageError as error:  # from a hook; what was paid for must still be saved and reported
+            raise (CannotCheck(str(error)) if self.worker.turns else error) from None
 
     def judge_leftovers(self) -> None:
         """What a killed run's agent left is kept or undone like any other change."""
         run, recovery = self.run, self._recovery
-        if recovery.start != recovery.now and not self._worktree:
+        if recovery.start != recovery.now:
+            if self._worktree:  # it is in the user's tree, and waits for a run there
+                return
             self.save_start()
             work = Work(0, "a killed run's change", recovery.start, recovery.now, AgentReply("finished"))
             self.progress.take_fixes(work, run.judge.judge())
@@ -103,7 +107,7 @@ class Converge:
         worker, verdict, settings = self.worker, self.progress.verdict, self.run.settings
         shares = jobs.groups(verdict.red, min(settings.jobs, self.max_turns - worker.turns))
         # The task is one agent's. And a fix that is a build product only counts in the tree itself.
-        if len(shares) < 2 or not verdict.sound or self._crew_failed or (settings.task and not worker.turns):
+        if len(shares) < 2 or not verdict.sound or self._crew_failed or self.progress.task_waits:
             self._crew_failed = False
             state = worker.state(verdict, picked=tuple(turn.focus for turn in worker.history))
             focus = worker.pick_focus(state)
@@ -122,7 +126,7 @@ class Converge:
             self.progress.take_clash(work)
         elif work.reply.ending != "unusable" or self.worker.changed(work):
             verdict = self.run.judge.judge(quick.spare_seconds(work.seconds), just_taken=work.after)
-            self.progress.take(work, verdict, final=bool(blocked or work.job))
+            self.progress.take(work, verdict, blocked=bool(blocked))
         if not self.progress.done and not blocked:
             self.worker.require_usable(work)
         return blocked
@@ -156,15 +160,15 @@ class Converge:
         )
 
     def tally(self, result: Finished) -> Finished:
+        if not hasattr(self, "progress") or not self.progress.start_name:
+            return result
         try:
-            if hasattr(self, "progress") and self.progress.start_name:
-                result = (
-                    self._worktree.hand_over(result)
-                    if self._worktree
-                    else ending.with_the_end_saved(self.progress, result)
-                )
+            if self._worktree:
+                result = self._worktree.hand_over(result)
+            else:
+                result = ending.with_the_end_saved(self.progress, result)
         except (CannotCheck, OSError) as error:
             self.run.journal.note(f"the last tree could not be saved: {error}")
             step = f"`do-until restore {self.progress.start_name}` takes the run's changes out."
             result = replace(result, next_steps=(*result.next_steps, step))
-        return self.worker.tally(result) if hasattr(self, "worker") else result
+        return self.worker.tally(result)

@@ -1,13 +1,15 @@
 """`pytest --until-gate[=REF]`: one verdict on the tree as it is, with no agent."""
 
 import os
+import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_until import process
 from pytest_until.drivers.run import Run
 from pytest_until.events import Finished
-from pytest_until.invocation import Invocation, option_value, words
+from pytest_until.invocation import Invocation, Reader, find_root, option_value, reader, words
 from pytest_until.judge.bench import Goal
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import UsageError
@@ -15,15 +17,19 @@ from pytest_until.workspace import runs
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.repository import Repository
 
+FULL_ID = 40
+
 
 def run(invocation: Invocation) -> int:
     ref = invocation.options["gate"].strip()
     with process.interruptible(), Run(invocation, "gate", lasting=False) as this:
         runs.prune(this.repository)
         commit = merge_base(this.repository, ref) if ref else ""
-        start = this.snapshots.take()
+        start = now = this.snapshots.take()
         if commit:
-            start = as_snapshot(this.trees, start, commit)
+            start = as_snapshot(this.trees, now, commit)
+            if (root := _root_at(this, start, now)) != invocation.root:
+                return run(replace(invocation, root=root))
             this.snapshots.freeze_rules(start)
         this.begin(start)
         this.show()
@@ -34,6 +40,22 @@ def run(invocation: Invocation) -> int:
 
             github.publish(this.journal.path, invocation.env)
         return status
+
+
+def _root_at(this: Run, base: str, now: str) -> Path:
+    """A branch that adds or deletes a pytest.ini must not move the root away from the base's policy."""
+    invocation, changed = this.invocation, this.trees.diff(base, now)
+
+    def read_in(folder: Path) -> Reader:
+        def read(name: str) -> str | None:
+            path = os.path.relpath(folder / name, invocation.root)
+            return this.trees.text(base, path) if path in changed else reader(folder)(name)
+
+        return read
+
+    root = find_root(invocation.cwd, invocation.pytest_args, read_in)
+    is_moved = root != invocation.root and any(not p.startswith("../") for p in this.trees.files(base))
+    return root if is_moved else invocation.root  # a project that the base lacks has its own root
 
 
 def _judge(this: Run, ref: str) -> Finished:
@@ -75,8 +97,12 @@ def merge_base(repository: Repository, ref: str) -> str:
     remotes = git("remote").split() or ["origin"]
     if remote not in {*remotes, "origin"} or not branch:
         remote, branch = "origin" if "origin" in remotes else remotes[0], ref
-    target = f"refs/remotes/{ref}" if branch != ref else f"refs/heads/{ref}"
-    fetch = shlex.join(["git", "fetch", *["--unshallow"] * is_shallow, remote, f"{branch}:{target}"])
+    name = re.split("[~^]", ref)[0]  # HEAD~1, and a commit's id, name no branch that could be fetched
+    branch = re.split("[~^]", branch)[0]
+    wanted = [f"{branch}:refs/{'heads' if branch == name else 'remotes'}/{name}"]
+    if name == "HEAD" or re.fullmatch("[0-9a-f]{7,}", name):
+        wanted = [name] if len(name) >= FULL_ID else []
+    fetch = shlex.join(["git", "fetch", *["--unshallow"] * is_shallow, remote, *wanted])
     commit = git.ask("rev-parse", "-q", "--verify", "--end-of-options", f"{ref}^{{commit}}")
     if not commit:
         raise UsageError(f"the base {ref} is not in this clone; fetch it with `{fetch}`")

@@ -11,6 +11,7 @@ from pytest_until.checks.suite import file_of
 from pytest_until.drivers import elsewhere
 from pytest_until.drivers.worker import Work, Worker
 from pytest_until.events import TurnStarted
+from pytest_until.guidance.prompt import blocked_because
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import AgentReply, Focus, Result
 from pytest_until.workspace.snapshots import Snapshots
@@ -66,7 +67,7 @@ class Crew:
                 for number, names in enumerate(shares, 1):
                     jobs.update([self._start(pool, number, _only(verdict, names), base, len(shares))])
                 run.bench.suite.stand_by(run.bench.libraries)
-                for future in as_completed(list(jobs)):
+                for future in _blocked_last(list(jobs)):
                     process.checkpoint()
                     yield self._merge(jobs.pop(future), future.result())
                     if jobs:
@@ -105,9 +106,7 @@ class Crew:
     def _merge(self, job: Job, reply: AgentReply) -> Work:
         worker, run = self._worker, self._run
         seconds, after, before = time.monotonic() - job.began, self._collect(job, reply), worker.look()
-        changed = [
-            path for path in run.trees.diff(job.before, after) if path not in run.judge.baseline.volatile
-        ]
+        changed = worker.changed_between(job.before, after)
         merged, clashes = run.trees.merge(job.before, before, run.trees.taking(job.before, after, changed))
         work = Work(worker.turns, job.focus.name, before, merged, reply, job.prompt, seconds, job=job.number)
         if clashes:
@@ -118,6 +117,17 @@ class Crew:
     def _save_unfinished(self, job: Job, reply: AgentReply) -> None:
         if (after := self._collect(job, reply)) != job.before:
             self._run.saved.append(self._run.save(f"job-{job.number}", after, "a job that was never merged"))
+
+
+def _blocked_last(futures: list[Future[AgentReply]]) -> Iterator[Future[AgentReply]]:
+    """What a blocked agent proposes is saved as a whole tree, which should hold the others' gains."""
+    blocked = []
+    for future in as_completed(futures):
+        if blocked_because(future.result().message):
+            blocked.append(future)
+        else:
+            yield future
+    yield from blocked
 
 
 def _only(verdict: Verdict, names: list[str]) -> Verdict:

@@ -49,12 +49,16 @@ class Progress:
 
     @property
     def done(self) -> bool:
-        """A task is not done by an agent that changed nothing."""
-        verdict = self.verdict
-        has_worked = self.worker.turns and any(
-            step.action == "kept" and step.work.turn for step in self._steps
-        )
-        return verdict.outcome == "verified" and bool(has_worked or not self.worker.run.settings.task)
+        return self.verdict.outcome == "verified" and not self.task_waits
+
+    @property
+    def task_waits(self) -> bool:
+        """A task is not done until the work of an agent that was given it stands in the tree."""
+        if not self.worker.run.settings.task:
+            return False
+        has_worked = any(s.work.turn and not s.work.job and s.action != "unchanged" for s in self._steps)
+        changed = self.worker.changed_between(self._judge.baseline.tree, self.verdict.tree)
+        return not (has_worked and (changed or self.verdict.gained))
 
     @property
     def stalled(self) -> bool:
@@ -65,33 +69,44 @@ class Progress:
         """The agent was told that its work on the task changes behaviour, and kept to it."""
         return bool(self._steps) and self._steps[-1].action == "kept" and bool(self.verdict.bent)
 
-    def take(self, work: Work, verdict: Verdict, *, final: bool = False) -> None:
-        """Decide a turn's fate, carry it out and record it. A `final` turn gets no second chance."""
+    def take(self, work: Work, verdict: Verdict, *, blocked: bool = False) -> None:
+        """Decide a turn's fate, carry it out and record it. A `blocked` agent gets no second chance."""
         verdict, changed = self._guarding_gains(verdict), bool(self.worker.changed(work))
         gained = ratchet.improvements(self.best.gained, verdict.gained, self._judge.rules)
-        action = self._action(verdict, gained=bool(gained), changed=changed, final=final)
+        action = self._action(work, verdict, gained=bool(gained), blocked=blocked)
         is_new = action != "undone" and (
             bool(gained and verdict.sound) or (changed and verdict.tree not in self._seen)
         )
         self._idle = 0 if is_new else self._idle + 1
-        self._repairs = self._repairs + 1 if action == "repair" else 0
         self._seen.add(verdict.tree)
         self.reset |= work.reset
         self._steps.append(Step(work, verdict, action))
         summary, saved = verdict.summary(), ""
         if action == "undone":
-            saved = self._undo(
-                self._last_where_guards_held() if verdict.broken else len(self._steps) - 1, summary
-            )
-            # Guards that had no time to run may have broken earlier than it seemed.
-            while self._steps and not self.verdict.complete and self._judge.still_failing(verdict.broken):
-                self._undo(len(self._steps) - 1, summary)
-            self.proposal = (
-                Proposal(verdict, saved)
-                if verdict.outcome == "needs-review" or (final and verdict.needs_review and not work.job)
-                else self.proposal
-            )
+            saved = self._refuse(verdict)
+            if verdict.outcome == "needs-review" or (blocked and verdict.needs_review):
+                self.proposal = Proposal(verdict, saved)
+        self._repairs = self._repairs + 1 if self.verdict.broken else 0
         self.worker.record(work, verdict, action, summary, gained if action == "kept" else (), saved=saved)
+
+    def _refuse(self, verdict: Verdict) -> str:
+        """Undo the last turn, and the earlier ones that have the same fault. Return the saved name."""
+        why, is_beyond_repair = verdict.summary(), verdict.broken or self._repairs >= REPAIR_TURNS
+        saved = self._undo(self._last_where_guards_held() if is_beyond_repair else len(self._steps) - 1, why)
+        # What had no time to run may have been broken or bent earlier than it seemed.
+        while self._steps and not self.verdict.complete and self._is_still_there(verdict):
+            self._undo(len(self._steps) - 1, why)
+        return saved
+
+    def _is_still_there(self, fault: Verdict) -> bool:
+        if fault.broken:
+            return bool(self._judge.still_failing(fault.broken))
+        if not (fault.complete and fault.bent and self.verdict.sound):
+            return False
+        earlier = self._judge.judge()
+        if earlier.sound:  # so that it is not run again
+            self._steps[-1] = replace(self._steps[-1], verdict=earlier)
+        return not earlier.sound
 
     def take_fixes(self, work: Work, verdict: Verdict) -> None:
         """A check's own fix is no turn of the agent's: it counts for neither a stall nor a repair."""
@@ -103,7 +118,7 @@ class Progress:
         else:
             self._repairs = 0
             self.take(work, verdict)
-        self._idle, self._repairs = idle, repairs
+        self._idle, self._repairs = idle, repairs if self.verdict.broken else 0
 
     def take_clash(self, work: Work) -> None:
         """A job's change that cannot be merged is saved; the next prompt offers it."""
@@ -119,14 +134,15 @@ class Progress:
         yield
         self._idle = idle + 1 if self.best is best else 0
 
-    def _action(self, verdict: Verdict, *, gained: bool, changed: bool, final: bool) -> Action:
+    def _action(self, work: Work, verdict: Verdict, *, gained: bool, blocked: bool) -> Action:
+        changed = self.worker.changed(work)
         if verdict.needs_review:
             if not self._judge.only_changes_behaviour(verdict):
                 return "undone"
-            stands_by, self._was_sent_back = self._was_sent_back or final, True
+            stands_by, self._was_sent_back = self._was_sent_back or blocked, True
             return "kept" if stands_by else "sent-back"
         if verdict.broken:
-            return "repair" if self._repairs < REPAIR_TURNS and not final else "undone"
+            return "repair" if self._repairs < REPAIR_TURNS and not (blocked or work.job) else "undone"
         if gained or (verdict.outcome == "verified" and changed):
             return "kept"
         return "open" if changed else "unchanged"

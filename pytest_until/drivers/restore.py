@@ -38,7 +38,10 @@ def _restore(args: argparse.Namespace) -> int:
         run.snapshots.include(run.trees.files(wanted.tree))
         current = run.snapshots.take()
         # What the user did after the run stays, wherever it does not clash with the attempt.
-        end = next((a.tree for a in saved if a.name == f"{wanted.run}/end"), current)
+        of_the_run = {attempt.name: attempt.tree for attempt in saved if attempt.run == wanted.run}
+        end = of_the_run.get(f"{wanted.run}/end", current)
+        # The user may have gone on from another of its trees, after an earlier restore.
+        end = min([end, *of_the_run.values()], key=lambda tree: len(run.trees.diff(tree, current)))
         tree, clashes = run.trees.merge(end, wanted.tree, current)
         if tree == current:
             print(f"The tree already has {wanted.name}.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Any, cast
 
 from pytest_until import agents, process
+from pytest_until.drivers.keeper import Keeper
 from pytest_until.drivers.run import Run
 from pytest_until.events import MAX_NAMES, Action, Finished, Turn, TurnStarted
 from pytest_until.guidance import prompt
@@ -26,7 +27,6 @@ from pytest_until.model import (
     UsageError,
 )
 from pytest_until.workspace import runs
-from pytest_until.workspace.pins import Pins
 from pytest_until.workspace.position import Position
 
 LONGEST_DIFF, REMEMBERED_TURNS = 40_000, 10
@@ -63,11 +63,9 @@ class Worker:
         self.tokens: int | None = None
         self.history: list[Turn] = []
         self.life_file = run.folder / runs.LIFE
-        self.backup = runs.backup(run.repository, run.folder)
-        self._pins = Pins(run.home, run.folder.name)
-        self._last_seen: tuple[str, int] | None = None  # the tree after the last turn, and when it was judged
-        self._backed_up = False
-        run.exits.callback(self._close)
+        self._keeper = Keeper(run)
+        self.backup = self._keeper.backup
+        run.exits.callback(lambda: self.life_file.unlink(missing_ok=True))
 
     def request(self, text: str = "", **changes: Any) -> AgentRequest:
         run, settings = self.run, self.run.settings
@@ -88,16 +86,8 @@ class Worker:
         request, settings = request or self.request(), self.run.settings
         caps = {"max_turns": max_turns, "timeout_s": request.timeout_s, "budget_usd": settings.budget}
         about = {"permissions": self.agent.permissions(request), "billing": self.agent.billing(request.env)}
-        self.run.announce(
-            **{
-                "agent": self.agent.name,
-                "task": settings.task,
-                "focus": settings.focus,
-                **about,
-                **caps,
-                **plan,
-            }
-        )
+        what = {"agent": self.agent.name, "task": settings.task, "focus": settings.focus}
+        self.run.announce(**what | about | caps | plan)
 
     @property
     def out_of_budget(self) -> bool:
@@ -133,41 +123,23 @@ class Worker:
         )
 
     def look(self) -> str:
-        """Return the tree before a turn. What the user edited since the last verdict joins the start."""
-        run = self.run
-        for package, where in run.bench.facts.installed:
+        """Return the tree before a turn."""
+        for package, where in self.run.bench.facts.installed:
             raise CannotCheck(not_from_the_tree(package, where))
-        tree = run.snapshots.take()
-        if self._last_seen:
-            seen, when = self._last_seen
-            changes = run.trees.diff(seen, tree)
-            if edited := [path for path in changes if _changed_since(run.invocation.root / path, when)]:
-                run.judge.follow(seen, tree, edited)
-        if not self._backed_up:
-            self.backup.begin(run.snapshots.left_out(), map(run.repository.from_top, run.trees.files(tree)))
-            self._backed_up = True
-            if names := clip(", ".join(sorted(self.backup.unprotected)), 300):
-                run.journal.note(f"these ignored files could not be backed up: {names}")
-        self.backup.refresh()
-        return tree
+        return self._keeper.look()
 
     def work(self, focus: Focus, request: AgentRequest, *, give_up_at: float | None = None) -> Work:
         """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user had it."""
         run, before = self.run, self.look()
         position = Position.read(run.repository)
-        if run.repository is run.home:
-            last = self._last_seen[0] if self._last_seen else before
-            needed = (run.start, run.judge.baseline.tree, last)
-            self._pins.hold(before, needed, position, is_sound=run.judge.previous.sound)
+        self._keeper.pin(before, position)
         run.journal.record(TurnStarted(self.turns + 1, focus.name))
         began = time.monotonic()
         with self._standing_by():
             reply = agents.work(self.agent, request, run.journal.note, give_up_at=give_up_at)
         seconds = time.monotonic() - began
         self.count(reply)
-        self._put_back_ignored()
-        after, now = run.snapshots.take(), Position.read(run.repository)
-        self._last_seen = (after, time.time_ns())
+        after, now = self._keeper.after_turn(), Position.read(run.repository)
         if reply.ending not in ("unusable", "limited", "overloaded") or after != before:
             self.turns += 1
         commits, reset = now.commits_since(position), now.was_reset_since(position, run.repository)
@@ -202,20 +174,13 @@ class Worker:
         if reply.tokens is not None:
             self.tokens = (self.tokens or 0) + reply.tokens
 
-    def _put_back_ignored(self) -> None:
-        run = self.run
-        if back := self.backup.put_back():
-            run.journal.note(f"put back ignored files that the agent deleted: {clip(', '.join(back), 300)}")
-        for path in self.backup.overwritten:
-            if run.judge.oracle.role(run.repository.from_root(path)) != "source":
-                run.bench.originals[path] = self.backup.folder / path
-
     def changed(self, work: Work) -> list[str]:
-        """List what the agent changed, without the files that every run of the tests writes."""
+        return self.changed_between(work.before, work.after)
+
+    def changed_between(self, old: str, new: str) -> list[str]:
+        """Leave out the files that every run of the tests writes."""
         return [
-            p
-            for p in self.run.trees.diff(work.before, work.after)
-            if p not in self.run.judge.baseline.volatile
+            path for path in self.run.trees.diff(old, new) if path not in self.run.judge.baseline.volatile
         ]
 
     def require_usable(self, work: Work) -> None:
@@ -229,31 +194,15 @@ class Worker:
     def undo(self, works: Sequence[Work], why: str) -> str:
         """Save the tree, then take these turns back; the user's edits between them stay. Return its name."""
         run = self.run
-        tree = current = run.snapshots.take()
+        current = run.snapshots.take()
         commits = [commit for work in works for commit in work.commits if run.repository is run.home]
         saved = run.save(f"turn-{works[-1].turn}", current, why, parents=commits)
-        for work in reversed(works):
-            tree, clashes = run.trees.merge(work.after, tree, work.before)
-            # Where a run of the tests, not a person, wrote over the agent's change, the undo wins.
-            written = [
-                path
-                for path in clashes
-                if path in run.judge.baseline.volatile
-                or not run.trees.diff(work.before, work.after)[path].old
-            ]
-            tree = run.trees.taking(tree, work.before, written)
-            if edited := set(clashes) - set(written):
-                run.journal.note(
-                    f"left as it is, since it was edited after turn {work.turn}: {', '.join(sorted(edited))}"
-                )
-        self.restore(tree)
+        self._keeper.take_back(current, [(work.before, work.after) for work in works])
         run.saved.append(saved)
         return saved
 
     def restore(self, tree: str) -> None:
-        self.run.snapshots.restore(tree)
-        self.backup.put_back_folders()
-        self._last_seen = (tree, time.time_ns())
+        self._keeper.restore(tree)
 
     def record(
         self,
@@ -266,13 +215,12 @@ class Worker:
     ) -> Turn:
         """Write the turn to the journal, remember it for later prompts, and tell the hooks."""
         run, reply = self.run, work.reply
-        if self._last_seen:
-            self._last_seen = (self._last_seen[0], time.time_ns() - 10_000_000)
-        if reply.ending in ("timed-out", "failed"):
-            why = f": {clip(reply.error.strip(), 200)}" if reply.error.strip() else ""
-            summary += (
-                " (the agent ran out of time)" if reply.ending == "timed-out" else f" (the agent failed{why})"
-            )
+        self._keeper.after_verdict()
+        if reply.ending == "timed-out":
+            summary += " (the agent ran out of time)"
+        elif reply.ending == "failed":
+            why = clip(reply.error.strip(), 200)
+            summary += f" (the agent failed{why and f': {why}'})"
         fields: dict[str, Any] = {
             "gained": tuple(gained)[:MAX_NAMES],
             "red": tuple(verdict.failing)[:MAX_NAMES],
@@ -302,16 +250,3 @@ class Worker:
             names = clip(", ".join(sorted(self.backup.overwritten)), 200)
             steps += (f"Ignored files were changed ({names}); the originals are in `{folder}`.",)
         return replace(result, turns=self.turns, cost_usd=self.cost_usd, tokens=self.tokens, next_steps=steps)
-
-    def _close(self) -> None:
-        self.backup.close()
-        self._pins.release()
-        self.life_file.unlink(missing_ok=True)
-
-
-def _changed_since(file: os.PathLike[str], moment_ns: int) -> bool:
-    """A deleted file has no time of its own, so its folder's stands in."""
-    path = os.fspath(file)
-    while not os.path.lexists(path):
-        path = os.path.dirname(path)
-    return os.lstat(path).st_ctime_ns >= moment_ns

@@ -16,6 +16,11 @@ from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.git import IDENTITY, nul_joined
 from pytest_until.workspace.trees import SUBMODULE
 
+NOTHING_TO_TAKE = (
+    "The agent changed no file that git tracks, and a build product in the copy is not brought over."
+    " If your own tree is still red, run it again without `--until-worktree`."
+)
+
 
 class Worktree:
     """`inner` is the user's run, moved to the copy. Its journal, hooks and saved attempts stay shared."""
@@ -96,7 +101,7 @@ class Worktree:
         outer.save("end", start, "the user's tree, which the run left alone")
         steps = tuple(step for step in result.next_steps if "git diff" not in step and "/start`" not in step)
         if not (paths := list(inner.trees.diff(start, tree))):
-            return replace(result, next_steps=steps)
+            return replace(result, next_steps=(*steps, NOTHING_TO_TAKE) if result.proof else steps)
         take = f"do-until restore {outer.save('result', tree, f'the result: {result.outcome}')}"
         if outer.repository.private or result.reason in ("interrupted", "cannot-check"):
             return replace(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from pathlib import Path
 from string import Template
 
@@ -81,9 +82,11 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Callable[[str], 
         lines.append(
             f"- Turn {turn.turn}: {FATES[turn.action]}. {clip(turn.summary, 300).rstrip('.')}.{files}{said}"
         )
-    if turns and (last := turns[-1]).action == "undone":
+    # Jobs end in any order, so the one that lost a clash need not be the last.
+    latest = list(takewhile(lambda turn: turn.job, reversed(turns))) or turns[-1:]
+    if last := next((turn for turn in latest if turn.action == "undone"), None):
         why = [finding for finding in last.findings if finding.kind not in ("red", "holdout")]
         lines.append(re.sub(r"(?m)^(#+) ", r"#\1 ", describe(why, reproduce, 3500, mask)))
-        lines.append(f"What was undone (saved as refs/until/{last.saved}):")
+        lines.append(f"What was undone of turn {last.turn} (saved as refs/until/{last.saved}):")
         lines.append(f"```diff\n{clip(last.diff, 2000)}\n```")
     return "\n".join(lines)

@@ -54,6 +54,11 @@ class Bench:
         self.commands = Commands((), {}, invocation.python, root, (), self.clock)
         self._scratch: dict[str, Scratch] = {}
         self.originals: dict[str, Path] = {}  # ignored files as the start had them, where they were edited
+        for path in settings.guard or ():  # a typing error must not leave the run without guards
+            if not path.exists() and not any(
+                (root / f).is_relative_to(path) for f in self.trees.files(start)
+            ):
+                raise UsageError(f"--until-guard: there is nothing at {path}")
         scope = {
             "goal": goal.tests,
             "typed_keyword": any(arg.startswith("-k") for arg in self.args),

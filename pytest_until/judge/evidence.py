@@ -30,6 +30,10 @@ class Evidence:
     def results(self) -> dict[str, Result]:
         return self.fresh | {name: result for name, result in self.carried.items() if name not in self.fresh}
 
+    @property
+    def failures(self) -> dict[str, Result]:
+        return {name: result for name, result in self.fresh.items() if result.status == "failed"}
+
 
 def whole(bench: Bench, baseline: Baseline, watch: Collection[str]) -> Evidence:
     order = Order(whole=True, watch=watch, strict=not baseline.complete and baseline.collected is None)
@@ -60,7 +64,7 @@ def red_first(
         {check.name: bench.check(bench.here, check) for check in checks if check.name in failing}, False
     )
     found.carried = {**previous.gained, **{name: _as_old(result) for name, result in failing.items()}}
-    found.red = any(result.status == "failed" for result in found.fresh.values())
+    found.red = bool(found.failures)
     tests = {
         name: result for name, result in failing.items() if name not in found.fresh and name != THRESHOLD
     }

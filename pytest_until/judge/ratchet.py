@@ -146,10 +146,10 @@ def _place_failure(
         standing.broken[name] = result
     elif before is None:
         # A copy of the start that cannot even collect must not excuse everything in it.
-        was_hidden = rules.start_in_place and _was_uncollected(name, start)
-        standing.tolerated.add(name) if was_hidden and not result.in_goal else standing.red.update(
-            {name: result}
-        )
+        if rules.start_in_place and not result.in_goal and _was_uncollected(name, start):
+            standing.tolerated.add(name)
+        else:
+            standing.red[name] = result
     elif before.status != "failed":
         standing.broken[name] = result
     elif (change := progress(before, result, rules)) < 0 and (
@@ -157,7 +157,10 @@ def _place_failure(
     ):
         standing.broken[name] = replace(result, message=_worse(before, result))
     else:
-        standing.red.update({name: result}) if result.in_goal else standing.tolerated.add(name)
+        if result.in_goal:
+            standing.red[name] = result
+        else:
+            standing.tolerated.add(name)
         if change > 0:
             standing.gained.add(name)
 

@@ -19,7 +19,6 @@ FOR_LINTERS: tuple[Role, ...] = ("data", "config")
 
 @dataclass
 class Replayed:
-    ran: bool = False  # for the tests
     bent: dict[str, Result] = field(default_factory=dict)
     objections: list[Objection] = field(default_factory=list)
 
@@ -43,17 +42,15 @@ class Replay:
         names = {check.name for check in self.bench.commands.checks}
         tests = None if only is None else [name for name in only if name not in names]
         view = self.view(EVERYTHING)
-        replayed.ran = view != self.tree or forced or bool(self.bench.originals)
-        while (
-            replayed.ran and tests != [] and (self.baseline.collected or self.baseline.results.keys() - names)
-        ):
+        if view == self.tree and not (forced or self.bench.originals):
+            return replayed
+        while tests != [] and (self.baseline.collected or self.baseline.results.keys() - names):
             self._tests(view, tests, replayed)
             # The old tests may have read a changed file that the new ones do not.
             view, before = self.view(EVERYTHING), view
             if view == before:
                 break
-        if replayed.ran:
-            self._commands(names if only is None else names.intersection(only), replayed)
+        self._commands(names if only is None else names.intersection(only), replayed)
         allow = self.bench.settings.allow
         replayed.bent = {name: r for name, r in replayed.bent.items() if not ratchet.matches(name, allow)}
         return replayed

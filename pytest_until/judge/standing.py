@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from pytest_until.checks.records import THRESHOLD
-from pytest_until.judge import flakiness, ratchet
+from pytest_until.judge import flakiness, quick, ratchet
 from pytest_until.judge.baseline import Baseline
 from pytest_until.judge.bench import Bench
 from pytest_until.judge.evidence import Evidence
@@ -21,6 +21,11 @@ def weigh(bench: Bench, baseline: Baseline, found: Evidence, rules: Rules, *, re
     baseline.explain(bench, [*doubtful, *found.absent], now)
     standing = ratchet.compare(baseline.results, now, found.absent, rules)
     standing.added.difference_update(baseline.collected or ())  # the start had them, but did not run them
+    for name in standing.tolerated & baseline.flaky:  # chance excuses only the failure that it showed
+        start = baseline.results.get(name)
+        if not (start and quick.same_kind_of_failure(start, now[name])):
+            standing.tolerated.remove(name)
+            standing.broken[name] = now[name]
     standing.lost = {n: r for n, r in standing.lost.items() if not ratchet.matches(n, bench.settings.allow)}
     for name, result in standing.lost.items() if not replayed else ():
         start = baseline.results[name]
