@@ -65,7 +65,9 @@ def test_wrong_use_is_refused_with_its_cause(shop, chat):
 def test_files_as_windows_saves_them_bound_to_codex(shop, chat):
     (shop.scratch / "task").write_bytes("\ufeffMend it\r\nfor Zoë\r\n\r\n".encode())
     (shop.scratch / "check").write_bytes("\ufeffPytest tests exits 0 \r\n".encode())
-    shop.sh("CODEX_THREAD_ID=A do-until start --action-file $S/task --check-file $S/check")
+    shop.sh(
+        "PYTHONIOENCODING=ascii CODEX_THREAD_ID=A do-until start --action-file $S/task --check-file $S/check"
+    )
     assert (chat.state["task"], chat.state["checks"]["selection"]) == ("Mend it\nfor Zoë", ["tests"])
     printed = shop.sh(chat.command("Stop").replace(" < ", " codex < "))
     assert json.loads(printed).keys() == {"decision", "reason", "systemMessage"}
@@ -123,7 +125,8 @@ def test_a_later_stop_is_answered_by_a_waiting_process_that_ends_with_the_hook(s
     chat.start("pytest")
     chat.stop()
     first = waiting_process()
-    with shop.start(f"fix; rm $S/running; touch $S/hold; exec {chat.command('Stop')}") as hook:
+    (shop.scratch / "running").unlink()
+    with shop.start(f"fix; touch $S/hold; exec {chat.command('Stop')}") as hook:
         wait_until((shop.scratch / "running").exists)
         hook.kill()
     wait_until(lambda: has_ended(first))

@@ -16,6 +16,7 @@ def folder(tmp_path):
     ("text", "selection"),
     [
         ("pytest", []),
+        ("\x1b[32mpytest\x1b[0m", []),
         ("pytest exits 0", []),
         ("  Pytest  Exits 0.\r\n", []),
         ('"pytest exits 0"', []),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 
+from pytest_until.masking import printable
 from pytest_until.model import UsageError
 
 TOOL = re.compile(r"(pytest|ruff|mypy|npm|uv)(?=\s|$)", re.IGNORECASE)
@@ -68,7 +69,7 @@ def read_checks(texts: Sequence[str], folder: Path) -> Reading:
 
 def _items(text: str, folder: Path) -> Iterator[str]:
     """Split a text into checks. The later lines of a paragraph of prose are never commands."""
-    for number, part in enumerate(FENCE.split(text.replace("\r\n", "\n").strip())):
+    for number, part in enumerate(FENCE.split(printable(text).strip())):
         if number % 2:
             yield f"`{' && '.join(_lines(part, keep_empty=False))}`"
             continue
