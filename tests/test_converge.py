@@ -172,7 +172,10 @@ def test_a_wrong_test_ends_with_a_proposal_and_the_command_that_accepts_it(shop)
 
 
 def test_a_blocked_agent_ends_the_run_and_an_echoed_prompt_does_not(shop):
-    shop.agent("cat $S/prompt.$TURN; [ $TURN = 1 ] || echo 'Blocked, because the database is gone'")
+    shop.agent("""
+        cat $S/prompt.$TURN
+        if [ $TURN = 1 ]; then echo 'BLOCKED: none'; else echo 'Blocked, because the database is gone'; fi
+    """)
     assert "the database is gone" in shop.until(status=1)
     assert ended(shop) == ("blocked", "agent-blocked", 2)
 

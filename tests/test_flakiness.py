@@ -91,6 +91,13 @@ def test_a_target_that_needs_the_tests_before_it_is_verified_in_the_suites_order
     assert shop.turns == 1
 
 
+def test_an_ignored_file_that_the_agent_spoilt_is_no_fault_of_the_world(shop):
+    with_test(shop, "def test_settings(): assert 'on' in open('.env').read()")
+    shop.write({".env": "MODE=on"})
+    shop.agent("fix; if [ $TURN = 1 ]; then echo MODE=off; else echo MODE=on; fi > .env")
+    assert "outside the tree" not in shop.until()
+
+
 def test_a_service_that_comes_back_costs_no_turn(shop):
     with_test(
         shop, "def test_database(): assert not Path(os.environ['S'], 'down').exists() or count('runs') > 5"

@@ -108,6 +108,12 @@ def test_a_branch_cannot_move_the_root_away_from_the_bases_checks(shop, branch):
     assert kinds(shop) == {("broken", "test ! -e forbidden")}
 
 
+@pytest.mark.parametrize("gate", ["do-until gate main tests/new", "cd tests/new; do-until gate main"])
+def test_a_folder_that_the_base_lacks_has_lost_no_tests(shop, branch, gate):
+    branch("mkdir tests/new; echo 'def test_new(): assert 1' > tests/new/test_new.py")
+    shop.sh(gate)
+
+
 def test_checks_are_defined_by_the_base_and_see_the_branchs_source(shop, branch):
     hook = """
         from pytest_until import FunctionCheck

@@ -61,7 +61,7 @@ class Converge:
         try:
             return ending.converged(self.progress, *self.turns())
         except AgentUnusable:
-            self.progress.settle()
+            ending.leave_tree(self.progress)
             raise
         except UsageError as error:  # from a hook; what was paid for must still be saved and reported
             raise (CannotCheck(str(error)) if self.worker.turns else error) from None

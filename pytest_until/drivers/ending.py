@@ -21,11 +21,17 @@ STOPPED = {
 }
 
 
+def leave_tree(progress: Progress) -> Verdict:
+    """Undo what has not earned its place, and put back what the agent dropped of the user's."""
+    verdict = progress.verdict if progress.done else progress.settle()
+    if not progress.start_name:
+        return verdict
+    return with_users_work(progress.worker, verdict, progress.start_name, after_reset=progress.reset)
+
+
 def converged(progress: Progress, reason: str, blocked: str = "") -> Finished:
     run, start_name = progress.worker.run, progress.start_name
-    verdict = progress.verdict if reason == "green" else progress.settle()
-    if start_name:
-        verdict = with_users_work(progress.worker, verdict, start_name, after_reset=progress.reset)
+    verdict = leave_tree(progress)
     said = f" The agent says: {clip(blocked, 600)}" if blocked else ""
     if progress.done and not (blocked and run.settings.task):
         return _verified(run, verdict, needed_work=bool(start_name))

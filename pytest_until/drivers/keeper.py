@@ -54,9 +54,10 @@ class Keeper:
         run = self._run
         if back := self.backup.put_back():
             run.journal.note(f"put back ignored files that the agent deleted: {clip(', '.join(back), 300)}")
-        for path in self.backup.overwritten:
+        run.bench.overwritten = {path: self.backup.folder / path for path in self.backup.overwritten}
+        for path, copy in run.bench.overwritten.items():
             if run.judge.oracle.role(run.repository.from_root(path)) != "source":
-                run.bench.originals[path] = self.backup.folder / path
+                run.bench.originals[path] = copy
         self._last_tree, self._judged_ns = run.snapshots.take(), time.time_ns()
         return self._last_tree
 

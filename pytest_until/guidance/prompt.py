@@ -16,6 +16,7 @@ RECENT_TURNS = 6
 BLOCKED = re.compile(
     r"^[\s*_`>#-]*(?:BLOCKED[*_`]*\s*[:,—-]|(?i:blocked,? because)\b)[*_`]*\s*(.*)", re.MULTILINE
 )
+NOT_BLOCKED = ("no", "none", "nothing", "n/a", "false")
 FATES = {
     "kept": "kept",
     "open": "still in the tree, but it gained nothing",
@@ -66,8 +67,9 @@ def fit(render: Callable[[int], str], size: int) -> str:
 
 def blocked_because(message: str) -> str | None:
     """Return the agent's reason, if its last lines say that it is blocked."""
-    match = BLOCKED.search("\n".join(message.strip().splitlines()[-8:]))
-    return (match[1].strip() or "it gave no reason") if match else None
+    said = (reason.strip() for reason in BLOCKED.findall("\n".join(message.strip().splitlines()[-8:])))
+    reasons = [reason for reason in said if reason.strip(".*_`").lower() not in NOT_BLOCKED]
+    return (reasons[0] or "it gave no reason") if reasons else None
 
 
 def _section(title: str, body: str) -> str:

@@ -133,7 +133,7 @@ class Baseline:
         return seconds
 
     def _place(self, bench: Bench) -> Place:
-        return bench.place("start", self.tree, as_at_start=True)
+        return bench.place("start", self.tree, ignored=bench.originals)
 
     def _learn(self, bench: Bench, results: Iterable[Result]) -> None:
         for result in results:

@@ -1,7 +1,7 @@
 """Run checks in the user's tree or in a scratch tree, and prove whose code they ran."""
 
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -53,7 +53,8 @@ class Bench:
         self.clock = Clock(_timeout([*words(self.pytest_config.get("addopts")), *self.args], invocation))
         self.commands = Commands((), {}, invocation.python, root, (), self.clock)
         self._scratch: dict[str, Scratch] = {}
-        self.originals: dict[str, Path] = {}  # ignored files as the start had them, where they were edited
+        self.overwritten: dict[str, Path] = {}  # ignored files that an agent edited, and their earlier copies
+        self.originals: dict[str, Path] = {}  # those of them that are oracle
         for path in settings.guard or ():  # a typing error must not leave the run without guards
             if not path.exists() and not any(
                 (root / f).is_relative_to(path) for f in self.trees.files(start)
@@ -89,10 +90,15 @@ class Bench:
             dict.fromkeys([*configured, *layout.import_roots(self.packages), *sorted(self.facts.strays)])
         )
 
-    def place(self, slot: str, tree: str, *, as_at_start: bool = False) -> Place:
-        """Check a snapshot out. It replaces what the slot held."""
+    def place(self, slot: str, tree: str, *, ignored: Mapping[str, Path] | None = None) -> Place:
+        """Check a snapshot out. It replaces what the slot held. `ignored` are copies to use of such files."""
         scratch = self._scratch.setdefault(slot, Scratch(self.snapshots, self._folder / slot))
-        scratch.check_out(tree, self.originals if as_at_start else None)
+        scratch.check_out(tree, ignored)
+        root, cwd = self.here.root, self.invocation.cwd
+        # The run may have been started in a folder that this tree does not have yet.
+        (scratch.root / (cwd.relative_to(root) if cwd.is_relative_to(root) else "")).mkdir(
+            parents=True, exist_ok=True
+        )
         # uv would otherwise point the user's environment at this copy.
         env = {**self.here.env, INSIDE_TURN: str(scratch.root), "UV_NO_SYNC": "1"}
         return self._importing(

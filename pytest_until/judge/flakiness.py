@@ -58,7 +58,7 @@ def failing(results: Mapping[str, Result], names: Collection[str], fine: IsFine 
 
 def outage_passed(bench: Bench, kept_tree: str, broken: Mapping[str, Result], fine: IsFine) -> bool:
     """Return False if the change is to blame, and True if something outside broke and has come back."""
-    kept, names = bench.place("start", kept_tree), list(broken)
+    kept, names = bench.place("start", kept_tree, ignored=bench.overwritten), list(broken)
     for in_order in (False, True):
         if len(failing(bench.only(kept, names, in_order=in_order), names, fine)) < len(names):
             return False

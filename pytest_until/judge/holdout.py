@@ -35,7 +35,7 @@ class Holdout:
     def failures(self, bench: Bench, tree: str) -> tuple[Result, ...]:
         if not self._paths:
             return ()
-        place = bench.place("trial", tree, as_at_start=True)
+        place = bench.place("trial", tree, ignored=bench.originals)
         beside = os.path.commonpath(
             [os.path.dirname(path) for path in bench.facts.tests if path.endswith(".py")] or [""]
         )

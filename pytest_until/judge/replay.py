@@ -57,7 +57,7 @@ class Replay:
 
     def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
         bench, baseline = self.bench, self.baseline
-        place = bench.place("trial", view, as_at_start=True)
+        place = bench.place("trial", view, ignored=bench.originals)
         if only is None:
             run = bench.tests(place, Order(whole=True, watch=self.oracle.undecided(self.tree)))
             results, collected = baseline.align(run)
@@ -76,7 +76,7 @@ class Replay:
         }
         if THRESHOLD in bent and not self._threshold_was_lowered():
             del bent[THRESHOLD]
-            place = bench.place("trial", view, as_at_start=True)
+            place = bench.place("trial", view, ignored=bench.originals)
         replayed.bent = self._confirmed(place, view, bent, in_order=only is None)
 
     def _fails_anyway(self, name: str) -> bool:
@@ -142,7 +142,7 @@ class Replay:
             calls = self.oracle.calls.get(check.name)
             view = self.view(EVERYTHING if calls and calls.runs_tests else FOR_LINTERS)
             if view != self.tree or self.bench.originals:
-                then = self.bench.check(self.bench.place("trial", view, as_at_start=True), check)
+                then = self.bench.check(self.bench.place("trial", view, ignored=self.bench.originals), check)
                 if worse := self._worse(now, then):
                     replayed.bent[check.name] = worse
 

@@ -36,7 +36,7 @@ class Goal:
             return _outermost([os.path.abspath(path) for path in chosen]) if guards else chosen
         paths = [str(root / arg.partition("::")[0]) for arg in self._args]
         if guards is None:
-            around = [near for path in paths if not os.path.isdir(path) for near in self._around(path)]
+            around = [near for path in paths if _is_file(path) for near in self._around(path)]
         else:
             around = [str(root / guard) for guard in guards]
         # A file that pytest would not find by its name is collected only because it was named.
@@ -97,6 +97,11 @@ class Goal:
             text = f"{collector} {file.read_text(errors='replace')}".lower()
             return self._everything and any(word in text for word in wanted)
         return self._everything
+
+
+def _is_file(path: str) -> bool:
+    """What a change added is missing at the start, so there its name has to tell."""
+    return not os.path.isdir(path) if os.path.exists(path) else bool(os.path.splitext(path)[1])
 
 
 def _within(nodeid: str, container: str) -> bool:
