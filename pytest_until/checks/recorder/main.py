@@ -32,7 +32,6 @@ NEUTRAL = {
     "trace": False,
     "looponfail": False,
     "testmon": False,
-    "tbstyle": "short",
     "color": "no",
     "reportchars": "N",
     "no_summary": True,

@@ -113,6 +113,7 @@ def _explain(report: Any) -> tuple[str, str]:
     if not report.failed:
         return f"xfailed {getattr(report, 'wasxfail', '')}".strip(), ""
     text = re.sub(r"\A\[gw\d+\] .*\n", "", report.longreprtext)  # which worker ran it is chance
+    text = getattr(report, "until", {}).get("traceback") or text
     raised = "\n".join(line[1:].strip() for line in text.splitlines() if line.startswith("E "))
     message = getattr(getattr(report.longrepr, "reprcrash", None), "message", "") or raised or text
     if example := _failed_example(report):

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytest
 
-from . import canary
+from . import canary, tracebacks
 from .facts import Observer
 from .goal import Goal
 from .quick_run import QuickRun
@@ -39,6 +39,7 @@ class Selection:
         if self._goal.keyword or order["paths"]:
             config.option.keyword = self._goal.keyword_to_run()
         config.option.continue_on_collection_errors = True
+        config.option.tbstyle = "short"
         self._observer.begin()
 
     def _narrowed(self, paths: list[str]) -> list[str]:
@@ -70,6 +71,10 @@ class Selection:
         if timed:
             self._record("collected", collector.nodeid, time.monotonic() - began)
         return report
+
+    def pytest_collection_finish(self) -> None:
+        if not getattr(self._config.option, "xmlpath", None):
+            self._config.option.tbstyle = "no"  # ours are quicker
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         self._found.append(item)
@@ -142,9 +147,19 @@ class Selection:
         return (yield)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
-    def pytest_runtest_makereport(self, item: pytest.Item) -> Generator[None, Any, Any]:
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, Any, Any]:
         report = yield
         report.until = item.stash.get(ABOUT, {})
+        # Doctests, missing fixtures and other plugins' items explain themselves.
+        if (
+            report.failed
+            and call.excinfo
+            and hasattr(report.longrepr, "chain")
+            and isinstance(item, pytest.Function)
+        ):
+            report.until = {**report.until, "traceback": tracebacks.short(call.excinfo.value)}
         return report
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)

@@ -1,7 +1,6 @@
 """Tests as data: what each one asserts, and for which cases."""
 
 import ast
-import doctest
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -99,6 +98,8 @@ def read_doctests(side: Side, path: Path) -> Iterator[Test]:
         return
     for name, line, docstring in _docstrings(side, path, text):
         test, local = Test(path, name, line), dict[str, Facts]()
+        import doctest  # slow to import, and seldom needed
+
         with suppress(ValueError):  # doctest refuses it too
             for example in doctest.DocTestParser().get_examples(docstring):
                 code = parse(example.source)
