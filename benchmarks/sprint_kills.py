@@ -91,7 +91,7 @@ def _losses(shop: Shop, at_kill: dict, made: str) -> list[str]:
         "the user's files": all(
             (shop.root / n).exists() and shop.read(n) == t for n, t in USERS_FILES.items()
         ),
-        "a clean tree": shop.status() == "?? notes.txt\n",
+        f"a clean tree: {shop.status()!r}": shop.status() == "?? notes.txt\n",
         "green commits": "max(prices)" not in shop.sh("git log -p main"),
     }
     return [name for name, kept in promises.items() if not kept]

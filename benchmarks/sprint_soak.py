@@ -150,6 +150,23 @@ def red_commits(root: Path) -> tuple[int, list[str]]:
     return len(commits), [commit for commit in commits if sh(test.format(commit), clone).returncode]
 
 
+def compare(iterations: list[dict], samples: list[dict]) -> None:
+    """Set early iterations against those two periods later that had the same area, mood and fate."""
+    lag, kinds = 2 * PERIOD, [(each["focus"], each["action"]) for each in iterations]
+    early = [n for n in range(len(samples) - lag - 1) if kinds[n] == kinds[n + lag]]
+    for name, chosen in (("early", early), ("late", [n + lag for n in early])):
+        figures = [
+            f"{key} {mean(samples[n + 1][key] - samples[n][key] for n in chosen):.2f} s"
+            for key in ("time", "cpu")
+        ]
+        figures += [
+            f"{key} {mean(samples[n][key] for n in chosen):,.1f}"
+            for key in ("load", "prompt", "memory", "files")
+        ]
+        print(f"means of {len(chosen)} {name} iterations:", "; ".join(figures))
+    print("largest:", {key: max(each[key] for each in samples) for key in ("prompt", "memory", "files")})
+
+
 def main(folder: Path) -> int:
     folder.mkdir(parents=True)
     root = prepare(folder)
@@ -167,13 +184,7 @@ def main(folder: Path) -> int:
     fates = Counter((i["focus"], s["mood"], i["action"]) for i, s in zip(iterations, samples, strict=True))
     for fate, count in sorted(fates.items()):
         print(*fate, count)
-    # Each window holds every pair of area and mood once.
-    for first in (3, ITERATIONS - PERIOD - 1):
-        window, end = samples[first : first + PERIOD], samples[first + PERIOD]
-        figures = [f"{key} {(end[key] - window[0][key]) / PERIOD:.2f} s each" for key in ("time", "cpu")]
-        figures += [f"mean {key} {mean(s[key] for s in window):.1f}" for key in ("load", "prompt")]
-        figures += [f"most {key} {max(s[key] for s in window):,}" for key in ("prompt", "memory", "files")]
-        print(f"iterations {first + 1}-{first + PERIOD}:", "; ".join(figures))
+    compare(iterations, samples)
     total, red = red_commits(root)
     print(f"{total - len(red)} of {total} commits are green", *red)
     kept_bad = any(mood != "good" and action == "kept" for _, mood, action in fates)
