@@ -75,7 +75,7 @@ class Observer:
                 if isinstance(module, type(sys)) and type(module) is type(sys)
                 else None
             )
-            if isinstance(file, str) and not self._trace(name, os.path.abspath(file), facts):
+            if isinstance(file, str) and not self._trace(name, _absolute(file), facts):
                 libraries.append(name)
         # A library may read the environment when it is imported, so then it must wait for the conftest.
         preloadable = (
@@ -94,10 +94,12 @@ class Observer:
 
     def _trace(self, name: str, file: str, facts: dict[str, set[Any]]) -> bool:
         """Note where a module came from. Tell whether it is the project's."""
+        package, home = name.partition(".")[0], self._order["home"] + os.sep
+        if package not in self._order["packages"] and not file.startswith((self._top, home)):
+            return False
         base = file
         for _ in range(name.count(".") + 1 + os.path.basename(file).startswith("__init__.")):
             base = os.path.dirname(base)
-        package, home = name.partition(".")[0], self._order["home"] + os.sep
         if self._is_local(file):
             if package in self._order["packages"]:
                 facts["import_roots"].add(self._relative(base))
@@ -117,6 +119,10 @@ class Observer:
     def _relative(self, path: str) -> str:
         inside = path.startswith(self._root + os.sep)
         return path[len(self._root) + 1 :] if inside else os.path.relpath(path, self._root)
+
+
+def _absolute(file: str) -> str:
+    return file if file.startswith("/") and "/." not in file else os.path.abspath(file)
 
 
 def _is_installed(file: str) -> bool:
