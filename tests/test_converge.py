@@ -59,7 +59,7 @@ def test_a_regression_gets_two_turns_of_repair_and_is_then_undone(shop):
     )
     shop.until("--until")
     assert (shop.scratch / "seen").read_text().split() == ["0", "1", "1", "0"]
-    assert "test_total" in shop.prompt(2) and "refused and undone" in shop.prompt(4)
+    assert "test_total" in shop.prompt(2) and "Turn 1: refused and undone" in shop.prompt(4)
 
 
 def test_a_run_that_ends_short_leaves_the_last_tree_that_gained(shop):

@@ -199,6 +199,10 @@ class Worker:
         saved = run.save(f"turn-{works[-1].turn}", current, why, parents=commits)
         self._keeper.take_back(current, [(work.before, work.after) for work in works])
         run.saved.append(saved)
+        gone = {work.turn for work in works}  # or later prompts would say that they still stand
+        self.history = [
+            replace(t, action="undone", saved=saved) if t.turn in gone else t for t in self.history
+        ]
         return saved
 
     def restore(self, tree: str) -> None:
