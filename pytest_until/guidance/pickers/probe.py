@@ -82,16 +82,16 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Note the tests that fail on what they expect, rather than on something that the code raised."""
     error = call.excinfo.value if call.excinfo else None
-    errors: list[Any] = [
+    errors = [
         error,
         *(failure.value for failure in getattr(item, "_excinfo", None) or ()),
     ]  # unittest's
     expected: list[type[BaseException]] = [AssertionError, pytest.fail.Exception]
     if doctest := sys.modules.get("doctest"):
         expected.append(doctest.DocTestFailure)
-    for each in errors:
+    for each in filter(None, errors):
         # A timeout is a `fail` too, but says nothing about a result.
-        if isinstance(each, tuple(expected)) and not each.__context__ and not str(each).startswith("Timeout"):
+        if not each.__context__ and isinstance(each, tuple(expected)) and not str(each).startswith("Timeout"):
             _objected.add(item.nodeid)
 
 
