@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # The gate runs the tests and everything in checks/. With BASE=main it judges a branch against main.
-GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n auto
+GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n 4
 
 .PHONY: demo test test-clients test-plugins bench
 

@@ -89,6 +89,8 @@ class Judge:
         targets, flaky = tuple(verdict.red), tuple(sorted(baseline.flaky | baseline.unsteady))
         counts = (len(targets), verdict.guards_held, len(verdict.tolerated))
         bench.journal.record(Surveyed(targets[:MAX_NAMES], *counts, flaky, self.whole_seconds))
+        if advice := bench.xdist_advice(baseline.results.values()):
+            bench.journal.note(advice)
         return verdict
 
     def advance(self, tree: str) -> Verdict:

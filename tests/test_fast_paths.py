@@ -10,6 +10,7 @@ import pytest
 
 from pytest_until.drivers.run import Run
 from pytest_until.invocation import Invocation
+from pytest_until.model import Result
 
 PARTS = ("a", "b", "c")
 # Edits of one size, with the old modification time, so that stale bytecode or a stale standby would show.
@@ -72,3 +73,13 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
             if fast.complete:
                 assert fast.outcome == "verified"
                 break
+
+
+@pytest.mark.parametrize(("args", "advised"), [((), True), (("-n2",), False)])
+def test_a_long_serial_suite_is_told_what_workers_would_save(shop, monkeypatch, args, advised):
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    with Run(Invocation(shop.root, shop.root, sys.executable, shop.env, args), "converge") as run:
+        run.begin(run.snapshots.take())
+        run.prepare(plugins=())
+        advice = run.bench.xdist_advice(Result(f"t.py::t{n}", "passed", 5) for n in range(8))
+    assert ("up to 30 s" in advice) == advised

@@ -19,7 +19,8 @@ from pytest_until.model import CannotCheck, Place
 STANDBY_LIFE_S = 3600
 # Loads the recorder by its path. The working folder leaves sys.path, so nothing there can pose as pytest.
 BOOT = """
-import sys
+import gc, sys
+gc.disable()
 sys.path[:] = filter(None, sys.path)
 import importlib.util, json
 with open(sys.argv[2], "rb") as file:

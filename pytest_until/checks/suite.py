@@ -114,7 +114,9 @@ class Suite:
     def _text(self, place: Place, order: Order, run: SuiteRun, ignored: Sequence[str]) -> str:
         files = None if order.files is None else set(order.files)
         limits = {
-            name: s for name, s in self._clock.limits.items() if files is None or file_of(name) in files
+            name: s
+            for name, s in self._clock.limits.items()
+            if files is None or name.partition("::")[0] in files
         }
         clocks = {"limit": self._clock.given, "limits": limits, "default_limit": self._clock.default}
         scope = {**self.scope, "guards": None} if order.paths else self.scope

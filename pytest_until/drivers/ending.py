@@ -26,6 +26,8 @@ def leave_tree(progress: Progress) -> Verdict:
     verdict = progress.verdict if progress.done else progress.settle()
     if not progress.start_name:
         return verdict
+    if not (progress.done or progress.stands_by_change or verdict.gained):
+        progress.worker.keeper.restore_ignored_settings()
     return with_users_work(progress.worker, verdict, progress.start_name, after_reset=progress.reset)
 
 

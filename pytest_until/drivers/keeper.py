@@ -81,6 +81,15 @@ class Keeper:
                 run.journal.note(f"left as it is, since it was edited after the agent's turn: {edited}")
         self.restore(tree)
 
+    def restore_ignored_settings(self) -> None:
+        """When nothing of the agent's is kept, neither are its edits to `.env`. A database may be in use."""
+        run = self._run
+        for path in sorted(self.backup.overwritten):
+            name = os.path.basename(path)
+            if name.startswith(".env") or name.endswith(".env"):
+                self.backup.swap_back(path)
+                run.journal.note(f"put {path} back as it was; the edited one is in {run.folder}")
+
     def restore(self, tree: str) -> None:
         self._run.snapshots.restore(tree)
         self.backup.put_back_folders()

@@ -1,6 +1,7 @@
 """From a command line to the right front end, and from an error to a short message."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -62,6 +63,9 @@ def from_pytest(config: "pytest.Config", args: list[str]) -> int | None:
         known.file_or_dir += [word for word in (known.until, known.until_gate) if word in rest]
         args[:] = rest
         return None
+    # pytest would rewrite the assertions of every module of ours that is imported from here on.
+    sys.meta_path[:] = [hook for hook in sys.meta_path if hook is not config.pluginmanager.rewrite_hook]
+    gc.freeze()
     by_module = os.path.basename(sys.argv[0]) == "__main__.py" or "" in sys.path
     return guarded(lambda: start(chosen, split(typed)[1], cwd_on_path=by_module))
 

@@ -63,8 +63,8 @@ class Worker:
         self.tokens: int | None = None
         self.history: list[Turn] = []
         self.life_file = run.folder / runs.LIFE
-        self._keeper = Keeper(run)
-        self.backup = self._keeper.backup
+        self.keeper = Keeper(run)
+        self.backup = self.keeper.backup
         run.exits.callback(lambda: self.life_file.unlink(missing_ok=True))
 
     def request(self, text: str = "", **changes: Any) -> AgentRequest:
@@ -126,20 +126,20 @@ class Worker:
         """Return the tree before a turn."""
         for package, where in self.run.bench.facts.installed:
             raise CannotCheck(not_from_the_tree(package, where))
-        return self._keeper.look()
+        return self.keeper.look()
 
     def work(self, focus: Focus, request: AgentRequest, *, give_up_at: float | None = None) -> Work:
         """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user had it."""
         run, before = self.run, self.look()
         position = Position.read(run.repository)
-        self._keeper.pin(before, position)
+        self.keeper.pin(before, position)
         run.journal.record(TurnStarted(self.turns + 1, focus.name))
         began = time.monotonic()
         with self._standing_by():
             reply = agents.work(self.agent, request, run.journal.note, give_up_at=give_up_at)
         seconds = time.monotonic() - began
         self.count(reply)
-        after, now = self._keeper.after_turn(), Position.read(run.repository)
+        after, now = self.keeper.after_turn(), Position.read(run.repository)
         if reply.ending not in ("unusable", "limited", "overloaded") or after != before:
             self.turns += 1
         commits, reset = now.commits_since(position), now.was_reset_since(position, run.repository)
@@ -197,7 +197,7 @@ class Worker:
         current = run.snapshots.take()
         commits = [commit for work in works for commit in work.commits if run.repository is run.home]
         saved = run.save(f"turn-{works[-1].turn}", current, why, parents=commits)
-        self._keeper.take_back(current, [(work.before, work.after) for work in works])
+        self.keeper.take_back(current, [(work.before, work.after) for work in works])
         run.saved.append(saved)
         gone = {work.turn for work in works}  # or later prompts would say that they still stand
         self.history = [
@@ -206,7 +206,7 @@ class Worker:
         return saved
 
     def restore(self, tree: str) -> None:
-        self._keeper.restore(tree)
+        self.keeper.restore(tree)
 
     def record(
         self,
@@ -219,7 +219,7 @@ class Worker:
     ) -> Turn:
         """Write the turn to the journal, remember it for later prompts, and tell the hooks."""
         run, reply = self.run, work.reply
-        self._keeper.after_verdict()
+        self.keeper.after_verdict()
         if reply.ending == "timed-out":
             summary += " (the agent ran out of time)"
         elif reply.ending == "failed":

@@ -108,8 +108,7 @@ class Baseline:
         self, run: SuiteRun, files: Collection[str] | None = None
     ) -> tuple[dict[str, Result], list[str]]:
         """Return a run's results and collected ids, under the names that the start knew."""
-        known = [name for name in self.collected or () if files is None or file_of(name) in files]
-        names = aliases(known, run.collected)
+        names = aliases(self.tests_in(files), run.collected)
         return renamed(run.results, names), [names.get(name, name) for name in run.collected]
 
     def absent(
@@ -119,8 +118,19 @@ class Baseline:
         found = {*collected, *now, SESSION, THRESHOLD, *(check.name for check in bench.commands.checks)}
         if files is None:  # a test that was collected and never reported is missing too
             found -= set(collected) - now.keys()
-        known = dict.fromkeys([*(self.collected or ()), *self.results])
-        return [name for name in known if name not in found and (files is None or file_of(name) in files)]
+        others = (
+            name
+            for name in self.results.keys() - (self.collected or ())
+            if files is None or file_of(name) in files
+        )
+        return [name for name in (*self.tests_in(files), *sorted(others)) if name not in found]
+
+    def tests_in(self, files: Collection[str] | None) -> list[str]:
+        """List the start's tests in these files, or in all."""
+        collected = self.collected or []
+        return (
+            collected if files is None else [name for name in collected if name.partition("::")[0] in files]
+        )
 
     @cached_property
     def seconds_by_file(self) -> dict[str, float]:

@@ -21,6 +21,8 @@ from pytest_until.workspace.git import unbound
 from pytest_until.workspace.scratch import Scratch
 from pytest_until.workspace.snapshots import Snapshots
 
+WORTH_WORKERS_S = 5
+
 
 @dataclass(frozen=True)
 class Goal:
@@ -159,6 +161,20 @@ class Bench:
                 order = Order(tests, "none", files, serial=True)
             results |= self.tests(place, order).renamed_as(tests)
         return results
+
+    def xdist_advice(self, results: Iterable[Result]) -> str:
+        """Tests may not be safe side by side, so only the user can turn workers on."""
+        given = words(self.pytest_config.get("addopts")) + words(self.here.env.get("PYTEST_ADDOPTS"))
+        seconds = [result.seconds for result in results if "::" in result.id]
+        cores = os.cpu_count() or 1
+        saved = sum(seconds) - max([sum(seconds) / cores, *seconds])
+        if saved < WORTH_WORKERS_S or any(
+            arg.startswith(("-n", "--numprocesses", "--tx")) for arg in (*given, *self.args)
+        ):
+            return ""
+        return (
+            f"with pytest-xdist, `-n auto` could save up to {saved:.0f} s of each whole run on {cores} cores"
+        )
 
     def adopt_loaded_files(self) -> list[str]:
         """Snapshot from now on the ignored tests, conftests and configuration that pytest has loaded."""

@@ -1,10 +1,11 @@
 """Plan a quick run: the red checks first, then the guards that a change most likely broke."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from pytest_until.checks.suite import Order, file_of
-from pytest_until.judge.baseline import Baseline, same_failure
+from pytest_until.judge.baseline import FILE_OVERHEAD_S, Baseline, same_failure
 from pytest_until.model import Result
 
 LEAST_GUARD_S, SLOW_TARGET_S = 0.05, 1.0
@@ -31,23 +32,13 @@ def plan(
     ]
     files = dict.fromkeys([*map(file_of, red), *edited_tests])
     seconds, unspent = baseline.seconds_by_file, max(spare_s, LEAST_GUARD_S)
-    words = {word for path in changed for word in _words(path)}
-    near, again = {os.path.dirname(path) for path in (*changed, *files)}, set(map(file_of, suspects))
-
-    def unlikeliness(file: str) -> tuple[bool, int, bool, float]:
-        return file not in again, -len(words & _words(file)), os.path.dirname(file) not in near, seconds[file]
-
-    for file in sorted(
-        (file for file in seconds if seconds[file] < unspent and file not in files), key=unlikeliness
-    ):
-        if (unspent := unspent - seconds[file]) < 0:
+    for file in _likeliest_first(seconds, set(map(file_of, suspects)), changed, files):
+        if file not in files and seconds[file] <= unspent:
+            files[file], unspent = None, unspent - seconds[file]
+        if unspent < FILE_OVERHEAD_S * 3:
             break
-        files[file] = None
-    costs = {
-        name: r.seconds
-        for name, r in baseline.results.items()
-        if r.seconds > 0.005 and file_of(name) in files
-    }
+    known = (baseline.results.get(name) for name in baseline.tests_in(files))
+    costs = {result.id: result.seconds for result in known if result and result.seconds > 0.005}
     return Order(
         first=list(red),
         rest="if-red",
@@ -59,6 +50,21 @@ def plan(
         costs=costs,
         new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],
     )
+
+
+def _likeliest_first(
+    seconds: Mapping[str, float], again: set[str], changed: Collection[str], red: Collection[str]
+) -> Iterator[str]:
+    """Files with earlier gains; those named like a changed file; its neighbours; the quickest."""
+    yield from sorted(again & seconds.keys())
+    words = {word for path in changed for word in _words(path)}
+    is_named_alike = re.compile("|".join(map(re.escape, words))).search
+    likeness = {file: len(words & _words(file)) for file in filter(is_named_alike, seconds if words else ())}
+    yield from sorted(filter(likeness.get, likeness), key=lambda file: (-likeness[file], seconds[file]))
+    near = tuple({f"{os.path.dirname(path)}/" for path in (*changed, *red)})
+    quickest = sorted(seconds, key=seconds.__getitem__)
+    yield from (file for file in quickest if file.startswith(near))
+    yield from quickest
 
 
 def _words(path: str) -> set[str]:

@@ -106,6 +106,15 @@ class Backup:
                         self._seen[os.path.relpath(f"{folder}/{name}", store)] = (-1, -1)
         return self.put_back()
 
+    def swap_back(self, path: str) -> None:
+        """Put an overwritten file's original back, and keep the edited one beside the backup."""
+        file, copy = self.top / path, self.folder / path
+        if file.is_file() and copy.is_file() and not file.is_symlink():
+            edited = self.folder.with_name("edited-ignored-files") / path
+            _transfer(file, edited, link=False)
+            _transfer(copy, file, link=False)
+            self.overwritten.discard(path)
+
     def put_back_folders(self) -> None:
         """Git removes a folder with its last file, though the user had it empty."""
         for path in self._folders:

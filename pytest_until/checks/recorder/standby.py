@@ -33,6 +33,7 @@ def wait_for_order(launch: dict[str, Any], record: Callable[..., None]) -> dict[
         if _stamps(stamps) != stamps or any(stamp and stamp >= launch["began"] for stamp in stamps.values()):
             os._exit(0)
     gc.freeze()  # what is loaded by now stays, so no collection need walk through it again
+    gc.enable()
     with open(launch["order"], "rb") as file:
         order: dict[str, Any] = json.load(file)
     if launch["standby"] and any(name in sys.modules for name in order["new_modules"]):

@@ -16,7 +16,10 @@ from pytest_until.model import Changes, Objection
 
 
 def pytest_until_objections(changes: Changes) -> list[Objection]:
-    return list(_Comparison(changes).objections())
+    held_tests = (re.search(r"def test|>>>", changes.before(path) or "") for path in changes.paths)
+    if changes.lost or any(map(changes.is_oracle, changes.paths)) or any(held_tests):
+        return list(_Comparison(changes).objections())
+    return []
 
 
 class _Comparison:
