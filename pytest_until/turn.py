@@ -216,6 +216,12 @@ class Judge:
         if not ran:
             raise NothingToCheck("nothing to check: no test ran, and no other check is defined")
 
+    def goal_tests(self) -> set[str]:
+        """Name the goal's tests that are known to have run, at the start or in the last whole run."""
+        known = (*self.baseline.results.values(), *self._last_whole.fresh.values())
+        commands = {check.name for check in self.bench.commands.checks}
+        return {r.id for r in known if r.in_goal and r.status != "skipped" and "::" in r.id} - commands
+
     def only_changes_behaviour(self, verdict: Verdict) -> bool:
         """Tell whether a task's tree is green, and needs review only for guards that fail in the replay."""
         start = self.baseline.results

@@ -52,13 +52,26 @@ def test_starting_runs_no_test_and_the_start_is_the_snapshot(shop, chat):
     assert "test_total" in chat.stop("fix; break_total; commit").agent
 
 
-def test_a_selection_tolerates_other_old_failures(shop, chat):
+def test_a_selection_must_match_a_test_and_tolerates_other_old_failures(shop, chat):
     shop.write({"tests/test_old.py": "def test_old():\n    assert 0\n"})
-    chat.type('/until --check "pytest -k discount" Mend it')
-    heard = chat.stop("fix")
+    chat.start("pytest -k brand_new")
+    assert "selects no test" in chat.stop().agent
+    chat.type('/until --check "pytest tests/test_prices.py tests/test_new.py::test_b" Mend it')
+    assert "pytest tests/test_new.py::test_b" in chat.stop("fix").agent
+    heard = chat.stop("echo 'def test_b(): assert 1' > tests/test_new.py")
     assert heard.user.startswith("until: verified")
     assert "proof: tests/test_prices.py::test_discount" in heard.user
     assert "test_old" in heard.user
+
+
+def test_a_first_edit_that_stops_pytest_is_sent_back_and_held_out_tests_stay_unseen(shop, chat):
+    shop.write({"hidden/test_unseen.py": "def test_unseen():\n    assert 0\n"})
+    shop.sh("""printf '[tool.pytest-until]\\nholdout = ["hidden"]\\n' >> pyproject.toml; commit""")
+    chat.start("pytest", "--max 2")
+    assert "pytest start-up" in chat.stop("echo '[[[' >> pyproject.toml").agent
+    told = chat.stop("git checkout -q .; fix").agent
+    assert ("summary" in told, "held-out" in told, "test_unseen" in told) == (True, True, False)
+    assert "test_unseen" in chat.stop().user
 
 
 def test_a_flaky_guard_is_named_and_not_blamed(shop, chat):
@@ -174,6 +187,9 @@ def test_background_tasks_cost_no_iteration_for_a_bounded_time(shop, chat, monke
     heard = chat.stop(background_tasks=BUSY)
     assert (heard.agent, chat.state["turns"]) == ("", 0)
     assert "not met so far" in heard.user
+    chat.sent_back = True  # a task that writes files must not hide an idle agent from the client's cap
+    heard = chat.stop("echo up > server.log; export CLAUDE_CODE_STOP_HOOK_BLOCK_CAP=3", background_tasks=BUSY)
+    assert (heard.agent, "not met so far" in heard.user) == ("", True)
 
     monkeypatch.setenv("HOME", str(shop.home))
     loop = Session("A").load()
@@ -192,6 +208,8 @@ def test_feedback_is_bounded_and_keeps_secrets(shop, chat):
             raise error(os.environ["SHOP_TOKEN"], open(".env").read(), "\U0001f600 " * 3000)
         """
     shop.write({".env": "DB=hunter2hunter2\n", "tests/test_leak.py": leaky})
+    chat.start("`test tok-8f3a1c77`")
+    assert "`test ***`" in shop.sh("do-until status")
     said = chat.type(f"/until Use tok-8f3a1c77. {'Be thorough. ' * 1000}")
     heard = chat.stop("do-until report --session A --verdict request_changes --findings hunter2hunter2")
     assert all(words in heard.agent for words in ("Use ***", "test_leak", "BLOCKED:"))

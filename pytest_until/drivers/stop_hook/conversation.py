@@ -17,6 +17,7 @@ from pytest_until.report.words import REASONS
 STALL_TURNS = 3
 BACKGROUND_PATIENCE_S = 15 * 60
 GUARDS_SHARE, LONGEST_SPARE_S = 0.1, 60  # of the time that the agent just took
+WAITING = Reply("not met so far. The loop goes on when the agent's background tasks end, or you reply.")
 
 
 class Conversation:
@@ -27,17 +28,16 @@ class Conversation:
         self.blocked = blocked_because(stop.last_words)
         self.agent_seconds = max(time.time() - loop.sent_back_at, 0)
         self.before, self.tree, self.earlier = loop.trees[-1], run.snapshots.take(), run.judge.previous
-        self.is_new = self.tree not in loop.trees
+        self.is_new, self.was_waiting = self.tree not in loop.trees, loop.waiting_since is not None
         self.is_idle = self.tree == self.before and not report and not self.blocked
-        loop.idle_stops = loop.idle_stops + 1 if self.is_idle and stop.was_sent_back else 0
+        self.is_free = self._waits_for_background()
+        may_only_talk = self.is_idle or (self.is_free and not report)  # a background task writes files too
+        loop.idle_stops = loop.idle_stops + 1 if may_only_talk and stop.was_sent_back else 0
 
     def answer(self) -> Reply:
-        loop, was_waiting = self.loop, self.loop.waiting_since is not None
-        is_free = self._waits_for_background()
-        if is_free and was_waiting and self.is_idle:
-            return Reply(
-                "not met so far. The loop goes on when the agent's background tasks end, or you reply."
-            )
+        loop = self.loop
+        if self.is_free and self.was_waiting and self.is_idle:
+            return WAITING
         if loop.phase == "asking" and self.is_idle:
             return self._ask()
         verdict = self._judge()
@@ -46,7 +46,9 @@ class Conversation:
                 return self._ask()
             if not self.report or self.report.verdict == "approve":
                 return self._verified(verdict)
-        if is_free and not self.blocked and not self._is_last_block():
+        if self.is_free and not self.blocked:
+            if self._is_last_block():
+                return WAITING
             return self._send_back(verdict, "Your background tasks are running, so this stop is not counted.")
         stands_by = loop.was_told_of_bent and self.run.judge.only_changes_behaviour(verdict)
         self._count_turn(verdict)
@@ -73,7 +75,7 @@ class Conversation:
         may_stall = loop.idle_turns + 1 >= STALL_TURNS and not self.is_new
         may_end = may_stall or loop.turns + 1 >= loop.max_turns or self.blocked or self._is_last_block()
         spare_s = None if may_end else min(self.agent_seconds * GUARDS_SHARE, LONGEST_SPARE_S)
-        verdict = judging.judge_in_time(self.run, spare_s, self.stop.timeout_s)
+        verdict = judging.judge_in_time(self.run, loop, spare_s, self.stop.timeout_s)
         after = self.run.snapshots.take()  # what the checks wrote is no sign of life from the agent
         loop.trees = [*(tree for tree in dict.fromkeys([*loop.trees, self.tree]) if tree != after), after]
         return verdict
@@ -133,8 +135,7 @@ class Conversation:
         loop.reminders += loop.phase == "asking"
         if loop.reminders > messages.MOST_REMINDERS or self._is_last_block():
             summary = "Nothing that can be run fails, but the agent never gave its report."
-            self._finish(Finished("not-met", "stalled", summary=summary))
-            return self._closing_prompt()
+            return self._closing_prompt(Finished("not-met", "stalled", summary=summary))
         loop.phase = "asking"
         self.run.journal.note("asked for the agent's report")
         return Reply("asking the agent for its report.", messages.question(loop))
@@ -163,8 +164,8 @@ class Conversation:
         findings = (
             self._findings() and f" The agent's findings (self-reported): {clip(self._findings(), 600)}"
         )
-        self._finish(self._short_of_the_goal(verdict, reason, f"{REASONS[reason].capitalize()}.{findings}"))
-        return self._closing_prompt()
+        why = f"{REASONS[reason].capitalize()}.{findings}"
+        return self._closing_prompt(self._short_of_the_goal(verdict, reason, why))
 
     def _short_of_the_goal(
         self, verdict: Verdict, reason: str, why: str, outcome: str = "not-met"
@@ -178,11 +179,15 @@ class Conversation:
         )
 
     def _finish(self, result: Finished) -> Reply:
+        self._publish(result)
+        return Reply(self.loop.ending)
+
+    def _publish(self, result: Finished) -> Finished:
         loop = self.loop
         result = self.run.publish(replace(result, turns=loop.turns, seconds=time.time() - loop.started_at))
         loop.phase, loop.ending = "ended", messages.ending(loop, result)
-        return Reply(loop.ending)
+        return result
 
-    def _closing_prompt(self) -> Reply:
-        self.loop.phase = "closing"
-        return Reply(self.loop.ending.partition("\n")[0], messages.closing(self.loop))
+    def _closing_prompt(self, result: Finished) -> Reply:
+        result, self.loop.phase = self._publish(result), "closing"
+        return Reply(self.loop.ending.partition("\n")[0], messages.closing(self.loop, result))

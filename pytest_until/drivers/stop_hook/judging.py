@@ -1,18 +1,21 @@
 """Set the judge up for a conversation's loop, in whichever process needs it."""
 
 import os
+import re
 import shlex
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_until import process
+from pytest_until.checks.records import STARTUP
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.stop_hook.session import Loop, Session
 from pytest_until.invocation import Invocation
 from pytest_until.judge.bench import Goal
 from pytest_until.judge.verdict import Verdict
-from pytest_until.model import CannotCheck, Result
+from pytest_until.model import CannotCheck, Result, UsageError
 
 TIME_SHARE = 0.9  # of the client's timeout; the rest is for ending the children and answering
 STEPS_IN_TIME = 6  # a check that hangs is also tried at the start, and again
@@ -43,20 +46,51 @@ def prepare(run: Run, loop: Loop) -> None:
     has_tests_as_goal = loop.checks.is_default or loop.checks.selection is not None
     run.prepare(Goal("all" if has_tests_as_goal else "none"), plugins=loop.plugins)
     run.judge.seeks_proof = True
-    run.judge.may_be_empty = loop.checks.needs_report and loop.checks.selection is None
+    is_reported = loop.checks.needs_report and loop.checks.selection is None
+    run.judge.may_be_empty = is_reported or bool(loop.checks.named)  # the task may be to write those
 
 
-def judge_in_time(run: Run, spare_s: float | None, timeout_s: float) -> Verdict:
+def judge_in_time(run: Run, loop: Loop, spare_s: float | None, timeout_s: float) -> Verdict:
     """A client that times the hook out lets the agent stop in silence, so running out of time is red."""
     clock, allowed_s = run.bench.clock, timeout_s * TIME_SHARE
     clock.default = min(clock.default, allowed_s / STEPS_IN_TIME)
     try:
         with process.deadline(time.time() + allowed_s):
-            return run.judge.judge(spare_s)
+            return _with_selection(_judge(run, spare_s), run, loop)
     except process.OutOfTime:
         message = f"they did not finish in {allowed_s:.0f} s: something hangs, or is far too slow"
         late = Result("pytest and the other checks", "failed", message=message)
         return Verdict(run.snapshots.take(), complete=False, red={late.id: late})
+
+
+def _judge(run: Run, spare_s: float | None) -> Verdict:
+    """pytest's first refusal is taken for the user's mistake, unless it accepts the start's tree."""
+    try:
+        return run.judge.judge(spare_s)
+    except UsageError:
+        if run.judge.baseline.collected is None or STARTUP in run.judge.baseline.results:
+            raise
+    return run.judge.judge(spare_s)
+
+
+def _with_selection(verdict: Verdict, run: Run, loop: Loop) -> Verdict:
+    """A selection that matches no test has no red test either, and that is not green."""
+    if loop.checks.selection is None or not verdict.green:
+        return verdict
+    tests = run.judge.goal_tests()
+    missing = [word for word in loop.checks.named if not _is_there(word, tests, loop)]
+    if tests and not missing:
+        return verdict
+    check = shlex.join(["pytest", *(missing or loop.checks.selection)])
+    message = "it selects no test that runs. If the task is not to write one, the check is wrong: say so"
+    return replace(verdict, red={check: Result(check, "failed", message=message)})
+
+
+def _is_there(word: str, tests: set[str], loop: Loop) -> bool:
+    path, colons, names = word.partition("::")
+    full = os.path.realpath(os.path.join(loop.cwd, path))
+    wanted = re.compile(re.escape(os.path.relpath(full, loop.root) + colons + names) + r"($|/|::|\[)")
+    return (not colons and os.path.exists(full)) or any(map(wanted.match, tests))
 
 
 def _activated(python: str, env: Mapping[str, str]) -> dict[str, str]:

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
 
@@ -73,8 +74,10 @@ def question(loop: Loop) -> str:
     return fill("ask", reminder=reminder, root=loop.root, task=_task(loop), report=_report(loop))
 
 
-def closing(loop: Loop) -> str:
-    return fill("closing", ending=fit(loop.ending, 2 * LONGEST_PART), task=_task(loop))
+def closing(loop: Loop, result: Finished) -> str:
+    """The conversation goes on, so the held-out tests stay unseen."""
+    shown = replace(result, findings=tuple(f for f in result.findings if f.kind != "holdout"))
+    return fill("closing", ending=fit(ending(loop, shown), 2 * LONGEST_PART), task=_task(loop))
 
 
 def ending(loop: Loop, result: Finished) -> str:

@@ -38,6 +38,11 @@ class Reading:
     def needs_report(self) -> bool:
         return self.is_default or bool(self.prose)
 
+    @property
+    def named(self) -> list[str]:
+        """The selection's paths and node ids."""
+        return [word for before, word in pairwise(["", *(self.selection or ())]) if _is_named(before, word)]
+
     def describe(self) -> list[str]:
         if self.is_default:
             return ["all the project's checks must pass, and the agent reports on the task"]
@@ -126,6 +131,12 @@ def _add_command(reading: Reading, command: str, folder: Path) -> None:
         _add_command(reading, rest, folder)
 
 
+def _is_named(before: str, word: str) -> bool:
+    """Tell a path or node id from an option and its value."""
+    takes_value = before.startswith("-") and "=" not in before and not re.fullmatch(r"-[qvxsl]+", before)
+    return not takes_value and not word.startswith("-")
+
+
 def _selection(command: str, folder: Path) -> list[str]:
     try:
         words = shlex.split(command)
@@ -133,8 +144,7 @@ def _selection(command: str, folder: Path) -> list[str]:
         raise UsageError(f"cannot read the check `{command}`: {error}") from error
     selection = []
     for before, word in pairwise(words):
-        takes_value = before.startswith("-") and "=" not in before and not re.fullmatch(r"-[qvxsl]+", before)
-        if takes_value or word.startswith("-") or (folder / word.partition("::")[0]).exists():
+        if not _is_named(before, word) or (folder / word.partition("::")[0]).exists():
             selection.append(word)
         elif matches := sorted(glob.glob(word, root_dir=folder)):
             selection += matches

@@ -25,7 +25,7 @@ TEST_FILE = re.compile(r"(^|/)(conftest|test_\w*)\.py$")
 
 def start_for_user(session: Session, request: UntilRequest, cwd: Path) -> Reply:
     """The user's word replaces any loop, and starts from a new snapshot."""
-    replaced = " It replaces the active loop, which verified nothing." * session.is_active()
+    replaced = "\nIt replaces the active loop, which verified nothing." * session.is_active()
     reply = _start(session, request, cwd, "claude", by_user=True)
     session.forget_cancelled()
     return Reply(reply.to_user + replaced, reply.to_agent)

@@ -1,9 +1,11 @@
 """The conversations' loops, described for `do-until status` and `/until status`."""
 
+import os
 import time
+from pathlib import Path
 
 from pytest_until.drivers.stop_hook.session import Session, all_sessions
-from pytest_until.masking import printable
+from pytest_until.masking import Masker
 from pytest_until.model import CannotCheck
 
 SHOWN_AFTER_END_S = 24 * 3600
@@ -28,7 +30,8 @@ def describe(session: Session) -> list[str]:
         *loop.ending.splitlines(),
     ]
     heading = f"session {session.id}: {phase}, {loop.turns} of {loop.max_turns} iterations used"
-    return [heading, *(f"  {printable(detail)}" for detail in details)]
+    mask = Masker(os.environ, [Path(loop.root)])  # a check's command is stored as it was typed
+    return [heading, *(f"  {mask(detail)}" for detail in details)]
 
 
 def _is_recent(session: Session) -> bool:
