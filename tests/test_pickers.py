@@ -94,6 +94,7 @@ def test_a_missing_tool_is_passed_over_and_unmeasured_work_is_capped(begin, monk
     assert pytest_until_pick_focus(done) is None
     assert pytest_until_pick_focus(replace(done, areas=("docs",))).assess is None
     assert pytest_until_pick_focus(replace(done, areas=("docs", "better logs"))).name == "better logs"
+    assert pytest_until_pick_focus(replace(done, areas=("tests", "performance", "docs"))).name == "docs"
     with pytest.raises(UsageError, match=r"lint needs ruff.*performance needs a pytest-benchmark"):
         pytest_until_pick_focus(replace(state, areas=("lint", "performance")))
 

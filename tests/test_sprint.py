@@ -134,6 +134,25 @@ def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
     assert not (green.root / "conftest.py").exists()
 
 
+def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop):
+    wip = "import os\n\n\ndef cut(cents, percent):\n    return cents * (100 - percent) // 100\n"
+    shop.write({"src/shop/wip.py": wip, ".env": "TOKEN=hunter2hunter2\n"})
+    shop.sh("echo 'lint.select = [\"F\"]' > ruff.toml; git add ruff.toml; git commit -qm lint")
+    shop.agent("""
+        case $TURN in
+            1) swap $SRC 'return cents - percent' 'return __import__("shop.wip").wip.cut(cents, percent)' ;;
+            2) fix; echo '# As in wip.' >> $SRC ;;
+            3) echo "Set $(cat .env)" > README.md ;;
+        esac
+    """)
+    shop.until("--until=10m --until-focus=bugs,lint,docs --until-max=3")
+    leaning, sound, leaking = stored(shop)["iterations"]
+    assert "test_discount fails without src/shop/wip.py" in leaning["summary"]
+    assert sound["action"] == "kept"
+    assert (leaking["focus"], leaking["action"]) == ("docs", "undone")  # not the lint in wip.py
+    assert "secret" in leaking["summary"]
+
+
 def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
     shop.agent("echo '# thinking' >> $SRC")
     output = shop.until("--until=10m --until-focus=failing-tests", status=1)
@@ -171,6 +190,7 @@ def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):
 
 
 def test_variables_markers_and_a_new_sprint_after_the_last(green):
+    green.write({".sprint/.gitignore": ""})
     green.write({".sprint/STOP": "", ".sprint/DONE": "", ".sprint/learnings.md": "Old wisdom.\n"})
     (green.scratch / "template").write_bytes(b"\xef\xbb\xbfRound {{ITERATION}} on $FOCUS costs $5.\r\n")
     green.agent(f"{NOTE}if [ $TURN = 1 ]; then sleep 60; else touch .sprint/DONE; fi")
@@ -181,6 +201,7 @@ def test_variables_markers_and_a_new_sprint_after_the_last(green):
     assert "sprint starts" not in output
     assert green.prompt(2).startswith("Round 2 on docs costs $5.\n")
     assert "Old wisdom." in green.prompt(1)
+    assert green.status() == ""
 
     first = green.sh("git rev-parse sprint/start sprint/iter-1 sprint/iter-2").split()
     green.until(DOCS)
@@ -189,13 +210,6 @@ def test_variables_markers_and_a_new_sprint_after_the_last(green):
     assert set(green.sh("git rev-parse --tags='sprint-archive/*'").split()) == set(first)
     assert "Old wisdom." in green.prompt(3)
     assert len(list(green.root.glob(".sprint/archive/*/iteration-*.json"))) == 2
-
-
-def test_a_version_from_tags_gets_plain_refs(green):
-    green.sh("printf '[tool.setuptools_scm]\\n' >> pyproject.toml; commit")
-    green.until(f"{DOCS} --until-max=1")
-    assert green.sh("git tag") == ""
-    assert green.sh("git diff --name-only sprint/start sprint/iter-1") == "README.md\n"
 
 
 def hook(shop, name, script):

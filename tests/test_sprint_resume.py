@@ -39,7 +39,7 @@ def test_a_surviving_agent_is_ended_and_its_work_is_judged(green):
 
 def test_later_edits_are_the_users_and_the_measure_still_applies(green):
     green.sh("printf 'import os\\n' > src/shop/extra.py; commit")
-    green.agent(f"echo '# tidy' >> src/shop/extra.py; {KILL}")
+    green.agent(f"echo '# tidy' >> src/shop/extra.py; echo A hint. >> .sprint/learnings.md; {KILL}")
     green.until("--until=10m --until-focus=lint", status=None)
     green.sh("echo mine >> README.md; touch -t 209901010000 README.md")
     output = green.until(DOCS, status=4)
@@ -51,9 +51,11 @@ def test_later_edits_are_the_users_and_the_measure_still_applies(green):
     green.until(f"{DOCS} --until-max=1")
     assert [(each["focus"], each["action"]) for each in iterations(green)] == [("lint", "undone")]
     assert (green.sh("git log -1 --format=%s"), green.status()) == ("mine\n", "")
+    assert "\nA hint.\n- Iteration 1 (lint" in green.read(".sprint/learnings.md")
 
 
-def test_a_commit_that_git_made_as_the_loop_died_stays(green):
+def test_a_commit_that_git_made_as_the_loop_died_stays_and_a_version_from_tags_gets_plain_refs(green):
+    green.sh("printf '[tool.setuptools_scm]\\n' >> pyproject.toml; commit")
     green.agent("echo Note >> README.md")
     green.write({".git/hooks/post-commit": f"#!/bin/sh\nrm $0; {KILL}\n"})
     green.sh("chmod +x .git/hooks/post-commit")
@@ -61,6 +63,7 @@ def test_a_commit_that_git_made_as_the_loop_died_stays(green):
     made = green.sh("git rev-parse HEAD")
     green.until(f"{DOCS} --until-max=1")
     assert green.sh("git rev-parse sprint/iter-1") == made
+    assert green.sh("git tag") == ""
     assert ([each["action"] for each in iterations(green)], green.turns) == (["kept"], 1)
 
 

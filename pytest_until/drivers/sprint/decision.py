@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from pytest_until.drivers.sprint import users_files
+from pytest_until.drivers.sprint import additions, users_files
 from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.records import Iteration
 from pytest_until.drivers.worker import Work
@@ -87,7 +87,12 @@ def _refusal(sprint: Sprint, work: Work, verdict: Verdict) -> str:
     earlier = {sprint.progress.start, *(e.tree for e in sprint.progress.iterations if e.action == "kept")}
     if work.after != work.before and work.after in earlier:
         return "it only goes back to an earlier tree"
-    return _redefines_a_check(sprint, work) or _cannot_be_committed(sprint, work, verdict)
+    assert sprint.progress.pending
+    return (
+        _redefines_a_check(sprint, work)
+        or _cannot_be_committed(sprint, work, verdict)
+        or additions.refusal(sprint.run, work, sprint.progress.pending.users_files)
+    )
 
 
 def _redefines_a_check(sprint: Sprint, work: Work) -> str:

@@ -1,6 +1,7 @@
 """One iteration: a fresh agent works, and its work becomes a commit or is undone."""
 
 import time
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
 from pytest_until import process
@@ -18,23 +19,25 @@ from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.landing import Landing
 from pytest_until.drivers.sprint.records import Iteration, Pending
 from pytest_until.drivers.worker import Work
+from pytest_until.guidance.pickers import areas
 from pytest_until.model import AgentReply, CannotCheck, Focus, State
 
 FIXES = Focus(decision.FIXES, "", item=decision.FIXES)
 
 
-def state(sprint: Sprint) -> State:
+def state(sprint: Sprint, untouchable: Iterable[str]) -> State:
+    """Work on the user's own files could never be committed, so their items are set aside."""
     picked = tuple(each.focus for each in sprint.progress.iterations)
-    return sprint.worker.state(
-        sprint.verdict, sprint=True, set_aside=sprint.progress.set_aside, picked=picked
-    )
+    set_aside = sprint.progress.set_aside.union(map(areas.every_item_in, untouchable))
+    return sprint.worker.state(sprint.verdict, sprint=True, set_aside=set_aside, picked=picked)
 
 
 def work(sprint: Sprint, focus: Focus, stop_at: float) -> Work:
     """Run the agent. What a later process would need, were this one killed, is written first."""
     pending = _begin(sprint, focus)
     seconds = min(sprint.run.settings.timeout, stop_at - time.time())
-    request = sprint.request(briefing.write(sprint, state(sprint), focus, pending.users_files, seconds))
+    now = state(sprint, pending.users_files)
+    request = sprint.request(briefing.write(sprint, now, focus, pending.users_files, seconds))
     with process.deadline(stop_at):
         done = sprint.worker.work(focus, request, give_up_at=stop_at)
     pending.message, pending.cost_usd = sprint.run.mask(done.reply.message)[-1000:], done.reply.cost_usd
@@ -79,13 +82,16 @@ def finish_interrupted(sprint: Sprint) -> None:
     )
     done = Work(worker.turns + 1, pending.focus, pending.before, run.snapshots.take(), reply)
     focus = Focus(pending.focus, "", item=pending.item)
+    if worker.agent.reports_cost and pending.cost_usd is None and focus != FIXES:
+        run.journal.note(f"the agent never reported what iteration {done.turn} cost, so the spend lacks that")
     if pending.decided:
         worker.turns += 1
         Settlement(sprint, replace(done, after=pending.decided.tree), focus).record(pending.decided)
     elif worker.changed(done):
         run.journal.note(f"judging the work of iteration {done.turn}, which was cut short")
         # Pickers measure the last kept tree, so asking again gives the item back with its measure.
-        again = None if focus == FIXES else run.hooks.pick_focus(replace(state(sprint), areas=(focus.name,)))
+        as_then = replace(state(sprint, pending.users_files), areas=(focus.name,))
+        again = None if focus == FIXES else run.hooks.pick_focus(as_then)
         worker.turns += 1
         Settlement(sprint, done, again if again and again.name == focus.name else focus).settle()
     else:
@@ -189,6 +195,7 @@ class Settlement:
         said = {"ending": reply.ending, "message": run.mask(reply.message), "output": run.mask(reply.output)}
         sprint.store.write_json(f"iteration-{entry.iteration}.json", asdict(entry) | said)
         sprint.store.write(f"iteration-{entry.iteration}.stderr", run.mask(reply.stderr))
+        learnings.adopt(sprint.store, run.mask)  # or the line would be garbled in an edited copy
         learnings.add(sprint.store, progress.run, entry, self.pending.message)
         tags.place(run.repository, progress.tags, {f"iter-{entry.iteration}": entry.commit})
         try:

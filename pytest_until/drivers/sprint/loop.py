@@ -5,7 +5,7 @@ import time
 from contextlib import ExitStack
 
 from pytest_until import process
-from pytest_until.drivers.sprint import ending, iteration, opening, plan
+from pytest_until.drivers.sprint import ending, iteration, opening, plan, users_files
 from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.store import DONE, STOP
 from pytest_until.events import Finished
@@ -53,11 +53,11 @@ def _main(sprint: Sprint) -> Finished:
 def _iterate(sprint: Sprint) -> str:
     """Run one iteration, and return the reason to stop if it gives one."""
     run, worker, pace = sprint.run, sprint.worker, sprint.pace
-    worker.look()
+    tree = worker.look()
     if iteration.try_fixes(sprint):
         return ""
     run.journal.activity("looking for the next item")
-    if not (focus := run.hooks.pick_focus(iteration.state(sprint))):
+    if not (focus := run.hooks.pick_focus(iteration.state(sprint, users_files.listed(run, tree)))):
         return "nothing-left"
     stop_at = pace.stop_agent_at(run.judge.whole_seconds, focus.name, measured=bool(focus.assess))
     if reason := _reason_to_stop(sprint) or ("" if pace.has_time(stop_at) else "deadline"):

@@ -28,6 +28,7 @@ PROGRESS, LEARNINGS, LOG, LOCK, REPORT = (
 )
 STOP, DONE = "STOP", "DONE"
 OF_ONE_SPRINT = re.compile(r"(config|progress)\.json|iteration-.*|events\.jsonl|loop\.log|report\.html")
+IGNORE_ALL = b"*\n"
 BEAT_S = 0.5
 
 
@@ -151,9 +152,10 @@ class Store:
                     self.mend()
 
     def _make_public(self) -> None:
-        if not (self.public / ".gitignore").exists():
+        rules = self.public / ".gitignore"
+        if not rules.exists() or rules.read_bytes() != IGNORE_ALL:  # a kill can leave it empty
             self.public.mkdir(exist_ok=True)
-            (self.public / ".gitignore").write_text("*\n")
+            rules.write_bytes(IGNORE_ALL)
             for marker in self._markers:
                 (self.public / marker).touch()
 

@@ -64,10 +64,10 @@ def resolve(typed: Sequence[str], task: str = "") -> list[Area]:
 
 
 def usable(areas: Sequence[Area], lab: Lab) -> list[Area]:
-    """Pass over the areas whose tool is missing, unless the user asked for them."""
+    """Pass over the areas whose tool is missing, unless that leaves none."""
     lacking = {area.name: area.lacks(lab) for area in areas}
-    if needs := [f"{a.name} needs {lacking[a.name]}" for a in areas if a.named and lacking[a.name]]:
-        raise UsageError(f"the focus {'; '.join(needs)}")
+    if all(lacking.values()):
+        raise UsageError(f"the focus {'; '.join(f'{name} needs {what}' for name, what in lacking.items())}")
     return [area for area in areas if not lacking[area.name]]
 
 
@@ -80,12 +80,18 @@ def next_focus(state: State) -> Focus | None:
     for area in in_order + endless:
         try:
             for focus in area.items(state):
-                if focus.item not in state.set_aside:
+                path = focus.item.partition(":")[2].partition(":")[0]
+                if state.set_aside.isdisjoint([focus.item, every_item_in(path)]):
                     return focus
         except CannotCheck:
             if area.named:
                 raise
     return None
+
+
+def every_item_in(path: str) -> str:
+    """Return what sets aside all of a file's items, which are named AREA:PATH or AREA:PATH:FUNCTION."""
+    return f"*:{path}"
 
 
 def _names(piece: str) -> list[str]:
