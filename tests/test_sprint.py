@@ -142,7 +142,7 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
         case $TURN in
             1) swap $SRC 'return cents - percent' 'return __import__("shop.wip").wip.cut(cents, percent)' ;;
             2) fix; echo '# As in wip.' >> $SRC ;;
-            3) echo "Set $(cat .env)" > README.md ;;
+            3) echo "Set $(cat .env)" > README.md; echo A=b > .env ;;
         esac
     """)
     shop.until("--until=10m --until-focus=bugs,lint,docs --until-max=3")
@@ -151,6 +151,7 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
     assert sound["action"] == "kept"
     assert (leaking["focus"], leaking["action"]) == ("docs", "undone")  # not the lint in wip.py
     assert "secret" in leaking["summary"]
+    assert shop.read(".env") == "TOKEN=hunter2hunter2\n"
 
 
 def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
@@ -171,7 +172,12 @@ def test_an_agent_that_is_blocked_is_not_asked_again(shop):
 def test_edits_between_iterations_are_neither_committed_nor_undone(green):
     edit = "time.sleep(0.1); open(ROOT + '/README.md', 'a').write('mine\\n')"
     listener = f"def pytest_until_turn_finished(turn):\n    if turn.turn == 1: {edit}\n"
-    green.write({"conftest.py": f"import time\nROOT = {str(green.root)!r}\n{listener}"})
+    editor = (  # it holds the index for a moment, just as a commit is due
+        "def pytest_until_objections():\n    lock = pathlib.Path(ROOT, '.git/index.lock'); lock.touch()\n"
+        "    threading.Timer(0.4, lock.unlink, [True]).start(); return []\n"
+    )
+    head = f"import pathlib, threading, time\nROOT = {str(green.root)!r}\n"
+    green.write({"conftest.py": head + listener + editor})
     green.sh("commit")
     green.agent(f"{NOTE}echo $TURN > GUIDE.md")
     green.until(f"{DOCS} --until-max=2")

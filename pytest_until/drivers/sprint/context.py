@@ -24,6 +24,7 @@ class Sprint:
     pace: Pace
     verdict: Verdict = field(default_factory=lambda: Verdict("", complete=False))  # of the last kept tree
     winding_down: bool = False  # after the first Ctrl-C
+    overwritten: frozenset[str] = frozenset()  # ignored files that were edited before this iteration
 
     @property
     def cap(self) -> int:

@@ -1,5 +1,6 @@
 """`git commit` as the user would run it, hooks and signature included, but with nobody there to answer."""
 
+import time
 from collections.abc import Collection
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from pytest_until.workspace.position import Position
 from pytest_until.workspace.repository import NO_HOOKS, Repository
 
 LIFE = "commit.alive"
-HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S = 1800, 10
+HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S, LOCK_PATIENCE_S = 1800, 10, 10
 # Through these, gpg and ssh would ask for a passphrase.
 WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS")
 
@@ -22,6 +23,7 @@ def commit(run: Run, paths: Collection[str], message: str) -> str:
     repository = run.repository
     _require_signature(run)  # a cached passphrase may have expired since the last commit
     listed = nul_joined(map(repository.from_top, paths))
+    _wait_for_the_index(repository)
     repository.git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
     return _git(run, "commit", "--quiet", "--cleanup=whitespace", f"--file={_file(run, message)}")
 
@@ -56,6 +58,13 @@ def require_working(run: Run, message: str) -> None:
         if (rewritten := run.snapshots.take()) != tree:
             run.save("hooks", rewritten, "what the commit hooks made of the unchanged tree")
             run.snapshots.restore(tree)
+
+
+def _wait_for_the_index(repository: Repository) -> None:
+    """An editor that runs `git status` locks it for a moment, which must not end the night."""
+    patience = time.monotonic() + LOCK_PATIENCE_S
+    while (repository.git_dir / "index.lock").exists() and time.monotonic() < patience:
+        process.sleep_until(time.time() + process.POLL_S)
 
 
 def _require_signature(run: Run) -> None:

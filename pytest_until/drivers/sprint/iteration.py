@@ -82,6 +82,7 @@ def finish_interrupted(sprint: Sprint) -> None:
     )
     done = Work(worker.turns + 1, pending.focus, pending.before, run.snapshots.take(), reply)
     focus = Focus(pending.focus, "", item=pending.item)
+    sprint.overwritten = frozenset(worker.backup.overwritten)  # the user may have done that since
     if worker.agent.reports_cost and pending.cost_usd is None and focus != FIXES:
         run.journal.note(f"the agent never reported what iteration {done.turn} cost, so the spend lacks that")
     if pending.decided:
@@ -101,6 +102,7 @@ def finish_interrupted(sprint: Sprint) -> None:
 def _begin(sprint: Sprint, focus: Focus) -> Pending:
     run, progress, before = sprint.run, sprint.progress, sprint.worker.look()
     learnings.adopt(sprint.store, run.mask)
+    sprint.overwritten = frozenset(sprint.worker.backup.overwritten)
     position = resume.remember_position(run)
     progress.head, progress.branch = position.refs["HEAD"], position.branch
     progress.pending = Pending(focus.name, focus.item, before, users_files.listed(run, before))
@@ -170,12 +172,13 @@ class Settlement:
         loaded = users_files.ignored_among(run, run.trees.diff(self.work.after, now := run.snapshots.take()))
         made = [path for path in loaded if not users_files.is_backed_up(worker, path)]
         self.work = replace(self.work, after=run.trees.taking(self.work.after, now, made))
+        restored = users_files.restore_settings(worker, sprint.overwritten)
         if worker.changed(self.work):
             self._write_down(entry)
             entry.saved = worker.undo([self.work], why)
         else:
             entry.action = "unchanged"
-            if self.verdict.broken:  # by something that no undo reaches
+            if self.verdict.broken and not restored:  # by something that no undo reaches
                 sprint.verdict = self.verdict
         run.judge.previous = sprint.verdict
         self.record(entry)

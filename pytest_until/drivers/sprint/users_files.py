@@ -44,6 +44,18 @@ def protect(worker: Worker, work: Work, users_files: Collection[str]) -> Work:
     return replace(work, after=run.trees.taking(work.after, work.before, touched))
 
 
+def restore_settings(worker: Worker, spared: frozenset[str]) -> bool:
+    """Take back a refused iteration's edits to `.env`, and no earlier ones. Tell whether it made any."""
+    backup = worker.backup
+    edited = backup.overwritten - spared
+    backup.overwritten = set(edited)
+    try:
+        worker.keeper.restore_ignored_settings()
+        return backup.overwritten != edited
+    finally:
+        backup.overwritten |= spared
+
+
 def ignored_among(run: Run, paths: Iterable[str]) -> set[str]:
     """Return those of a snapshot's files that the start's rules ignore: pytest loaded them all the same."""
     rules = [f"--exclude={rule}" for rule in run.snapshots.rules]
