@@ -79,6 +79,12 @@ def test_an_agent_that_a_loop_started_is_left_alone(chat):
     assert chat.state["turns"] == 0
 
 
+def test_removing_the_hook_cancels_the_loops_that_it_held(shop, chat):
+    chat.start("pytest")
+    assert "session A: the loop was cancelled" in shop.sh("do-until setup --remove")
+    assert not chat.folder.exists()
+
+
 @pytest.mark.parametrize(
     "damage", ["rm -r $A", "echo '{' > $A/state.json", "swap $A/state.json '[]' null", "rm -r $A/work"]
 )

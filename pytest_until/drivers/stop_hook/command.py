@@ -52,11 +52,24 @@ def _setup(args: argparse.Namespace) -> int:
         for change in (setup.remove if args.remove else setup.install)(client):
             changed = True
             print(change)
+        if args.remove and changed:
+            _cancel_unheld_loops()
     if args.remove:
         print(f"{client.title} " + ("no longer uses pytest-until." if changed else "had nothing of ours."))
     else:
         print(f"{client.title} is set up{'' if changed else ' already; nothing changed'}. {client.advice}")
     return 0
+
+
+def _cancel_unheld_loops() -> None:
+    """Once the script is gone, no stop would tell the user how they ended."""
+    from pytest_until.drivers.stop_hook import starting
+    from pytest_until.drivers.stop_hook.session import Session, all_sessions
+    from pytest_until.install import placed_files
+
+    if not any(script.is_ours() for script in placed_files.scripts()):
+        for session in filter(Session.is_active, all_sessions()):
+            print(starting.cancel(session))
 
 
 def _doctor(args: argparse.Namespace) -> int:
