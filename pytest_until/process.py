@@ -200,6 +200,7 @@ class Child:
                     _env={**env, "PWD": str(cwd), MARKER: self._token},
                     _bg=True,
                     _bg_exc=False,
+                    _preexec_fn=_hear_hangups,
                     _new_session=True,
                     _tty_out=False,
                     _return_cmd=True,
@@ -294,6 +295,10 @@ def run(
         argv, cwd=cwd, env=env, stdin=stdin, on_line=on_line, split_stderr=split_stderr, life_file=life_file
     )
     return child.wait(timeout_s, watch)
+
+
+def _hear_hangups() -> None:
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)  # sh ignores it, and the user's tests would inherit that
 
 
 def shell(command: str) -> list[str]:

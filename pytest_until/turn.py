@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from pytest_until.checks.records import SuiteRun
 from pytest_until.events import MAX_NAMES, Surveyed
@@ -215,6 +216,20 @@ class Judge:
             raise NothingToCheck("nothing to check: the selection matches no test that runs")
         if not ran:
             raise NothingToCheck("nothing to check: no test ran, and no other check is defined")
+
+    def require_selection(self) -> None:
+        """A mistyped selection has no red test, and that is not green. Call it after a whole run."""
+        last, invocation = self._last_whole, self.bench.invocation
+        if last.run.selected and not self.goal_tests():
+            raise NothingToCheck("nothing to check: the selection matches no test that runs")
+        found = {holder for name in last.fresh for holder in (name, *ratchet.containers(name))}
+        for option, word in pairwise(["", *self.bench.args]):
+            path, colons, names = word.partition("::")
+            file = os.path.relpath(os.path.realpath(invocation.cwd / path), invocation.root)
+            is_node_id = colons and option != "--deselect" and os.path.isfile(invocation.cwd / path)
+            uncollected = not last.fresh.keys().isdisjoint(ratchet.containers(f"{file}::{names}"))
+            if is_node_id and f"{file}::{names}" not in found and not uncollected:
+                raise NothingToCheck(f"nothing to check: {word} names no test that runs")
 
     def goal_tests(self) -> set[str]:
         """Name the goal's tests that are known to have run, at the start or in the last whole run."""

@@ -161,3 +161,10 @@ def test_junit_xml_has_the_tests_and_the_findings_and_no_canary(shop, branch):
         "verdict",
     ]
     assert len(cases) == 5
+
+
+@pytest.mark.parametrize(
+    "options", ["--until-gate=HEAD -k typo", f"--until {TESTS}::test_total {TESTS}::typo"]
+)
+def test_a_mistyped_selection_is_never_green(shop, options):
+    assert "nothing to check" in shop.until(options, 5)

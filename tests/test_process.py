@@ -98,3 +98,8 @@ def test_a_damaged_life_file_ends_nobody(tmp_path, damage):
     assert not process.end_survivors(tmp_path / "life")
     assert child.alive()
     child.end()
+
+
+def test_a_child_hears_a_hangup_as_it_would_in_a_shell(tmp_path):
+    ended = process.run(process.shell("kill -HUP $$; echo deaf"), cwd=tmp_path, env=os.environ, timeout_s=60)
+    assert (ended.status, ended.output) == (-1, "")

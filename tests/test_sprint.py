@@ -276,6 +276,9 @@ def test_the_budget_and_a_usage_limit(green):
 
                     def run(self, request):
                         self.calls += 1
+                        if request.max_steps == 1:
+                            (request.root / ".sprint/STOP").touch()
+                            return AgentReply("limited", resets_at=time.time() + 400)
                         if self.calls == 1:
                             return AgentReply("limited", resets_at=time.time() + 0.1)
                         with (request.root / "README.md").open("a") as file:
@@ -293,6 +296,8 @@ def test_the_budget_and_a_usage_limit(green):
     assert "usage limit" in output
     assert green.read("README.md").splitlines()[1] == "7 Edit,Write,Bash,Read,Glob,Grep,Agent"
     assert "$0.60 each, as in the last sprint" in green.sh("do-until sprint 2h --agent paid --plan")
+    green.sh(f"MAX_TURNS=1 {green.command(DOCS)} --until-agent=paid")
+    assert ending(green) == ("verified", "stop-file", 0)
 
 
 def test_the_deadline_stops_the_agent_and_loses_none_of_its_work(green):

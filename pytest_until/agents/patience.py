@@ -11,17 +11,23 @@ from pytest_until.model import Agent, AgentReply, AgentRequest
 OVERLOAD_WAITS_S = (1, 4, 15, 30, 60, 120, 240, 300, 300, 300, 300)
 # For a limit that names no reset time, or outlasts it. The sum covers a daily quota.
 LIMIT_WAITS_S = (5, 60, 300, *[900] * 100)
-CLOCK_SKEW_S = 1
+CLOCK_SKEW_S, GLANCE_S = 1, 0.5
 
 Number = TypeVar("Number", int, float)
 
 
 def work(
-    agent: Agent, request: AgentRequest, note: Callable[[str], None], *, give_up_at: float | None = None
+    agent: Agent,
+    request: AgentRequest,
+    note: Callable[[str], None],
+    *,
+    give_up_at: float | None = None,
+    called_off: Callable[[], object] | None = None,
 ) -> AgentReply:
     """Run the agent until its service lets it finish. The reply has the cost of all attempts.
 
-    It ends "overloaded" or "limited" only if the wait would pass `give_up_at`, or the budget is spent.
+    It ends "overloaded" or "limited" only if the wait would pass `give_up_at` or is `called_off`, or
+    the budget is spent.
     """
     waits = {"overloaded": iter(OVERLOAD_WAITS_S), "limited": iter(LIMIT_WAITS_S)}
     reply = AgentReply("interrupted")
@@ -50,6 +56,10 @@ def work(
                 note(f"{agent.name} {why}; there is no time left to wait: {reply.error}")
                 return reply
             note(f"{agent.name} {why}; trying again at {_clock(resume_at)}: {reply.error}")
+            while called_off and time.time() < resume_at:
+                if called_off():
+                    return reply
+                process.sleep_until(min(resume_at, time.time() + GLANCE_S))
             process.sleep_until(resume_at)
     except process.Interrupted:
         return replace(reply, ending="interrupted")

@@ -54,6 +54,7 @@ class Converge:
             self.run = self._worktree.inner
             self.worker = Worker(self.run, self.worker.agent)
         self.progress = Progress(self.worker, self.run.judge.survey())
+        self.run.judge.require_selection()
         self.judge_leftovers()
         if self.progress.done:
             return ending.converged(self.progress, "green")

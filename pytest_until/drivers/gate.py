@@ -62,6 +62,7 @@ def _judge(this: Run, ref: str) -> Finished:
     this.prepare(Goal("selection", ()) if ref else Goal())
     verdict = this.judge.judge() if ref else this.judge.survey()
     if verdict.outcome == "verified":
+        this.judge.require_selection()
         summary = f"Nothing that passes at {ref} is broken, lost or bent." if ref else "Every check is green."
         return this.result(verdict, "green", summary)
     steps = (_how_to_approve(verdict),) if verdict.outcome == "needs-review" else ()

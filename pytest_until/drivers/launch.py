@@ -64,7 +64,8 @@ def from_pytest(config: "pytest.Config", args: list[str]) -> int | None:
         args[:] = rest
         return None
     # pytest would rewrite the assertions of every module of ours that is imported from here on.
-    sys.meta_path[:] = [hook for hook in sys.meta_path if hook is not config.pluginmanager.rewrite_hook]
+    rewriter: object = config.pluginmanager.rewrite_hook
+    sys.meta_path[:] = [hook for hook in sys.meta_path if hook is not rewriter]
     gc.freeze()
     by_module = os.path.basename(sys.argv[0]) == "__main__.py" or "" in sys.path
     return guarded(lambda: start(chosen, split(typed)[1], cwd_on_path=by_module))

@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -128,7 +128,14 @@ class Worker:
             raise CannotCheck(not_from_the_tree(package, where))
         return self.keeper.look()
 
-    def work(self, focus: Focus, request: AgentRequest, *, give_up_at: float | None = None) -> Work:
+    def work(
+        self,
+        focus: Focus,
+        request: AgentRequest,
+        *,
+        give_up_at: float | None = None,
+        called_off: Callable[[], object] | None = None,
+    ) -> Work:
         """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user had it."""
         run, before = self.run, self.look()
         position = Position.read(run.repository)
@@ -136,7 +143,9 @@ class Worker:
         run.journal.record(TurnStarted(self.turns + 1, focus.name))
         began = time.monotonic()
         with self._standing_by():
-            reply = agents.work(self.agent, request, run.journal.note, give_up_at=give_up_at)
+            reply = agents.work(
+                self.agent, request, run.journal.note, give_up_at=give_up_at, called_off=called_off
+            )
         seconds = time.monotonic() - began
         self.count(reply)
         after, now = self.keeper.after_turn(), Position.read(run.repository)

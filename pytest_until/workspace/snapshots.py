@@ -157,7 +157,9 @@ class Snapshots:
 
     def _store(self, *, complete: bool = True) -> None:
         rules = [*self.rules, *ignore.ALWAYS, *self._skipped]
-        self._rules_file.write_bytes(os.fsencode("\n".join(rules) + "\n"))
+        draft = self._rules_file.with_suffix(".new")  # with empty rules, `.sprint/` would be committed
+        draft.write_bytes(os.fsencode("\n".join(rules) + "\n"))
+        draft.replace(self._rules_file)
         if complete:
             stored = {"format": FORMAT, "rules": self.rules, "skipped": self._skipped, "modes": self._modes}
             write_atomically(self._stored, json.dumps(stored))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.sprint.pace import Pace
 from pytest_until.drivers.sprint.records import Progress
-from pytest_until.drivers.sprint.store import Store
+from pytest_until.drivers.sprint.store import STOP, Store
 from pytest_until.drivers.sprint.variables import Variables
 from pytest_until.drivers.worker import Worker
 from pytest_until.judge.verdict import Verdict
@@ -32,6 +32,10 @@ class Sprint:
 
     def request(self, text: str = "") -> AgentRequest:
         return self.worker.request(text, max_steps=self.variables.max_steps)
+
+    def asked_to_stop(self) -> str:
+        """Return the reason to end with, if the user has asked for that."""
+        return "interrupted" if self.winding_down else "stop-file" if self.store.has(STOP) else ""
 
     def save(self) -> None:
         self.progress.cost_usd, self.progress.tokens = self.worker.cost_usd, self.worker.tokens

@@ -39,7 +39,7 @@ def work(sprint: Sprint, focus: Focus, stop_at: float) -> Work:
     now = state(sprint, pending.users_files)
     request = sprint.request(briefing.write(sprint, now, focus, pending.users_files, seconds))
     with process.deadline(stop_at):
-        done = sprint.worker.work(focus, request, give_up_at=stop_at)
+        done = sprint.worker.work(focus, request, give_up_at=stop_at, called_off=sprint.asked_to_stop)
     pending.message, pending.cost_usd = sprint.run.mask(done.reply.message)[-1000:], done.reply.cost_usd
     if done.turn == len(sprint.progress.iterations):  # the agent never got to work
         sprint.progress.pending = None

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pytest_until import process
 from pytest_until.drivers.sprint import ending, iteration, opening, plan, users_files
 from pytest_until.drivers.sprint.context import Sprint
-from pytest_until.drivers.sprint.store import DONE, STOP
+from pytest_until.drivers.sprint.store import DONE
 from pytest_until.events import Finished
 from pytest_until.invocation import Invocation
 
@@ -67,22 +67,24 @@ def _iterate(sprint: Sprint) -> str:
     if sprint.progress.pending:
         iteration.Settlement(sprint, work, focus).settle()
     worker.require_usable(work)
-    return ("budget" if worker.out_of_budget else "deadline") if was_cut_short else ""
+    return (
+        (sprint.asked_to_stop() or ("budget" if worker.out_of_budget else "deadline"))
+        if was_cut_short
+        else ""
+    )
 
 
 def _reason_to_stop(sprint: Sprint) -> str:
     process.checkpoint()
     progress, pace = sprint.progress, sprint.pace
     reasons = {
-        "interrupted": sprint.winding_down,
-        "stop-file": sprint.store.has(STOP),
         "done-file": sprint.store.has(DONE),
         "budget": sprint.worker.out_of_budget,
         "stalled": progress.idle >= sprint.variables.stall_limit,
         "max-turns": len(progress.iterations) >= sprint.cap,
         "deadline": not pace.has_time(pace.stop_agent_at(sprint.run.judge.whole_seconds)),
     }
-    return next((reason for reason, holds in reasons.items() if holds), "")
+    return sprint.asked_to_stop() or next((reason for reason, holds in reasons.items() if holds), "")
 
 
 def _cool_down(sprint: Sprint) -> None:
