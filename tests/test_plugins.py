@@ -56,6 +56,24 @@ def test_failures_and_crashes_are_named(shop, name, args):
     check_failures_are_named(shop, args, python=use(shop, name, "xdist"))
 
 
+@pytest.mark.parametrize("name", ENVIRONMENTS)
+def test_what_an_interrupted_worker_leaves_is_run_though_another_ran_the_canary(shop, name):
+    tests = """
+        import os, time
+        def test_interrupts():
+            while not os.path.exists("canary-ran"): time.sleep(0.01)
+            raise KeyboardInterrupt
+        def test_left_behind(): assert False
+    """
+    conftest = """
+        def pytest_runtest_logfinish(nodeid):
+            if "canary" in nodeid: open("canary-ran", "w").close()
+    """
+    shop.write({"tests/test_a.py": tests, "conftest.py": conftest})
+    run = run_suite(shop, "-n 2", python=use(shop, name, "xdist"))
+    assert names(run, "failed") == {"interrupts", "left_behind", "discount"}
+
+
 def test_hangs_in_workers_are_named(shop, monkeypatch):
     check_hangs_are_named(shop, monkeypatch, "-n 2", python=use(shop, "newest", "xdist"))
 

@@ -78,6 +78,7 @@ class Reader:
         self.open_steps: dict[str, tuple[float, float | None]] = {}  # since when, and the limit if told
         self.last_sign = time.monotonic()
         self.started = self.distributed = False
+        self.dropped = 0  # tests that workers were to run, and never did
         self.timed_out: list[str] = []
         self._outside_goal: set[str] = set()
         self.canary_failed: bool | None = None
@@ -135,6 +136,8 @@ class Reader:
                 run.results[SESSION] = self.failure(SESSION, f"in the last teardown: {message}", detail)
             case ["distributed"]:
                 self.distributed = True
+            case ["dropped", count]:
+                self.dropped = count
             case ["started"]:
                 self.started = True
             case ["canary", failed]:

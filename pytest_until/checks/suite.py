@@ -98,8 +98,9 @@ class Suite:
             culprits = [name for name in reader.open_steps if name in run.results]
             if run.abandoned:
                 return run
-            # Workers that die while collecting, or too often, end the run and leave nobody to blame.
-            if reader.distributed and reader.canary_failed is None and not (order.serial or culprits):
+            # A worker that is interrupted, or dies while collecting, ends the run with nobody to blame.
+            gave_up = reader.dropped or (reader.distributed and reader.canary_failed is None)
+            if gave_up and not (order.serial or culprits):
                 order = replace(order, serial=True)
             elif not culprits:
                 self._conclude(reader, ended, run, order)
@@ -219,6 +220,9 @@ class Suite:
         elif not order.collect_only and not reader.canary_failed:
             fate = "never ran" if reader.canary_failed is None else "did not fail"
             message = f"the canary, a test that must fail, {fate}: something stops or disarms pytest"
+            run.results[SESSION] = Result(SESSION, "failed", message=message, detail=output)
+        elif reader.dropped:
+            message = f"the pytest-xdist workers stopped with {reader.dropped} tests still to run"
             run.results[SESSION] = Result(SESSION, "failed", message=message, detail=output)
         elif order.whole and any(reader.end):
             in_goal = self.scope["goal"] == "all" and not run.selected

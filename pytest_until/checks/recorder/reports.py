@@ -34,6 +34,8 @@ class Reports:
         self._config, self._order, self._record = config, order, record
         self._open: dict[str, list[Any]] = {}
         self._failures = 0
+        self._has_plan = False
+        self._handed_out: set[str] = set()  # to workers, and not finished yet
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -66,6 +68,7 @@ class Reports:
         passed = call is not None and call.passed and not hasattr(call, "wasxfail")
         status = "failed" if failed else "passed" if passed else "skipped"
         self._record("finished", nodeid)
+        self._handed_out.discard(nodeid)
         if nodeid.endswith(f"::{canary.NAME}"):
             self._record("canary", bool(call.failed if call else not own.get("setup", reports[0]).passed))
             # Fixtures of the session are torn down after the last test, which is the canary.
@@ -87,6 +90,7 @@ class Reports:
         yield
         # pytest-cov reports a missed threshold by counting one more failure; others set the exit status.
         vetoed = session.testsfailed > self._failures or session.exitstatus not in (status, 0)
+        self._record("dropped", len(self._handed_out))
         self._record("end", vetoed, bool(getattr(self._config.option, "cov_fail_under", None)))
 
     @pytest.hookimpl(optionalhook=True)
@@ -99,6 +103,11 @@ class Reports:
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
         node.workerinput["until_order"] = self._order
+
+    @pytest.hookimpl(optionalhook=True, tryfirst=True)
+    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
+        if not self._has_plan:  # a crashed worker's successor collects again
+            self._has_plan, self._handed_out = True, set(ids)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
