@@ -4,13 +4,12 @@ import os
 import time
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from itertools import pairwise
 
 from pytest_until.checks.records import SuiteRun
 from pytest_until.events import MAX_NAMES, Surveyed
 from pytest_until.hooks import Hooks
 from pytest_until.invocation import CONFIG_NAMES
-from pytest_until.judge import evidence, flakiness, ratchet, standing
+from pytest_until.judge import evidence, flakiness, ratchet, selection, standing
 from pytest_until.judge.baseline import Baseline, same_failure
 from pytest_until.judge.bench import Bench
 from pytest_until.judge.evidence import Evidence
@@ -125,9 +124,24 @@ class Judge:
         """
         bench = self.bench
         added = bench.snapshots.include(n for n in CONFIG_NAMES if os.path.lexists(bench.here.root / n))
+        verdict = self._despite_outages(
+            just_taken if just_taken and not added else bench.snapshots.take(), spare_s
+        )
+        if verdict.green and self._source_moved_on(verdict.tree):
+            verdict = self._despite_outages(bench.snapshots.take(), None)
+        return verdict
+
+    def _source_moved_on(self, judged: str) -> bool:
+        """A check may rewrite source, as formatters do. Green must hold for the tree that is left."""
+        bench, volatile = self.bench, self.baseline.volatile
+        changes = bench.trees.diff(judged, bench.snapshots.take()) if bench.commands.checks else {}
+        return any(
+            change.old and (path.endswith(".py") or path not in volatile) for path, change in changes.items()
+        )
+
+    def _despite_outages(self, tree: str, spare_s: float | None) -> Verdict:
         for attempt in range(MOST_OUTAGES):
-            tree = bench.snapshots.take() if attempt or added or not just_taken else just_taken
-            if verdict := self._judge(tree, spare_s):
+            if verdict := self._judge(self.bench.snapshots.take() if attempt else tree, spare_s):
                 self.previous = verdict
                 if verdict.complete and not verdict.broken:
                     self._sound_tree = verdict.tree
@@ -222,13 +236,8 @@ class Judge:
         last, invocation = self._last_whole, self.bench.invocation
         if last.run.selected and not self.goal_tests():
             raise NothingToCheck("nothing to check: the selection matches no test that runs")
-        found = {holder for name in last.fresh for holder in (name, *ratchet.containers(name))}
-        for option, word in pairwise(["", *self.bench.args]):
-            path, colons, names = word.partition("::")
-            file = os.path.relpath(os.path.realpath(invocation.cwd / path), invocation.root)
-            is_node_id = colons and option != "--deselect" and os.path.isfile(invocation.cwd / path)
-            uncollected = not last.fresh.keys().isdisjoint(ratchet.containers(f"{file}::{names}"))
-            if is_node_id and f"{file}::{names}" not in found and not uncollected:
+        if typed := selection.node_ids(self.bench.args, invocation):
+            for word in selection.unmatched(typed, last.fresh, invocation):
                 raise NothingToCheck(f"nothing to check: {word} names no test that runs")
 
     def goal_tests(self) -> set[str]:
@@ -248,6 +257,16 @@ class Judge:
     def still_failing(self, names: Collection[str]) -> list[str]:
         """List those of these checks that fail on the tree as it is now, in the suite's order."""
         return flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names)
+
+    def fail_as_at_the_start(self, names: Collection[str]) -> bool:
+        """Tell, from a run of only these checks, whether one of them is red just as it was."""
+        start = self.baseline.results
+        now = self.bench.only(self.bench.here, [name for name in names if name in start])
+        return any(
+            r.status == "failed" and n in names and same_failure(start[n], r)
+            for n, r in now.items()
+            if n in start
+        )
 
     def proof(self, verdict: Verdict) -> Sequence[str]:
         return self.review.proof(verdict)

@@ -11,7 +11,7 @@ import psutil
 import pytest
 from stop_hook_client import Chat, Heard, wait_until
 
-from pytest_until.drivers.stop_hook.interpreter import find_python
+from pytest_until.interpreter import find_python
 from pytest_until.workspace.lock import locked
 
 WAITS = """\

@@ -127,20 +127,10 @@ class Converge:
             self.progress.take_clash(work)
         elif work.reply.ending != "unusable" or self.worker.changed(work):
             verdict = self.run.judge.judge(quick.spare_seconds(work.seconds), just_taken=work.after)
-            if verdict.green and self.source_moved_on(verdict.tree):
-                verdict = self.run.judge.judge()
             self.progress.take(work, verdict, blocked=bool(blocked))
         if not self.progress.done and not blocked:
             self.worker.require_usable(work)
         return blocked
-
-    def source_moved_on(self, judged: str) -> bool:
-        """A check may rewrite source, as formatters do. Green must hold for the tree that is left."""
-        run, volatile = self.run, self.run.judge.baseline.volatile
-        changes = run.trees.diff(judged, run.snapshots.take()) if run.bench.commands.checks else {}
-        return any(
-            change.old and (path.endswith(".py") or path not in volatile) for path, change in changes.items()
-        )
 
     def try_fixes(self) -> None:
         """A check's own `fix` command is free, so it goes before the agent."""

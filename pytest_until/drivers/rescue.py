@@ -27,13 +27,8 @@ def with_users_work(worker: Worker, verdict: Verdict, start_name: str, *, after_
     if not (names := clip(", ".join(trees.diff(current, mended)), 300)):
         return verdict
     worker.restore(mended)
-    again = run.judge.judge()
-    if (
-        not again.broken
-        and again.red.keys() <= verdict.red.keys()
-        and (again.sound or not verdict.sound)
-        and len(again.held_out) <= len(verdict.held_out)
-    ):
+    fixed = {name for name, result in verdict.gained.items() if result.status == "passed"}
+    if not run.judge.fail_as_at_the_start(fixed) and _is_no_worse(again := run.judge.judge(), verdict):
         run.journal.note(f"put back your uncommitted work, which the agent had dropped: {names}")
         return again
     worker.restore(current)
@@ -41,6 +36,15 @@ def with_users_work(worker: Worker, verdict: Verdict, start_name: str, *, after_
         f"the fix drops uncommitted work of yours ({names}); `do-until restore {start_name}` has it"
     )
     return verdict
+
+
+def _is_no_worse(one: Verdict, other: Verdict) -> bool:
+    return (
+        not one.broken
+        and one.red.keys() <= other.red.keys()
+        and (one.sound or not other.sound)
+        and len(one.held_out) <= len(other.held_out)
+    )
 
 
 def _mended(

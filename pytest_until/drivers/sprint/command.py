@@ -26,7 +26,7 @@ def add_commands(commands: Any) -> None:
 
 def _sprint(args: argparse.Namespace) -> int:
     from pytest_until.drivers.sprint import background, loop
-    from pytest_until.drivers.stop_hook.interpreter import find_python
+    from pytest_until.interpreter import find_python
     from pytest_until.invocation import Invocation, find_root
     from pytest_until.model import UsageError
 

@@ -10,13 +10,14 @@ from pytest_until.drivers.stop_hook.protocol import Reply, Stop
 from pytest_until.drivers.stop_hook.session import Loop, Report
 from pytest_until.events import MAX_NAMES, Action, Finished, Turn
 from pytest_until.guidance.prompt import blocked_because
+from pytest_until.judge import quick
 from pytest_until.judge.verdict import Verdict
 from pytest_until.masking import clip
 from pytest_until.report.words import REASONS
 
 STALL_TURNS = 3
 BACKGROUND_PATIENCE_S = 15 * 60
-GUARDS_SHARE, LONGEST_SPARE_S = 0.1, 60  # of the time that the agent just took
+LONGEST_SPARE_S = 60  # the time between two stops may be the user's lunch
 WAITING = Reply("not met so far. The loop goes on when the agent's background tasks end, or you reply.")
 
 
@@ -74,7 +75,7 @@ class Conversation:
         loop = self.loop
         may_stall = loop.idle_turns + 1 >= STALL_TURNS and not self.is_new
         may_end = may_stall or loop.turns + 1 >= loop.max_turns or self.blocked or self._is_last_block()
-        spare_s = None if may_end else min(self.agent_seconds * GUARDS_SHARE, LONGEST_SPARE_S)
+        spare_s = None if may_end else min(quick.spare_seconds(self.agent_seconds), LONGEST_SPARE_S)
         verdict = judging.judge_in_time(self.run, loop, spare_s, self.stop.timeout_s)
         after = self.run.snapshots.take()  # what the checks wrote is no sign of life from the agent
         loop.trees = [*(tree for tree in dict.fromkeys([*loop.trees, self.tree]) if tree != after), after]

@@ -8,13 +8,13 @@ from typing import Any
 
 from pytest_until import process, settings
 from pytest_until.drivers.stop_hook import starting
-from pytest_until.drivers.stop_hook.interpreter import find_python
 from pytest_until.drivers.stop_hook.session import Session
 from pytest_until.drivers.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import inspection
 from pytest_until.install.clients import CLIENTS, Client
 from pytest_until.install.home import until_home
 from pytest_until.install.hook_file import command_of
+from pytest_until.interpreter import find_python
 from pytest_until.invocation import Invocation, find_root, reader
 from pytest_until.masking import Masker
 from pytest_until.model import CannotCheck, UntilError

@@ -1,7 +1,6 @@
 """Set the judge up for a conversation's loop, in whichever process needs it."""
 
 import os
-import re
 import shlex
 import time
 from collections.abc import Mapping
@@ -13,6 +12,7 @@ from pytest_until.checks.records import STARTUP
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.stop_hook.session import Loop, Session
 from pytest_until.invocation import Invocation
+from pytest_until.judge import selection
 from pytest_until.judge.bench import Goal
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import CannotCheck, Result, UsageError
@@ -78,19 +78,12 @@ def _with_selection(verdict: Verdict, run: Run, loop: Loop) -> Verdict:
     if loop.checks.selection is None or not verdict.green:
         return verdict
     tests = run.judge.goal_tests()
-    missing = [word for word in loop.checks.named if not _is_there(word, tests, loop)]
+    missing = selection.unmatched(loop.checks.named, tests, run.invocation)
     if tests and not missing:
         return verdict
     check = shlex.join(["pytest", *(missing or loop.checks.selection)])
     message = "it selects no test that runs. If the task is not to write one, the check is wrong: say so"
     return replace(verdict, red={check: Result(check, "failed", message=message)})
-
-
-def _is_there(word: str, tests: set[str], loop: Loop) -> bool:
-    path, colons, names = word.partition("::")
-    full = os.path.realpath(os.path.join(loop.cwd, path))
-    wanted = re.compile(re.escape(os.path.relpath(full, loop.root) + colons + names) + r"($|/|::|\[)")
-    return (not colons and os.path.exists(full)) or any(map(wanted.match, tests))
 
 
 def _activated(python: str, env: Mapping[str, str]) -> dict[str, str]:

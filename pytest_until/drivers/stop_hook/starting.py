@@ -8,12 +8,12 @@ from pathlib import Path
 from pytest_until import hooks, process
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.stop_hook import judging, messages
-from pytest_until.drivers.stop_hook.interpreter import find_python
 from pytest_until.drivers.stop_hook.protocol import Reply
 from pytest_until.drivers.stop_hook.reading import read_checks
 from pytest_until.drivers.stop_hook.session import CANCELLED_NOTICE, Loop, Session, prune
 from pytest_until.drivers.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import clients, inspection
+from pytest_until.interpreter import find_python
 from pytest_until.invocation import CONFIG_NAMES, find_root
 from pytest_until.model import UsageError
 from pytest_until.process_tree import MARKER
