@@ -4,6 +4,10 @@ import os
 import signal
 
 from report_runs import SECRET, needs_review, record
+from stop_hook_client import Chat
+
+from pytest_until.events import Finding, Finished, Started
+from pytest_until.workspace.repository import project_cache
 
 WAIT_FOR = "until [ -e $S/{} ]; do sleep 0.05; done"
 
@@ -43,6 +47,30 @@ def test_a_killed_run_is_not_shown_as_running(shop):
         os.kill(loop.pid, signal.SIGKILL)
     assert "stopped without a verdict" in shop.sh("do-until status")
     assert "without a verdict" in shop.sh("do-until watch", 3)
+
+
+def test_while_a_loop_runs_an_earlier_runs_held_out_failures_are_only_counted(shop):
+    runs, start = (
+        project_cache(shop.root, shop.env) / "runs",
+        Started("converge", str(shop.root), os.getpid()),
+    )
+    failure = Finding("holdout", "test_unseen", "assert 41 == 42")
+    result = Finished("not-met", "stalled", summary="1 of the held-out tests failed", findings=(failure,))
+    record(runs / "old/events.jsonl", [start, result])
+    assert "test_unseen" in shop.sh("do-until report-html old --markdown")
+    record(runs / "new/events.jsonl", [start])
+    shown = shop.sh("do-until report-html old --markdown; do-until report-html old -o $S/page; cat $S/page")
+    assert shown.count(result.summary) == 2 and "test_unseen" not in shown and "41 == 42" not in shown
+
+
+def test_status_only_counts_a_conversations_held_out_failures(shop):
+    shop.write({"hidden/test_unseen.py": "def test_unseen():\n    assert 0\n"})
+    shop.sh("""fix; printf '[tool.pytest-until]\\nholdout = ["hidden"]\\n' >> pyproject.toml; commit""")
+    with Chat(shop) as chat:
+        chat.start("pytest", "--max 1")
+        chat.stop()
+        shown = shop.sh("do-until status")
+    assert "1 of the held-out tests failed" in shown and "test_unseen" not in shown
 
 
 def test_a_run_is_named_by_its_path_and_a_wrong_name_is_refused(shop):

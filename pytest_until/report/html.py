@@ -10,7 +10,7 @@ from pytest_until.report.overview import Overview
 LONGEST_DIFF = 60_000
 
 
-def write(path: Path, journal: Path) -> None:
+def write(path: Path, journal: Path, *, name_held_out: bool = True) -> None:
     import jinja2
 
     templates = jinja2.Environment(
@@ -21,7 +21,7 @@ def write(path: Path, journal: Path) -> None:
         lstrip_blocks=True,
     )
     templates.globals.update(words=words, diff_rows=_diff_rows, cells=charts.CELLS)
-    overview = Overview.read(journal)
+    overview = Overview.read(journal, name_held_out=name_held_out)
     run = overview.run
     page = templates.get_template("report.html").render(
         overview=overview, run=run, result=overview.result, charts=charts.charts(run), grid=charts.grid(run)

@@ -14,9 +14,9 @@ MOST_ITEMS, MOST_DETAILS, LONGEST_TEXT, LONGEST_DETAIL, LONGEST_DIFF = 20, 3, 40
 MARKUP = re.compile(r"[\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+=]|:(?=[\w+-]+:|//)|(?<=www)\.")
 
 
-def render(journal: Path) -> str:
+def render(journal: Path, *, name_held_out: bool = True) -> str:
     text = ""
-    for block in _blocks(Overview.read(journal)):
+    for block in _blocks(Overview.read(journal, name_held_out=name_held_out)):
         if len(text) + len(block) > LONGEST:
             return text + "The rest is left out; `do-until report-html` shows it all.\n"
         text += block + "\n\n"

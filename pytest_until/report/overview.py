@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until.events import Finished, Turn
+from pytest_until.report import held_out
 from pytest_until.report.run import Run
 
 TITLES = {
@@ -28,10 +29,10 @@ class Overview:
     result: Finished  # for a run that has none, what its turns add up to
 
     @classmethod
-    def read(cls, journal: Path) -> "Overview":
+    def read(cls, journal: Path, *, name_held_out: bool = True) -> "Overview":
         run = Run.read(journal)
         if run.result:
-            return cls(run, run.result.outcome, run.result)
+            return cls(run, run.result.outcome, run.result if name_held_out else held_out.unnamed(run.result))
         state = "running" if run.alive() else "unfinished"
         turns = sum(1 for turn in run.turns if turn.turn)
         seconds = run.changed - (run.first_began or run.began)

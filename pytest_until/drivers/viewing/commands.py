@@ -11,9 +11,9 @@ from pathlib import Path
 from pytest_until import journal
 from pytest_until.drivers.stop_hook.status import status_lines
 from pytest_until.drivers.viewing import finding
-from pytest_until.events import Event, Note
+from pytest_until.events import Event, Finished, Note
 from pytest_until.model import UntilError
-from pytest_until.report import html, markdown, terminal, words
+from pytest_until.report import held_out, html, markdown, terminal, words
 from pytest_until.report.files import save
 from pytest_until.report.lines import inert
 from pytest_until.report.overview import Overview
@@ -31,7 +31,9 @@ def status() -> int:
     ]
     if own and live.keys().isdisjoint(own):
         blocks.append(_ended(own[-1]))
-    text = "\n\n".join(filter(None, ("\n".join(block) for block in (*blocks, status_lines()))))
+    # A conversation goes on after its loop, and the ending's first line has the count.
+    blocks.append(line for line in status_lines() if not line.startswith(f"  {words.KINDS['holdout']}: "))
+    text = "\n\n".join(filter(None, map("\n".join, blocks)))
     _show(text or "No loop is running, and no run is recorded for this folder.")
     return 0
 
@@ -66,6 +68,8 @@ def watch(which: str | None, verbosity: int) -> int:
     progress = Progress()
     with suppress(KeyboardInterrupt), terminal.view(verbosity, Run.read(path).began) as view:
         for event in _follow(path, progress):
+            if isinstance(event, Finished) and finding.has_live_run(progress.start.root):
+                event = held_out.unnamed(event)
             view(event)
         if progress.result:
             return progress.result.exit_status
@@ -77,19 +81,21 @@ def watch(which: str | None, verbosity: int) -> int:
 
 def _follow(path: Path, progress: Progress) -> Iterator[Event]:
     """Yield each event once, and keep `progress` up to date, until the run is over."""
-    seen, size, over = 0, 0, False
-    activity: list[Event] = []
+    seen, bytes_seen, over = 0, 0, False
+    shown: list[Event] = []
     while True:
         # Cancelling a conversation's loop deletes its journal.
         with suppress(FileNotFoundError):
-            if size != (size := path.stat().st_size):
+            if (size := path.stat().st_size) != bytes_seen:
+                bytes_seen = size
                 for when, event in islice(journal.read(path), seen, None):
                     seen += 1
                     progress.add(when, event)
                     yield event
         if over or progress.result:
             return
-        if activity != (activity := _activity(path, progress)):
+        if (activity := _activity(path, progress)) != shown:
+            shown = activity
             yield from activity
         # Read once more after the process is gone: it may have written just before.
         over = not (path.exists() and progress.alive())
@@ -105,14 +111,17 @@ def _activity(path: Path, progress: Progress) -> list[Event]:
 
 def report(which: str | None, output: Path | None, *, as_markdown: bool) -> int:
     path = finding.named(which)
-    if not as_markdown:
-        output = output or path.with_name("report.html")
-        html.write(output, path)
-        _show(output.resolve().as_uri())
-    elif output:
-        save(output, markdown.render(path).rstrip())
+    name_held_out = not finding.has_live_run(Run.read(path).start.root)
+    if as_markdown:
+        text = markdown.render(path, name_held_out=name_held_out).rstrip()
+        if output:
+            save(output, text)
+        else:
+            _show(text)
     else:
-        _show(markdown.render(path).rstrip())
+        output = output or path.with_name("report.html")
+        html.write(output, path, name_held_out=name_held_out)
+        _show(output.resolve().as_uri())
     return 0
 
 

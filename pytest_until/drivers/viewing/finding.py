@@ -53,20 +53,23 @@ def running(journals: Iterable[Path]) -> dict[Path, Run]:
     return live
 
 
+def has_live_run(root: str) -> bool:
+    """While one goes on in a project, whoever asks about that project may be its agent."""
+    return bool(running(of_project(Path(root))[-LATEST_FEW:]))
+
+
 def named(which: str | None) -> Path:
     given = Path(which or ".").resolve()
     for path in (given, given / runs.JOURNAL):
         if path.is_file():
             return path
     if given.is_dir():
-        found = of_project(given)[-LATEST_FEW:]
-        found += running(found)
+        latest = of_project(given)[-LATEST_FEW:]
+        found, missing = list(running(latest)) or latest, f"no run is recorded for {given}"
     else:
         known = [*of_project(Path.cwd()), *(log for _, log in _conversations())]
         found = [path for path in known if path.parent.name == which]
+        missing = f"there is no run or path named {which}"
     if not found:
-        what = (
-            f"no run is recorded for {given}" if given.is_dir() else f"there is no run or path named {which}"
-        )
-        raise UsageError(f"{what}; `do-until status` shows what there is")
+        raise UsageError(f"{missing}; `do-until status` shows what there is")
     return found[-1]
