@@ -94,18 +94,38 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
     assert "test_discount" in shop.read(".sprint/report.html")
 
 
-def test_the_users_files_are_never_committed_and_never_lost(green):
+USER_AT_WORK = """
+    import pathlib, threading, time
+
+    ROOT = pathlib.Path({root!r})
+
+    def pytest_until_turn_finished(turn):
+        if turn.turn == 1:
+            time.sleep(0.1)
+            with (ROOT / "README.md").open("a") as file:
+                file.write("mine\\n")
+
+    def pytest_until_objections():  # an editor holds the index for a moment, just as a commit is due
+        (ROOT / ".git/index.lock").touch()
+        threading.Timer(0.4, (ROOT / ".git/index.lock").unlink, [True]).start()
+        return []
+"""
+
+
+def test_the_users_files_and_edits_between_iterations_are_never_committed_and_never_lost(green):
+    green.write({"conftest.py": USER_AT_WORK.format(root=str(green.root))})
+    green.sh("commit")
     green.write({".env": "TOKEN=hunter2hunter2\n", "notes.txt": "mine\n", "todo.txt": "also mine\n"})
     green.agent(f"""{NOTE}
         if [ $TURN = 1 ]; then : > .gitignore; echo more >> notes.txt; mv todo.txt moved.txt; commit
-        else cat .env; cat .env >> .sprint/learnings.md; mv .env config.txt; rm notes.txt; fi
+        else cat .env; cat .env >> .sprint/learnings.md; mv .env config.txt; rm notes.txt; echo > GUIDE.md; fi
     """)
     green.until(f"{DOCS} --until-max=2")
     assert actions(green) == ["kept", "kept"]
-    assert set(green.sh("git log --name-only --format= sprint/start..").split()) == {
-        ".gitignore",
-        "README.md",
-    }
+    assert green.sh("git diff --name-only sprint/start sprint/iter-1") == ".gitignore\nREADME.md\n"
+    assert green.sh("git diff --name-only sprint/iter-1 sprint/iter-2") == "GUIDE.md\n"
+    assert green.read("README.md") == "Shop\nNote 1\nmine\n"
+    assert green.sh("git status --porcelain -uno") == " M README.md\n"
     assert [green.read(name) for name in ("notes.txt", "todo.txt")] == ["mine\n", "also mine\n"]
     assert "hunter2" in green.read(".env")
     green.sh("grep -r hunter2 .sprint", status=1)
@@ -167,22 +187,6 @@ def test_an_agent_that_is_blocked_is_not_asked_again(shop):
     shop.agent("echo 'BLOCKED: the rate is not documented'")
     shop.until("--until=10m --until-focus=failing-tests", status=1)
     assert ending(shop) == ("blocked", "agent-blocked", 1)
-
-
-def test_edits_between_iterations_are_neither_committed_nor_undone(green):
-    edit = "time.sleep(0.1); open(ROOT + '/README.md', 'a').write('mine\\n')"
-    listener = f"def pytest_until_turn_finished(turn):\n    if turn.turn == 1: {edit}\n"
-    editor = (  # it holds the index for a moment, just as a commit is due
-        "def pytest_until_objections():\n    lock = pathlib.Path(ROOT, '.git/index.lock'); lock.touch()\n"
-        "    threading.Timer(0.4, lock.unlink, [True]).start(); return []\n"
-    )
-    head = f"import pathlib, threading, time\nROOT = {str(green.root)!r}\n"
-    green.write({"conftest.py": head + listener + editor})
-    green.sh("commit")
-    green.agent(f"{NOTE}echo $TURN > GUIDE.md")
-    green.until(f"{DOCS} --until-max=2")
-    assert green.sh("git diff --name-only sprint/iter-1 sprint/iter-2") == "GUIDE.md\n"
-    assert (green.read("README.md"), green.status()) == ("Shop\nNote 1\nmine\n", " M README.md\n")
 
 
 def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):
@@ -255,12 +259,19 @@ def test_a_hook_that_starts_to_fail_on_the_unchanged_tree_ends_the_sprint(green)
         ("echo '# mine' >> $SRC; git add $SRC; echo >> README.md", 4, "README.md, src/shop/prices.py"),
         ("rm -rf .git", 4, "needs a git repository"),
         ("git config commit.gpgsign true; git config gpg.program false", 3, "cannot sign"),
+        ("touch -t 202001010000 .git/index.lock", 3, "index.lock exists"),
     ],
 )
 def test_refusals_cost_no_turn(green, setup, status, cause):
     green.sh(setup)
     assert cause in green.until(DOCS, status=status)
     assert green.turns == 0
+
+
+@pytest.mark.parametrize("selection", ["-k nosuch", "$TESTS::test_total $TESTS::test_totl"])
+def test_a_selection_that_matches_no_test_is_refused(green, selection):
+    assert "nothing to check" in green.until(f"{DOCS} {selection}", status=5)
+    assert (green.turns, green.sh("git tag")) == (0, "")
 
 
 def test_the_budget_and_a_usage_limit(green):

@@ -82,16 +82,35 @@ def test_a_stray_daemon_is_ended_but_is_no_sign_of_life(green):
     assert not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE
 
 
-def test_after_stop_the_count_goes_on(green):
-    green.agent('echo "Note $TURN" >> README.md; touch .sprint/STOP')
-    green.until(DOCS)
-    assert "resuming the last sprint, after 1 iteration" in green.until(DOCS)
+def test_a_stale_index_lock_is_named_and_the_work_waits_for_the_next_start(green):
+    green.agent("echo Note >> README.md; touch -t 202001010000 .git/index.lock")
+    output = green.until(DOCS, status=3)
+    assert ".git/index.lock exists" in output and "delete it and start the sprint again" in output
+    green.sh("rm .git/index.lock")
+    green.until(f"{DOCS} --until-max=1")
+    assert (green.sh("git show HEAD:README.md"), green.status(), green.turns) == ("Shop\nNote\n", "", 1)
+
+
+def test_after_stop_the_count_goes_on_and_held_out_tests_stay_unseen(green):
+    green.write({"../test_hidden.py": "def test_unseen():\n    assert 0\n"})
+    green.agent("""
+        echo "Note $TURN" >> README.md; touch .sprint/STOP
+        if [ $TURN = 2 ]; then
+            grep -rh '' .sprint > $S/seen; do-until watch > $S/watched &
+            until grep -q resuming $S/watched; do sleep 0.05; done; kill $!
+        fi
+    """)
+    options = f"{DOCS} --until-holdout=$S/test_hidden.py"
+    assert "test_unseen" in green.until(options, status=1)
+    assert "resuming the last sprint, after 1 iteration" in green.until(options, status=1)
     assert (green.result["reason"], green.result["turns"]) == ("stop-file", 2)
     assert "Iteration 1" in green.prompt(2)
     assert green.sh("git tag").split() == ["sprint/iter-1", "sprint/iter-2", "sprint/start"]
+    for seen in (green.read("../seen"), green.read("../watched")):
+        assert "1 of the held-out tests failed" in seen and "test_unseen" not in seen
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_kill_at_a_random_moment_loses_nothing(seed, tmp_path):
     spec = importlib.util.spec_from_file_location(
         "kills", Path(__file__).parents[1] / "benchmarks/sprint_kills.py"

@@ -10,11 +10,11 @@ from datetime import UTC, datetime
 
 from pytest_until import process
 from pytest_until.drivers.sprint import opening, plan
-from pytest_until.drivers.sprint.loop import DECLINED
 from pytest_until.drivers.sprint.store import FOLDER, LOG, STOP, Store
 from pytest_until.invocation import Invocation
 
 PATIENCE_S = 30  # for the first run of the checks, which may yet refuse
+KILLED = 2  # the exit status of any run that a signal ends
 
 
 def run(invocation: Invocation, flags: Sequence[str], *, only_plan: bool) -> int:
@@ -25,8 +25,7 @@ def run(invocation: Invocation, flags: Sequence[str], *, only_plan: bool) -> int
         if only_plan:
             return 0
         if not plan.agreed(sprint):
-            print("Nothing was started.")
-            return DECLINED
+            return plan.DECLINED
     instant = datetime.fromtimestamp(sprint.pace.deadline, UTC).isoformat()
     return _detach(invocation, sprint.store, ["sprint", instant, *flags, "--yes"])
 
@@ -50,7 +49,7 @@ def _detach(invocation: Invocation, store: Store, args: Sequence[str]) -> int:
     if child.returncode is not None and not _is_running(store, child.pid):
         said = output.read_text(errors="replace")
         print(re.sub(rf"(?s)\A.*?{plan.ESTIMATE}[^\n]*\n", "", said), end="")  # the plan was shown already
-        return child.returncode if child.returncode >= 0 else DECLINED
+        return child.returncode if child.returncode >= 0 else KILLED
     folder = "" if invocation.cwd == invocation.root else f"{invocation.root}/"
     print(
         f"The sprint runs in the background, as process {child.pid}.\n"

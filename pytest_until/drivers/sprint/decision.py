@@ -22,14 +22,14 @@ WORD = re.compile(r"[\w./-]+")
 CONFIGURATION = (".toml", ".cfg", ".ini")
 
 
-def undecided(work: Work, focus: Focus, summary: str) -> Iteration:
+def undecided(work: Work, focus: Focus) -> Iteration:
     blocked = blocked_because(work.reply.message) is not None
     return Iteration(
         work.turn,
         focus.name,
         focus.item,
-        "undone",
-        summary,
+        action="undone",
+        summary="",
         tree=work.after,
         blocked=blocked,
         cost_usd=work.reply.cost_usd,
@@ -37,11 +37,10 @@ def undecided(work: Work, focus: Focus, summary: str) -> Iteration:
 
 
 def decide(sprint: Sprint, work: Work, focus: Focus, verdict: Verdict) -> Iteration:
-    entry = undecided(work, focus, "")
+    entry = undecided(work, focus)
     if not sprint.worker.changed(work) and not (verdict.gained and verdict.sound):
-        return replace(
-            entry, action="unchanged", summary="nothing changed" if verdict.sound else verdict.summary()
-        )
+        summary = "nothing changed" if verdict.sound else verdict.summary()
+        return replace(entry, action="unchanged", summary=summary)
     if refusal := _refusal(sprint, work, verdict):
         return replace(entry, summary=refusal)
     entry.gained = list(verdict.gained)[:MOST_GAINS]
@@ -61,18 +60,19 @@ def _assess(sprint: Sprint, focus: Focus, verdict: Verdict) -> Assessment | None
             raise
         except Exception as error:  # a project's own picker must not end the night
             return Assessment(False, f"its measure failed: {type(error).__name__}: {error}")
-    if not verdict.gained and focus.name not in (failing.NAME, FIXES):
-        return None
-    green = [
-        name for name in verdict.gained if name in sprint.verdict.failing and name not in verdict.failing
-    ]
-    evidence = (
-        f"{words.some(green, 3)} turned green" if green else f"{words.some(list(verdict.gained), 3)} improved"
-    )
-    counts = (len(sprint.verdict.failing), len(verdict.failing))
-    return Assessment(
-        bool(verdict.gained), evidence if verdict.gained else "no red check got better", RED_CHECKS, *counts
-    )
+    if verdict.gained or focus.name in (failing.NAME, FIXES):
+        return _by_red_checks(sprint.verdict, verdict)
+    return None
+
+
+def _by_red_checks(before: Verdict, after: Verdict) -> Assessment:
+    if green := [name for name in after.gained if name in before.failing and name not in after.failing]:
+        evidence = f"{words.some(green, 3)} turned green"
+    elif after.gained:
+        evidence = f"{words.some(list(after.gained), 3)} improved"
+    else:
+        evidence = "no red check got better"
+    return Assessment(bool(after.gained), evidence, RED_CHECKS, len(before.failing), len(after.failing))
 
 
 def _refusal(sprint: Sprint, work: Work, verdict: Verdict) -> str:
@@ -113,9 +113,7 @@ def _cannot_be_committed(sprint: Sprint, work: Work, verdict: Verdict) -> str:
         if not users_files.is_backed_up(sprint.worker, path):
             return f"the tests load {path}, which git ignores, so a commit would not hold it"
     for path in sprint.worker.changed(work):
-        if any(
-            (repository.top / f / ".git").exists()
-            for f in PurePosixPath(repository.from_top(path)).parents[:-1]
-        ):
+        folders = PurePosixPath(repository.from_top(path)).parents[:-1]
+        if any((repository.top / folder / ".git").exists() for folder in folders):
             return f"{path} lies in a repository of its own, where a sprint cannot commit"
     return ""

@@ -1,12 +1,13 @@
 """How a sprint ends: what got better, what is left, and whether a later start resumes it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
 
 from pytest_until.drivers.sprint import git_commit
 from pytest_until.drivers.sprint.context import Sprint
-from pytest_until.drivers.sprint.records import Iteration
+from pytest_until.drivers.sprint.records import Iteration, Progress
 from pytest_until.drivers.sprint.store import FOLDER, LOG, REPORT
 from pytest_until.events import MAX_NAMES, Finished
 from pytest_until.model import CannotCheck
@@ -47,19 +48,12 @@ def tally(sprint: Sprint, finished: Finished) -> Finished:
     with suppress(CannotCheck):
         _tidy(sprint)
         files = git_commit.files_between(run.repository, progress.start_commit, progress.head)
-    steps = ["Review the commits with `git log -p sprint/start..HEAD`. Nothing was pushed."] * bool(files)
-    if resumable:
-        judged = ", and judges the unfinished work that is still in the tree" * bool(progress.pending)
-        steps.append(f"Start the sprint again to resume it: it keeps its count and spend{judged}.")
-    if progress.set_aside:
-        steps.append(f"These were set aside, and need a person: {words.some(sorted(progress.set_aside), 5)}.")
-    steps.append(f"The report is `{FOLDER}/{REPORT}`, and the log `{FOLDER}/{LOG}`.")
     finished = replace(
         finished,
         files=tuple(files[:MAX_NAMES]),
         improvements=_improvements(progress.iterations),
         saved=tuple(each.saved for each in progress.iterations if each.saved),
-        next_steps=(*finished.next_steps, *steps),
+        next_steps=(*finished.next_steps, *_next_steps(progress, has_commits=bool(files))),
     )
     return replace(sprint.worker.tally(finished), turns=len(progress.iterations))
 
@@ -67,8 +61,19 @@ def tally(sprint: Sprint, finished: Finished) -> Finished:
 def write_report(sprint: Sprint) -> None:
     from pytest_until.report import html
 
-    html.write(sprint.store.private / REPORT, sprint.run.journal.path)
+    html.write(sprint.store.private / REPORT, sprint.run.journal.path, name_held_out=False)
     sprint.store.show(REPORT)
+
+
+def _next_steps(progress: Progress, *, has_commits: bool) -> Iterator[str]:
+    if has_commits:
+        yield "Review the commits with `git log -p sprint/start..HEAD`. Nothing was pushed."
+    if progress.status == "stopped":
+        judged = ", and judges the unfinished work that is still in the tree" if progress.pending else ""
+        yield f"Start the sprint again to resume it: it keeps its count and spend{judged}."
+    if progress.set_aside:
+        yield f"These were set aside, and need a person: {words.some(sorted(progress.set_aside), 5)}."
+    yield f"The report is `{FOLDER}/{REPORT}`, and the log `{FOLDER}/{LOG}`."
 
 
 def _tidy(sprint: Sprint) -> None:
@@ -82,12 +87,16 @@ def _tidy(sprint: Sprint) -> None:
 
 
 def _improvements(iterations: list[Iteration]) -> tuple[str, ...]:
-    by_measure: dict[str, list[Iteration]] = {}
+    """Sum up each measure that moved. A gain with no figures is told in its own words."""
+    gains: dict[str, list[Iteration]] = {}
     for each in iterations:
         if each.action == "kept" and each.measured:
-            counted = each.before is not None and each.after is not None and each.before != each.after
-            by_measure.setdefault(each.measure if counted and each.measure else each.summary, []).append(each)
-    return tuple(_gain(steps) if name == steps[0].measure else name for name, steps in by_measure.items())
+            gains.setdefault(each.measure if _moved_a_measure(each) else each.summary, []).append(each)
+    return tuple(_gain(steps) if _moved_a_measure(steps[0]) else name for name, steps in gains.items())
+
+
+def _moved_a_measure(entry: Iteration) -> bool:
+    return bool(entry.measure) and None not in (entry.before, entry.after) and entry.before != entry.after
 
 
 def _gain(steps: list[Iteration]) -> str:

@@ -18,6 +18,10 @@ HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S, LOCK_PATIENCE_S = 1800, 10, 10
 WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS")
 
 
+class IndexLocked(CannotCheck):
+    """Nothing is wrong with the work, but it cannot be committed until the user removes the lock."""
+
+
 def commit(run: Run, paths: Collection[str], message: str) -> str:
     """Commit these paths as they are in the tree. Return why git refused, or "" if it did not."""
     repository = run.repository
@@ -45,6 +49,7 @@ def leave_out(run: Run, paths: Collection[str]) -> None:
 def require_working(run: Run, message: str) -> None:
     """Raise if no commit could succeed, whatever it held. Leave the tree and the index as they were."""
     repository = run.repository
+    _wait_for_the_index(repository)
     _require_signature(run)
     tree, position = run.snapshots.take(), Position.read(repository)
     try:
@@ -62,18 +67,30 @@ def require_working(run: Run, message: str) -> None:
 
 def _wait_for_the_index(repository: Repository) -> None:
     """An editor that runs `git status` locks it for a moment, which must not end the night."""
-    patience = time.monotonic() + LOCK_PATIENCE_S
-    while (repository.git_dir / "index.lock").exists() and time.monotonic() < patience:
+    lock = repository.git_dir / "index.lock"
+    try:
+        held_since = min(lock.stat().st_mtime, time.time())
+    except FileNotFoundError:
+        return
+    while lock.exists():
+        if time.time() > held_since + LOCK_PATIENCE_S:
+            raise IndexLocked(
+                f"git cannot commit while {lock} exists. A git command that was killed leaves it behind: "
+                "if none is running, delete it and start the sprint again."
+            )
         process.sleep_until(time.time() + process.POLL_S)
 
 
 def _require_signature(run: Run) -> None:
     """Make a commit that nothing points to: it needs the user's name, and key if they sign."""
     signs = run.repository.git.ask("config", "--type=bool", "commit.gpgsign") == "true"
-    trial = ("commit-tree", *["-S"] * signs, "-m", "trial", "HEAD^{tree}")
-    if refusal := _git(run, *trial, timeout_s=SIGNING_TIMEOUT_S):
-        advice = " Signing must work with no prompt: unlock the key, or turn commit.gpgsign off." * signs
-        raise CannotCheck(f"git cannot {'sign' if signs else 'make'} a commit: {refusal}{advice}")
+    trial = ("commit-tree", "-S" if signs else "--no-gpg-sign", "-m", "trial", "HEAD^{tree}")
+    refusal = _git(run, *trial, timeout_s=SIGNING_TIMEOUT_S)
+    if refusal and signs:
+        advice = "Signing must work with no prompt: unlock the key, or turn commit.gpgsign off."
+        raise CannotCheck(f"git cannot sign a commit: {refusal} {advice}")
+    if refusal:
+        raise CannotCheck(f"git cannot make a commit: {refusal}")
 
 
 def _file(run: Run, message: str) -> Path:

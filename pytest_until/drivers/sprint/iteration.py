@@ -1,26 +1,17 @@
-"""One iteration: a fresh agent works, and its work becomes a commit or is undone."""
+"""The three ways to an iteration: an agent's turn, the checks' own fixes, and one that was cut short."""
 
 import time
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from pytest_until import process
-from pytest_until.drivers.sprint import (
-    briefing,
-    decision,
-    git_commit,
-    learnings,
-    message,
-    resume,
-    tags,
-    users_files,
-)
+from pytest_until.drivers.sprint import briefing, decision, learnings, resume, users_files
 from pytest_until.drivers.sprint.context import Sprint
-from pytest_until.drivers.sprint.landing import Landing
-from pytest_until.drivers.sprint.records import Iteration, Pending
+from pytest_until.drivers.sprint.records import Pending
+from pytest_until.drivers.sprint.settlement import Settlement
 from pytest_until.drivers.worker import Work
 from pytest_until.guidance.pickers import areas
-from pytest_until.model import AgentReply, CannotCheck, Focus, State
+from pytest_until.model import AgentReply, Focus, State
 
 FIXES = Focus(decision.FIXES, "", item=decision.FIXES)
 
@@ -53,11 +44,9 @@ def work(sprint: Sprint, focus: Focus, stop_at: float) -> Work:
 def try_fixes(sprint: Sprint) -> bool:
     """A red check's own `fix` command is free, so it goes first. Tell whether that made an iteration."""
     run, worker = sprint.run, sprint.worker
-    checks = [
-        check for check in run.bench.commands.checks if check.fix and check.name in sprint.verdict.failing
-    ]
-    last = [each for each in sprint.progress.iterations if each.item == FIXES.item][-1:]
-    if not checks or any(each.action != "kept" or each is sprint.progress.iterations[-1] for each in last):
+    red = sprint.verdict.failing
+    checks = [check for check in run.bench.commands.checks if check.fix and check.name in red]
+    if not checks or not _are_fixes_worth_trying(sprint):
         return False
     before = _begin(sprint, FIXES).before
     for check in checks:
@@ -71,15 +60,19 @@ def try_fixes(sprint: Sprint) -> bool:
     return True
 
 
+def _are_fixes_worth_trying(sprint: Sprint) -> bool:
+    """Not twice in a row, and never again once their work was refused."""
+    iterations = sprint.progress.iterations
+    tries = [each for each in iterations if each.item == FIXES.item]
+    return not tries or (tries[-1].action == "kept" and tries[-1] is not iterations[-1])
+
+
 def finish_interrupted(sprint: Sprint) -> None:
     """Judge the work of an iteration that an earlier process left, or finish writing it down."""
     if not (pending := sprint.progress.pending):
         return
-    run, worker, reply = (
-        sprint.run,
-        sprint.worker,
-        AgentReply("finished", pending.message, cost_usd=pending.cost_usd),
-    )
+    run, worker = sprint.run, sprint.worker
+    reply = AgentReply("finished", pending.message, cost_usd=pending.cost_usd)
     done = Work(worker.turns + 1, pending.focus, pending.before, run.snapshots.take(), reply)
     focus = Focus(pending.focus, "", item=pending.item)
     sprint.overwritten = frozenset(worker.backup.overwritten)  # the user may have done that since
@@ -108,121 +101,3 @@ def _begin(sprint: Sprint, focus: Focus) -> Pending:
     progress.pending = Pending(focus.name, focus.item, before, users_files.listed(run, before))
     sprint.save()
     return progress.pending
-
-
-class Settlement:
-    def __init__(self, sprint: Sprint, done: Work, focus: Focus) -> None:
-        assert sprint.progress.pending
-        self.sprint, self.work, self.focus, self.pending = sprint, done, focus, sprint.progress.pending
-        self.verdict, self._began = sprint.verdict, time.monotonic()
-        self._entry = decision.undecided(done, focus, "")
-
-    def settle(self) -> None:
-        """A signal leaves the work for the next start. The deadline and errors leave a clean tree."""
-        sprint = self.sprint
-        self.work = users_files.protect(sprint.worker, self.work, self.pending.users_files)
-        try:
-            refusal = self._judge(self.work) or self._commit()
-        except (process.OutOfTime, CannotCheck) as cause:
-            why = (
-                "the deadline came before it was judged"
-                if isinstance(cause, process.OutOfTime)
-                else str(cause)
-            )
-            self._undo(sprint.run.mask(why))
-            raise
-        if not refusal:
-            self._advance()
-            self.record(self._entry)
-            return
-        self._undo(refusal)
-        if refusal.startswith("git refused"):
-            git_commit.require_working(sprint.run, message.SAMPLE)
-
-    def _judge(self, done: Work) -> str:
-        self.work, self.verdict = done, self.sprint.run.judge.judge()
-        self._entry = entry = decision.decide(self.sprint, done, self.focus, self.verdict)
-        entry.summary, entry.gained = (
-            self.sprint.run.mask(entry.summary),
-            list(map(self.sprint.run.mask, entry.gained)),
-        )
-        self._write_down(entry if entry.action == "kept" else None)
-        return "" if entry.action == "kept" else entry.summary
-
-    def _commit(self) -> str:
-        sprint, files = self.sprint, self.sprint.worker.changed(self.work)
-        if not files:  # the gain is a build product, which git ignores
-            return ""
-        text = sprint.run.mask(
-            message.write(self._entry, files, self.verdict.guards_held, self.pending.message)
-        )
-        landing = Landing(sprint.worker, self.work, self.pending.users_files, self._judge)
-        try:
-            return landing.commit(text)
-        finally:
-            self.work = landing.work
-
-    def _advance(self) -> None:
-        run = self.sprint.run
-        self.sprint.verdict = replace(run.judge.advance(run.snapshots.take()), held_out=self.verdict.held_out)
-
-    def _undo(self, why: str) -> None:
-        sprint, run, worker = self.sprint, self.sprint.run, self.sprint.worker
-        entry = replace(self._entry, summary=run.mask(why), gained=[], action="undone")
-        loaded = users_files.ignored_among(run, run.trees.diff(self.work.after, now := run.snapshots.take()))
-        made = [path for path in loaded if not users_files.is_backed_up(worker, path)]
-        self.work = replace(self.work, after=run.trees.taking(self.work.after, now, made))
-        restored = users_files.restore_settings(worker, sprint.overwritten)
-        if worker.changed(self.work):
-            self._write_down(entry)
-            entry.saved = worker.undo([self.work], why)
-        else:
-            entry.action = "unchanged"
-            if self.verdict.broken and not restored:  # by something that no undo reaches
-                sprint.verdict = self.verdict
-        run.judge.previous = sprint.verdict
-        self.record(entry)
-
-    def _write_down(self, entry: Iteration | None) -> None:
-        self.pending.decided = entry
-        self.sprint.save()
-
-    def record(self, entry: Iteration) -> None:
-        """Each step may be repeated, so a kill between two of them loses nothing."""
-        sprint, run, progress, reply = self.sprint, self.sprint.run, self.sprint.progress, self.work.reply
-        settling_s = time.monotonic() - self._began
-        entry.commit = entry.commit or run.repository.head()
-        entry.seconds = entry.seconds or round(self.work.seconds + settling_s, 3)
-        sprint.pace.learn(entry.focus, self.work.seconds, settling_s)
-        self._write_down(entry)
-        said = {"ending": reply.ending, "message": run.mask(reply.message), "output": run.mask(reply.output)}
-        sprint.store.write_json(f"iteration-{entry.iteration}.json", asdict(entry) | said)
-        sprint.store.write(f"iteration-{entry.iteration}.stderr", run.mask(reply.stderr))
-        learnings.adopt(sprint.store, run.mask)  # or the line would be garbled in an edited copy
-        learnings.add(sprint.store, progress.run, entry, self.pending.message)
-        tags.place(run.repository, progress.tags, {f"iter-{entry.iteration}": entry.commit})
-        try:
-            if all(turn.turn != entry.iteration for turn in sprint.worker.history):
-                self._tell(entry, settling_s)
-        finally:
-            progress.iterations.append(entry)
-            progress.head, progress.pending = entry.commit, None
-            sprint.save()
-
-    def _tell(self, entry: Iteration, settling_s: float) -> None:
-        kept = entry.action == "kept"
-        measures = dict(self.verdict.measures)
-        if kept and entry.after is not None and entry.measure != decision.RED_CHECKS:
-            measures[entry.measure] = entry.after
-        self.sprint.worker.record(
-            self.work,
-            self.verdict,
-            entry.action,
-            entry.summary,
-            entry.gained,
-            saved=entry.saved,
-            commit=entry.commit if kept else "",
-            measured=entry.measured or not kept,
-            measures=measures,
-            judge_seconds=settling_s,
-        )

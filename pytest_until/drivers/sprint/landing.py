@@ -8,6 +8,8 @@ from pytest_until.drivers.worker import Work, Worker
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.position import Position
 
+GIT_REFUSED = "git refused the commit"
+
 
 @dataclass
 class Landing:
@@ -43,7 +45,7 @@ class Landing:
             if not (may_retry and set(rewritten) & trees.diff(committed, now).keys()):
                 return self._accept(judged, committed, [*paths, *rewritten])
         elif not (may_retry and rewritten):
-            return f"git refused the commit: {refusal}"
+            return f"{GIT_REFUSED}: {refusal}"
         position.go_back(Position.read(run.repository), run.repository)
         return self._judged_again() or self._try(position, message, may_retry=False)
 

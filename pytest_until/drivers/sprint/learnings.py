@@ -6,6 +6,7 @@ from pathlib import Path
 
 from pytest_until.drivers.sprint.records import Iteration
 from pytest_until.drivers.sprint.store import LEARNINGS, Store
+from pytest_until.invocation import reader
 
 HEADING = "# Learnings\n\n"
 ENTRY = re.compile(r"- Iteration \d+ \(")
@@ -56,5 +57,4 @@ def _latest(lines: Sequence[str]) -> list[str]:
 
 
 def _read(folder: Path) -> str:
-    path = folder / LEARNINGS
-    return path.read_text(encoding="utf-8-sig", errors="replace") if path.is_file() else ""
+    return reader(folder)(LEARNINGS) or ""

@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from pytest_until import process
 from pytest_until.drivers.sprint import ending, iteration, opening, plan, users_files
 from pytest_until.drivers.sprint.context import Sprint
+from pytest_until.drivers.sprint.settlement import Settlement
 from pytest_until.drivers.sprint.store import DONE
 from pytest_until.events import Finished
 from pytest_until.invocation import Invocation
 
-DECLINED = 2
 OVERRUN_S = 1  # leaves the rest of five seconds for ending a stubborn child, and for the report
 GLANCE_S = 0.2
 
@@ -22,8 +22,7 @@ def run(invocation: Invocation) -> int:
         sprint = start.prepare()
         start.show_plan(sprint)
         if not plan.agreed(sprint):
-            print("Nothing was started.")
-            return DECLINED
+            return plan.DECLINED
         with process.interruptible(first_ctrl_c=lambda: _wind_down(sprint)):
             start.start(sprint)
             status = sprint.run.conclude(lambda: _main(sprint), lambda result: ending.tally(sprint, result))
@@ -60,18 +59,18 @@ def _iterate(sprint: Sprint) -> str:
     if not (focus := run.hooks.pick_focus(iteration.state(sprint, users_files.listed(run, tree)))):
         return "nothing-left"
     stop_at = pace.stop_agent_at(run.judge.whole_seconds, focus.name, measured=bool(focus.assess))
-    if reason := _reason_to_stop(sprint) or ("" if pace.has_time(stop_at) else "deadline"):
+    if reason := _reason_to_stop(sprint):  # picking may have taken long
         return reason
+    if not pace.has_time(stop_at):
+        return "deadline"
     work = iteration.work(sprint, focus, stop_at)
     was_cut_short = time.time() >= stop_at or work.reply.ending in ("limited", "overloaded")
     if sprint.progress.pending:
-        iteration.Settlement(sprint, work, focus).settle()
+        Settlement(sprint, work, focus).settle()
     worker.require_usable(work)
-    return (
-        (sprint.asked_to_stop() or ("budget" if worker.out_of_budget else "deadline"))
-        if was_cut_short
-        else ""
-    )
+    if not was_cut_short:
+        return ""
+    return sprint.asked_to_stop() or ("budget" if worker.out_of_budget else "deadline")
 
 
 def _reason_to_stop(sprint: Sprint) -> str:

@@ -4,6 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from pytest_until.drivers.sprint.records import Iteration
+from pytest_until.report import words
 
 TYPES = {
     "failing-tests": "fix",
@@ -20,16 +21,9 @@ WIDTH, MOST_NAMED = 72, 20
 
 
 def write(entry: Iteration, files: Sequence[str], guards_held: int, agents_words: str = "") -> str:
-    more = f" and {len(files) - 1} more" if files[1:] else ""
-    what = entry.summary.split(";")[0] if entry.measured else f"update {files[0]}{more}"
-    if entry.focus == "failing-tests" and entry.gained:
-        what = (
-            f"make {entry.gained[0].rpartition('::')[2]} {'pass' if 'green' in entry.summary else 'better'}"
-        )
-    subject = " ".join(f"{TYPES.get(entry.focus, 'chore')}: {what}".split())[:WIDTH].rstrip(" .")
     label = "Evidence" if entry.measured else "Unmeasured"
     paragraphs = [
-        subject,
+        _subject(entry, files),
         _wrapped(f"Focus: {entry.item or entry.focus}"),
         _wrapped(f"{label}: {entry.summary}. Checks that passed before and still do: {guards_held}."),
         _listed("Gained:", entry.gained),
@@ -38,6 +32,17 @@ def write(entry: Iteration, files: Sequence[str], guards_held: int, agents_words
         f"{TRAILER}: {entry.iteration}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
+
+
+def _subject(entry: Iteration, files: Sequence[str]) -> str:
+    if entry.focus == "failing-tests" and entry.gained:
+        check = entry.gained[0].rpartition("::")[2]
+        what = f"make {check} {'pass' if entry.summary.endswith('turned green') else 'better'}"
+    elif entry.measured:
+        what = entry.summary.partition(";")[0]
+    else:
+        what = f"update {words.some(files, 1)}"
+    return " ".join(f"{TYPES.get(entry.focus, 'chore')}: {what}".split())[:WIDTH].rstrip(" .")
 
 
 def _wrapped(text: str) -> str:

@@ -3,7 +3,7 @@
 import os
 import time
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.drivers.run import Run
@@ -19,16 +19,15 @@ from pytest_until.drivers.sprint import (
 )
 from pytest_until.drivers.sprint.awake import staying_awake
 from pytest_until.drivers.sprint.context import Sprint
+from pytest_until.drivers.sprint.log import Log
 from pytest_until.drivers.sprint.pace import Pace
 from pytest_until.drivers.sprint.records import Progress
-from pytest_until.drivers.sprint.store import FOLDER, LOG, Store
+from pytest_until.drivers.sprint.store import FOLDER, Store
 from pytest_until.drivers.worker import Worker
-from pytest_until.events import Activity, Event
 from pytest_until.invocation import Invocation
-from pytest_until.journal import View, read
+from pytest_until.journal import read
 from pytest_until.model import UsageError
 from pytest_until.report import words
-from pytest_until.report.lines import Narrator, inert
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.lock import locked
 from pytest_until.workspace.repository import Repository
@@ -85,9 +84,6 @@ class Opening:
 
     def start(self, sprint: Sprint) -> None:
         run, store, progress = self.run, self._store, sprint.progress
-        run.journal.path = run.folder / runs.JOURNAL
-        with run.journal.path.open("ab") as journal:
-            journal.write(b"\n" * _ends_midway(run.journal.path) + self._draft.read_bytes())
         if not self._resumed:
             attempts.prune(run.repository)
             runs.prune(run.repository)
@@ -96,31 +92,41 @@ class Opening:
             store.archive(self._earlier.run if self._earlier else progress.run)
         learnings.begin(store, between_sprints=not self._resumed)
         store.write_json("config.json", _config(sprint))
-        run.exits.enter_context(store.in_use(run.folder))
+        run.exits.enter_context(store.in_use())
         run.exits.enter_context(staying_awake(run.invocation.env))
-        run.journal.views.append(log := _logging(store, run.journal.path))
-        for _, event in read(self._draft):
-            log(event)
+        self._open_journal()
         progress.reason = ""
         sprint.save()
         store.mend()
         if progress.pending and (back := sprint.worker.backup.recover()):
             run.journal.note(f"put back ignored files that the agent deleted: {words.some(back, 10)}")
 
+    def _open_journal(self) -> None:
+        """Move the plan from the draft to the run's journal, and show that in `.sprint/` from now on."""
+        run = self.run
+        path = run.journal.path = run.folder / runs.JOURNAL
+        with path.open("ab") as journal:
+            if _ends_midway(path):
+                journal.write(b"\n")
+            journal.write(self._draft.read_bytes())
+        log = Log(self._store, path)
+        run.journal.views.append(log)
+        for _, event in read(self._draft):
+            log(event)
+
     @property
     def _draft(self) -> Path:
         return self.run.trees.folder / "sprint-plan.jsonl"
 
     def _fresh(self) -> Progress:
-        repository, head = self.run.repository, self.run.repository.head()
-        branch = repository.git.ask("symbolic-ref", "-q", "HEAD")
+        run, head = self.run, self.run.repository.head()
         return Progress(
-            self.run.folder.name,
-            self.run.snapshots.take(),
-            head,
-            head,
-            branch,
-            tags.choose_prefix(repository),
+            run=run.folder.name,
+            start=run.snapshots.take(),
+            start_commit=head,
+            head=head,
+            branch=run.repository.git.ask("symbolic-ref", "-q", "HEAD"),
+            tags=tags.choose_prefix(run.repository),
         )
 
 
@@ -130,6 +136,7 @@ def survey(sprint: Sprint) -> None:
     if not progress.pending:
         git_commit.require_working(run, message.SAMPLE)
     sprint.verdict = run.judge.survey()
+    run.judge.require_selection()
     run.judge.baseline.volatile |= set(progress.volatile)
     progress.volatile = sorted(run.judge.baseline.volatile)
     if progress.status == "starting" and (archive := tags.archive(run.repository, progress.tags)):
@@ -161,9 +168,6 @@ def _ends_midway(journal: Path) -> bool:
 
 def _config(sprint: Sprint) -> dict[str, object]:
     settings, mask = sprint.run.settings, sprint.run.mask
-    tuning = {
-        k: v for k, v in asdict(sprint.variables).items() if k in ("cooldown_s", "max_steps", "stall_limit")
-    }
     return {
         "deadline": time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(sprint.pace.deadline)),
         "deadline_epoch": sprint.pace.deadline,
@@ -174,17 +178,7 @@ def _config(sprint: Sprint) -> dict[str, object]:
         "budget_usd": settings.budget,
         "timeout_s": settings.timeout,
         "allowed_tools": settings.allowed_tools,
-        **tuning,
+        "cooldown_s": sprint.variables.cooldown_s,
+        "max_steps": sprint.variables.max_steps,
+        "stall_limit": sprint.variables.stall_limit,
     }
-
-
-def _logging(store: Store, journal: Path) -> View:
-    narrator = Narrator(verbosity=1)
-
-    def log(event: Event) -> None:
-        if not isinstance(event, Activity):
-            lines = (inert(line.lead + line.rest) for line in narrator.lines(event))
-            store.append(LOG, "".join(f"{time.strftime('%H:%M:%S')} {line}\n" for line in lines if line))
-            store.extend(journal)
-
-    return log

@@ -4,6 +4,7 @@ import os
 import pickle
 import time
 from collections import deque
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from pytest_until.workspace import runs
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.position import Position
 from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.trees import Change
 
 GRACE_S = 10
 POSITION = "sprint-position"
@@ -71,11 +73,8 @@ def take_over(run: Run, store: Store, progress: Progress) -> str:
 
 def carry_on(worker: Worker, progress: Progress) -> None:
     """Give a new worker the count, the spend and the memory of the old one."""
-    worker.turns, worker.cost_usd, worker.tokens = (
-        len(progress.iterations),
-        progress.cost_usd,
-        progress.tokens,
-    )
+    worker.turns = len(progress.iterations)
+    worker.cost_usd, worker.tokens = progress.cost_usd, progress.tokens
     with suppress(FileNotFoundError):
         turns = (event for _, event in journal.read(worker.run.journal.path) if isinstance(event, Turn))
         worker.history = list(deque(turns, REMEMBERED_TURNS))
@@ -100,34 +99,39 @@ def _end_survivors(run: Run, store: Store) -> float:
 
 
 def _sort_out(run: Run, progress: Progress, pending: Pending, limit: float) -> tuple[str, list[str]]:
+    """Return the last kept tree, and the files of the user's commits. What came after `limit` is theirs."""
     repository, trees, now = run.repository, run.trees, run.snapshots.take()
-    base, users_commits, decided = pending.before, [], pending.decided
+    base, decided = pending.before, pending.decided
     landed = _landed(run, progress, pending, now)
-    if users_moved_head := _head_moved_at(repository) > limit:
-        users_commits = git_commit.files_between(repository, landed or progress.head)
-    if decided and (landed or decided.commit):
-        base = (
-            trees.taking(base, decided.tree, trees.diff(base, decided.tree))
-            if decided.action == "kept"
-            else base
-        )
+    user_moved_head = _head_moved_at(repository) > limit
+    users_commits = git_commit.files_between(repository, landed or progress.head) if user_moved_head else []
+    if decided:
         decided.commit = decided.commit or landed
+        if decided.commit and decided.action == "kept":
+            base = decided.tree
     base = trees.taking(base, as_snapshot(trees, now, "HEAD"), users_commits)
-    edited = [path for path in trees.diff(base, now) if path not in progress.volatile]
-    adopted = users_files.ignored_among(run, (path for path in edited if not trees.diff(base, now)[path].old))
+    base = trees.taking(base, now, _not_the_agents(run, progress, pending, trees.diff(base, now), limit))
+    if decided and (decided.commit or (decided.action != "kept" and not trees.diff(base, now))):
+        return now, users_commits  # it was committed or undone, and only its record is missing
+    pending.before, pending.decided = base, None
+    if not user_moved_head:
+        _take_back_commits(run, now, len(progress.iterations) + 1)
+    return base, users_commits
+
+
+def _not_the_agents(
+    run: Run, progress: Progress, pending: Pending, changes: Mapping[str, Change], limit: float
+) -> list[str]:
+    """List the changed files that are no part of the iteration. Refuse edits that a commit would take in."""
+    edited = [path for path in changes if path not in progress.volatile]
+    ignored = users_files.ignored_among(run, (path for path in edited if not changes[path].old))
     late = {path for path in edited if _touched_at(run.invocation.root / path) > limit}
-    if refused := sorted(late - adopted - set(pending.users_files)):
+    if refused := sorted(late - ignored - set(pending.users_files)):
         raise UsageError(
             f"these were edited after the sprint stopped, so they are yours: {words.some(refused, 20)}. "
             "Commit them, or stash them with `git stash -u -- FILES`, and start again"
         )
-    base = trees.taking(base, now, [*late, *adopted, *progress.volatile])
-    if decided and (decided.commit or (decided.action != "kept" and not trees.diff(base, now))):
-        return now, users_commits
-    pending.before, pending.decided = base, None
-    if not users_moved_head:
-        _take_back_commits(run, now, len(progress.iterations) + 1)
-    return base, users_commits
+    return [*late, *ignored, *progress.volatile]
 
 
 def _landed(run: Run, progress: Progress, pending: Pending, now: str) -> str:

@@ -15,17 +15,11 @@ from pytest_until import schemas
 from pytest_until.drivers.sprint.records import FORMAT, Progress
 from pytest_until.journal import write_atomically
 from pytest_until.model import UsageError
-from pytest_until.workspace import runs
 from pytest_until.workspace.repository import Repository
 
 FOLDER, ARCHIVE = ".sprint", "archive"
-PROGRESS, LEARNINGS, LOG, LOCK, REPORT = (
-    "progress.json",
-    "learnings.md",
-    "loop.log",
-    ".loop-lock",
-    "report.html",
-)
+PROGRESS, LEARNINGS, LOG = "progress.json", "learnings.md", "loop.log"
+LOCK, REPORT = ".loop-lock", "report.html"
 STOP, DONE = "STOP", "DONE"
 OF_ONE_SPRINT = re.compile(r"(config|progress)\.json|iteration-.*|events\.jsonl|loop\.log|report\.html")
 IGNORE_ALL = b"*\n"
@@ -36,7 +30,6 @@ class Store:
     def __init__(self, repository: Repository) -> None:
         self.public, self.private = repository.root / FOLDER, repository.cache / "sprint"
         self.heartbeat = repository.cache / "sprint.alive"
-        self.journal: Path | None = None  # the run's own, shown as events.jsonl
         self._markers: set[str] = set()
         self._lock = threading.RLock()
 
@@ -71,32 +64,25 @@ class Store:
         with self._lock:
             with (self.private / name).open("a", encoding="utf-8") as file:
                 file.write(text)
-            self.extend(self.private / name)
-
-    def extend(self, original: Path) -> None:
-        """Bring the copy of a growing file up to date in place, for `tail -f`."""
-        with self._lock, suppress(OSError), original.open("rb") as source:
-            self._make_public()
-            with (self.public / original.name).open("ab") as copy:
-                source.seek(copy.tell())
-                shutil.copyfileobj(source, copy)
+            self._extend(self.private / name)
 
     def show(self, name: str) -> None:
-        self._copy(self.private / name)
-
-    def mend(self) -> None:
-        """Put back what something deleted from `.sprint/`, or wrote over."""
+        """Replace the copy in `.sprint/` with the original."""
         with self._lock, suppress(OSError):
             self._make_public()
-            for original in (*self.private.iterdir(), *filter(None, [self.journal])):
+            write_atomically(self.public / name, (self.private / name).read_text("utf-8", errors="replace"))
+
+    def mend(self) -> None:
+        """Put back what something deleted from `.sprint/`, or wrote over. Anyone may add to the learnings."""
+        with self._lock, suppress(OSError):
+            self._make_public()
+            for original in self.private.iterdir():
                 copy = self.public / original.name
                 if original.is_dir():
                     if not copy.exists():
                         shutil.copytree(original, copy)
-                elif not copy.exists() or (
-                    copy.stat().st_size != original.stat().st_size and copy.name != LEARNINGS
-                ):
-                    self._copy(original)
+                elif not copy.exists() or (copy.name != LEARNINGS and _sizes_differ(copy, original)):
+                    self.show(original.name)
 
     def has(self, marker: str) -> bool:
         self.mend()
@@ -119,9 +105,8 @@ class Store:
             shutil.copytree(self.public / ARCHIVE / name, self.private / ARCHIVE / name, dirs_exist_ok=True)
 
     @contextmanager
-    def in_use(self, folder: Path) -> Iterator[None]:
+    def in_use(self) -> Iterator[None]:
         """Give a sign of life twice a second, and bring the folder back if it goes."""
-        self.journal = folder / runs.JOURNAL
         shutil.rmtree(self.public / LOCK, ignore_errors=True)  # other tools make their lock a folder
         self.clear_markers()
         self.write(LOCK, f"{os.getpid()}\n")
@@ -159,7 +144,14 @@ class Store:
             for marker in self._markers:
                 (self.public / marker).touch()
 
-    def _copy(self, original: Path) -> None:
-        with self._lock, suppress(OSError):
+    def _extend(self, original: Path) -> None:
+        """Bring the copy of a growing file up to date in place, for `tail -f`."""
+        with suppress(OSError), original.open("rb") as source:
             self._make_public()
-            write_atomically(self.public / original.name, original.read_text("utf-8", errors="replace"))
+            with (self.public / original.name).open("ab") as copy:
+                source.seek(copy.tell())
+                shutil.copyfileobj(source, copy)
+
+
+def _sizes_differ(one: Path, other: Path) -> bool:
+    return one.stat().st_size != other.stat().st_size
