@@ -256,17 +256,21 @@ class Judge:
 
     def still_failing(self, names: Collection[str]) -> list[str]:
         """List those of these checks that fail on the tree as it is now, in the suite's order."""
-        return flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names)
+        known = self._fail_alone_as(names, self.in_order)
+        rest = [name for name in names if name not in known]
+        return [*known, *flakiness.failing(self.bench.only(self.bench.here, rest, in_order=True), rest)]
 
     def fail_as_at_the_start(self, names: Collection[str]) -> bool:
         """Tell, from a run of only these checks, whether one of them is red just as it was."""
-        start = self.baseline.results
-        now = self.bench.only(self.bench.here, [name for name in names if name in start])
-        return any(
-            r.status == "failed" and n in names and same_failure(start[n], r)
-            for n, r in now.items()
-            if n in start
-        )
+        return bool(self._fail_alone_as(names, self.baseline.results))
+
+    def _fail_alone_as(self, names: Collection[str], earlier: Results) -> list[str]:
+        """A test that fails by itself just as it did in the suite's order needs no run in that order."""
+        names = [name for name in names if name in earlier and earlier[name].status == "failed"]
+        now = self.bench.only(self.bench.here, names)
+        return [
+            n for n in names if n in now and now[n].status == "failed" and same_failure(earlier[n], now[n])
+        ]
 
     def proof(self, verdict: Verdict) -> Sequence[str]:
         return self.review.proof(verdict)

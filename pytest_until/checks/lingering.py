@@ -11,7 +11,8 @@ import psutil
 
 from pytest_until import process, process_tree
 
-POLL_S = 0.003
+POLL_S = 0.002
+AFTER_THE_REPLY = ["/bin/sh", "-c", 'sleep 0.05; exec "$@"', "sh"]  # or it would compete for the cores
 
 
 class Lingering:
@@ -25,7 +26,13 @@ class Lingering:
         token = os.urandom(8).hex()
         marked, none = {**env, "PWD": str(cwd), process_tree.MARKER: token}, subprocess.DEVNULL
         child = subprocess.Popen(
-            argv, cwd=cwd, env=marked, stdin=none, stdout=none, stderr=none, start_new_session=True
+            [*AFTER_THE_REPLY, *argv],
+            cwd=cwd,
+            env=marked,
+            stdin=none,
+            stdout=none,
+            stderr=none,
+            start_new_session=True,
         )
         child.returncode = 0  # nobody here will wait for it
         (folder / "process").write_text(f"{child.pid} {token}")

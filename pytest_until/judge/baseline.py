@@ -13,7 +13,7 @@ from pytest_until.judge.bench import Bench
 from pytest_until.judge.ratchet import Results, aliases, renamed
 from pytest_until.model import CannotCheck, Place, Result
 
-FILE_OVERHEAD_S, TEST_OVERHEAD_S, UNTIMED_TEST_S = 0.001, 0.0005, 0.05
+FILE_OVERHEAD_S, TEST_OVERHEAD_S, WORTH_TIMING_S = 0.001, 0.001, 0.002
 CHANGEABLE = re.compile(r"0x[0-9a-f]+|pytest-\d+|\d{4,}\.\d+")
 
 
@@ -27,6 +27,9 @@ class Baseline:
     results: dict[str, Result] = field(default_factory=dict)
     collected: list[str] | None = None
     collect_seconds: dict[str, float] = field(default_factory=dict)
+    costs: dict[str, float] = field(
+        default_factory=dict
+    )  # seconds in the last whole run, unless next to none
     flaky: set[str] = field(default_factory=set)
     unsteady: set[str] = field(default_factory=set)  # flaky, but targets, since the user named them
     order_bound: set[str] = field(default_factory=set)
@@ -42,6 +45,7 @@ class Baseline:
         self.results, self.collected = run.results | commands, run.collected
         self.collect_seconds, self.complete = run.collect_seconds, True
         self._learn(bench, self.results.values())
+        self.time(run.results)
         if not run.results.keys() & {STARTUP, SESSION}:
             bench.clock.learn([Result(SESSION, "passed", run.longest_silence)])
         if self.in_place:
@@ -132,14 +136,17 @@ class Baseline:
             collected if files is None else [name for name in collected if name.partition("::")[0] in files]
         )
 
+    def time(self, results: Results) -> None:
+        self.costs = {name: r.seconds for name, r in results.items() if r.seconds > WORTH_TIMING_S}
+        vars(self).pop("seconds_by_file", None)
+
     @cached_property
     def seconds_by_file(self) -> dict[str, float]:
         """How long each test file takes to collect and run, with pytest's own overhead."""
         seconds = {file: spent + FILE_OVERHEAD_S for file, spent in self.collect_seconds.items()}
         for name in self.collected or ():
             if (file := file_of(name)) in seconds:
-                known = self.results.get(name)
-                seconds[file] += (known.seconds if known else UNTIMED_TEST_S) + TEST_OVERHEAD_S
+                seconds[file] += self.costs.get(name, 0) + TEST_OVERHEAD_S
         return seconds
 
     def _place(self, bench: Bench) -> Place:

@@ -50,17 +50,16 @@ class Bench:
         self.args = (*settings.pytest_args, *invocation.pytest_args)
         self.facts = Facts()
         self.libraries: Sequence[str] = ()
-        self.packages = layout.packages(self.trees.files(start))
-        self.pytest_config = pytest_config(lambda name: self.trees.text(start, name)) or {}
+        files = self.trees.files(start)
+        self.packages = layout.packages(files)
+        self.pytest_config = pytest_config(lambda n: self.trees.text(start, n) if n in files else None) or {}
         self.clock = Clock(_timeout([*words(self.pytest_config.get("addopts")), *self.args], invocation))
         self.commands = Commands((), {}, invocation.python, root, (), self.clock)
         self._scratch: dict[str, Scratch] = {}
         self.overwritten: dict[str, Path] = {}  # ignored files that an agent edited, and their earlier copies
         self.originals: dict[str, Path] = {}  # those of them that are oracle
         for path in settings.guard or ():  # a typing error must not leave the run without guards
-            if not path.exists() and not any(
-                (root / f).is_relative_to(path) for f in self.trees.files(start)
-            ):
+            if not path.exists() and not any((root / f).is_relative_to(path) for f in files):
                 raise UsageError(f"--until-guard: there is nothing at {path}")
         scope = {
             "goal": goal.tests,

@@ -43,6 +43,7 @@ def whole(bench: Bench, baseline: Baseline, watch: Collection[str]) -> Evidence:
         run = bench.tests(bench.here, order)
         listing.result()
     results, collected = baseline.align(run)
+    baseline.time(results)
     absent = [] if run.abandoned else baseline.absent(bench, results, collected)
     results |= {check.name: bench.check(bench.here, check) for check in bench.commands.checks}
     return Evidence(results, not run.abandoned, absent, collected=collected, run=run)

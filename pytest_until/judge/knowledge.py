@@ -15,7 +15,7 @@ from pytest_until.model import Result
 FORMAT = 1
 FIELDS = ("id", "status", "seconds", "message", "detail", "cause", "in_goal", "value")
 SETS = ("flaky", "unsteady", "order_bound", "volatile")
-PLAIN = ("tree", "collected", "collect_seconds", "complete")
+PLAIN = ("tree", "collected", "collect_seconds", "costs", "complete")
 
 
 @dataclass(frozen=True)

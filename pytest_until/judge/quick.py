@@ -8,7 +8,7 @@ from pytest_until.checks.suite import Order, file_of
 from pytest_until.judge.baseline import FILE_OVERHEAD_S, Baseline, same_failure
 from pytest_until.model import Result
 
-LEAST_GUARD_S, SLOW_TARGET_S = 0.05, 1.0
+LEAST_GUARD_S, SLOW_TARGET_S = 0.01, 1.0
 GUARDS_SHARE, SHORT_TURN_S = 0.1, 5
 
 
@@ -37,8 +37,6 @@ def plan(
             files[file], unspent = None, unspent - seconds[file]
         if unspent < FILE_OVERHEAD_S * 3:
             break
-    known = (baseline.results.get(name) for name in baseline.tests_in(files))
-    costs = {result.id: result.seconds for result in known if result and result.seconds > 0.005}
     return Order(
         first=list(red),
         rest="if-red",
@@ -47,7 +45,7 @@ def plan(
         slow_s=max(spare_s, SLOW_TARGET_S),
         causes={name: result.cause for name, result in red.items()},
         guards_s=max(spare_s, LEAST_GUARD_S),
-        costs=costs,
+        costs={name: cost for name, cost in baseline.costs.items() if file_of(name) in files},
         new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],
     )
 

@@ -34,6 +34,7 @@ NEUTRAL = {
     "testmon": False,
     "color": "no",
     "reportchars": "N",
+    "no_header": True,
     "no_summary": True,
 }
 

@@ -8,7 +8,23 @@ from typing import Any
 
 import pytest
 
-LEAST_REPEATS = 4  # of failures that are known already, however short the time
+# However short the time or busy the machine, a few tests run if they were this quick at the start.
+FEW, FEW_S = 4, 0.025
+
+
+class Allowance:
+    """Time for tests that a red answer does not need. It runs from the first one that asks."""
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds, self._end = seconds, 0.0
+        self._admitted: list[float] = []
+
+    def admits(self, cost: float) -> bool:
+        self._end = self._end or time.monotonic() + self._seconds
+        is_one_of_few = len(self._admitted) < FEW and sum(self._admitted) + cost <= FEW_S
+        if is_one_of_few:
+            self._admitted.append(cost)
+        return is_one_of_few or time.monotonic() + cost <= self._end
 
 
 class QuickRun:
@@ -16,7 +32,7 @@ class QuickRun:
         self._order, self._targets = order, targets
         self._red: bool = order["red"]
         self._red_causes: set[str] = set()
-        self._repeats, self._end = 0, 0.0
+        self._repeats, self._guards = Allowance(order["guards_s"]), Allowance(order["guards_s"])
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -33,8 +49,8 @@ class QuickRun:
         targets.sort(key=lambda item: (self._is_slow(item), item not in leaders))
         self._run(targets, canary, self._is_worth_repeating)
         if self._red:
-            self._end = time.monotonic() + self._order["guards_s"]
-            self._run([item for item in items if item.nodeid not in self._targets], canary, self._fits)
+            guards = [item for item in items if item.nodeid not in self._targets]
+            self._run(guards, canary, lambda item: self._guards.admits(self._cost(item)))
         canary.ihook.pytest_runtest_protocol(item=canary, nextitem=None)
         return True
 
@@ -57,17 +73,13 @@ class QuickRun:
     def _is_worth_repeating(self, item: pytest.Item) -> bool:
         if self._red and self._is_slow(item):
             return False
-        if self._cause(item.nodeid) not in self._red_causes:
-            return True
-        self._repeats += 1
-        self._end = self._end or time.monotonic() + self._order["guards_s"]
-        return self._repeats <= LEAST_REPEATS or self._fits(item)
+        return self._cause(item.nodeid) not in self._red_causes or self._repeats.admits(self._cost(item))
 
-    def _fits(self, item: pytest.Item) -> bool:
-        return bool(time.monotonic() + self._order["costs"].get(item.nodeid, 0) <= self._end)
+    def _cost(self, item: pytest.Item) -> float:
+        return float(self._order["costs"].get(item.nodeid, 0))
 
     def _is_slow(self, item: pytest.Item) -> bool:
-        return bool(self._order["costs"].get(item.nodeid, 0) > self._order["slow_s"])
+        return bool(self._cost(item) > self._order["slow_s"])
 
     def _cause(self, nodeid: str) -> str:
         return str(self._order["causes"].get(nodeid) or nodeid)

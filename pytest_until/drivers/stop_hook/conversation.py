@@ -76,7 +76,7 @@ class Conversation:
         may_stall = loop.idle_turns + 1 >= STALL_TURNS and not self.is_new
         may_end = may_stall or loop.turns + 1 >= loop.max_turns or self.blocked or self._is_last_block()
         spare_s = None if may_end else min(quick.spare_seconds(self.agent_seconds), LONGEST_SPARE_S)
-        verdict = judging.judge_in_time(self.run, loop, spare_s, self.stop.timeout_s)
+        verdict = judging.judge_in_time(self.run, loop, self.tree, spare_s, self.stop.timeout_s)
         after = self.run.snapshots.take()  # what the checks wrote is no sign of life from the agent
         loop.trees = [*(tree for tree in dict.fromkeys([*loop.trees, self.tree]) if tree != after), after]
         return verdict

@@ -50,23 +50,23 @@ def prepare(run: Run, loop: Loop) -> None:
     run.judge.may_be_empty = is_reported or bool(loop.checks.named)  # the task may be to write those
 
 
-def judge_in_time(run: Run, loop: Loop, spare_s: float | None, timeout_s: float) -> Verdict:
+def judge_in_time(run: Run, loop: Loop, tree: str, spare_s: float | None, timeout_s: float) -> Verdict:
     """A client that times the hook out lets the agent stop in silence, so running out of time is red."""
     clock, allowed_s = run.bench.clock, timeout_s * TIME_SHARE
     clock.default = min(clock.default, allowed_s / STEPS_IN_TIME)
     try:
         with process.deadline(time.time() + allowed_s):
-            return _with_selection(_judge(run, spare_s), run, loop)
+            return _with_selection(_judge(run, tree, spare_s), run, loop)
     except process.OutOfTime:
         message = f"they did not finish in {allowed_s:.0f} s: something hangs, or is far too slow"
         late = Result("pytest and the other checks", "failed", message=message)
         return Verdict(run.snapshots.take(), complete=False, red={late.id: late})
 
 
-def _judge(run: Run, spare_s: float | None) -> Verdict:
+def _judge(run: Run, tree: str, spare_s: float | None) -> Verdict:
     """pytest's first refusal is taken for the user's mistake, unless it accepts the start's tree."""
     try:
-        return run.judge.judge(spare_s)
+        return run.judge.judge(spare_s, just_taken=tree)
     except UsageError:
         if run.judge.baseline.collected is None or STARTUP in run.judge.baseline.results:
             raise

@@ -16,9 +16,9 @@ from contextlib import suppress
 
 from pytest_until.checks.launcher import STANDBY_LIFE_S
 from pytest_until.checks.lingering import Lingering
-from pytest_until.drivers.stop_hook.relay import FOLDER, SOCKET
 from pytest_until.drivers.stop_hook.session import Session
 
+FOLDER, SOCKET = "work/understudy", "socket"  # the hook script knows them too
 PRELOADED = ("pytest_until.drivers.stop_hook.stopping", "pytest_until.judge.objections", "dotenv.parser")
 POLL_S = 0.5
 

@@ -27,7 +27,7 @@ class Example(NamedTuple):
 
 class Examples:
     def __init__(self, changes: Changes) -> None:
-        self._files, self._side = changes.test_files, Side(cache(changes.before), changes.is_oracle)
+        self._changes, self._side = changes, Side(cache(changes.before), changes.is_oracle)
         self._of_file = cache(lambda path: list(self._read(path)))
         self._words = cache(lambda path: _words(self._side.read(path) or ""))
 
@@ -36,7 +36,7 @@ class Examples:
         names = {word for function in functions for word in _words(function)}
         spelled = [_words(str(value)) for value in values]
         likely = {}
-        for path in self._files:
+        for path in self._changes.test_files:
             words = self._words(path)
             shared = sum(value <= words for value in spelled)
             # The values may also lie in a fixture, or in a golden file.
