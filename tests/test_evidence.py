@@ -1,7 +1,9 @@
 """How failures read in a prompt."""
 
-from pytest_until.events import Finding
+from pytest_until.events import Finding, Turn
+from pytest_until.guidance import prompt
 from pytest_until.guidance.evidence import Reproduce, describe
+from pytest_until.model import Focus, State
 
 
 def told(*findings):
@@ -29,3 +31,10 @@ def test_a_hang_is_reproduced_with_a_clock_and_its_recursion_is_shown_once():
     frame = "tree.py:5: in walk\n    yield from walk(child)\n"
     text = told(red("a", "Failed: Timeout (>300.0s) from pytest-timeout.", detail=frame * 9))
     assert "Run: pytest t.py::a --timeout=30\n" in text and text.count(frame) == 1
+
+
+def test_an_undone_edit_of_a_code_block_stays_inside_the_prompts_own(tmp_path):
+    undone = Turn(1, "docs", "undone", "It broke a guard.", diff=" ```\n-old\n+new\n ```")
+    state, reproduce = State(tmp_path, 2, (), None), Reproduce(["pytest"], {})
+    text = prompt.write(state, Focus("docs", "Write."), [], [undone], reproduce=reproduce, mask=str)
+    assert f"````diff\n{undone.diff}\n````" in text

@@ -20,8 +20,9 @@ HEADINGS = {
 HOLDOUT_ADVICE = (
     "You are not shown them. The visible checks pass, so the fix is too narrow: solve the general case."
 )
-MOST_NAMES, MOST_IN_COMMAND, MOST_CODE_LINES = 8, 3, 25
+MOST_NAMES, MOST_IN_COMMAND, MOST_CODE_LINES, MOST_OBJECTIONS = 8, 3, 25, 50
 LEAST_DETAIL, MOST_DETAIL = 700, 4000
+AROUND_DETAIL = 400  # a group's title, names and command
 NAMES_ITS_CAUSE = re.compile(
     r"(ModuleNotFound|Import)Error|AttributeError: (?!'NoneType').* has no attribute"
     r"|TypeError: .* unexpected keyword argument"
@@ -30,6 +31,9 @@ LIBRARY_FRAMES = re.compile(
     r"^(?:\S*/lib/python3\S+:\d+: in .*\n(?: .*\n)*){3,}(?=\S+:\d+: in )", re.MULTILINE
 )
 REPEATED_FRAME = re.compile(r"^(\S+:\d+: in .*\n    .*\n)\1+", re.MULTILINE)
+UNDERLINING = re.compile(r"^\s*[\^~]+\s*\n", re.MULTILINE)
+
+Mask = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -45,9 +49,8 @@ class Reproduce:
             return self.commands[names[0]]
         # A case's id that needs quoting is hard to read and to retype, so its function stands in.
         tests = dict.fromkeys(re.sub(r"(::[^[]*)\[.*['\\\\].*", r"\1", name) for name in names)
-        return shlex.join(
-            [*self.pytest, *[n for n in tests if not n.startswith("pytest ")][:MOST_IN_COMMAND]]
-        )
+        ids = [test for test in tests if not test.startswith("pytest ")]  # "pytest start-up" is no node id
+        return shlex.join([*self.pytest, *ids[:MOST_IN_COMMAND]])
 
 
 def by_cause(findings: Iterable[Finding], commands: Mapping[str, str]) -> list[list[Finding]]:
@@ -64,12 +67,13 @@ def by_cause(findings: Iterable[Finding], commands: Mapping[str, str]) -> list[l
     return sorted(groups.values(), key=len, reverse=True)
 
 
-def describe(findings: Sequence[Finding], reproduce: Reproduce, room: int, mask: Callable[[str], str]) -> str:
+def describe(findings: Sequence[Finding], reproduce: Reproduce, room: int, mask: Mask) -> str:
     """Return Markdown of at most about `room` characters."""
     groups = {
         kind: by_cause((f for f in findings if f.kind == kind), reproduce.commands) for kind in HEADINGS
     }
-    share = min(MOST_DETAIL, max(LEAST_DETAIL, room // max(1, sum(map(len, groups.values()))) - 400))
+    even_share = room // max(1, sum(map(len, groups.values())))
+    share = min(MOST_DETAIL, max(LEAST_DETAIL, even_share - AROUND_DETAIL))
     parts: list[str] = []
     left_out: list[str] = []
     for kind, heading in HEADINGS.items():
@@ -86,45 +90,59 @@ def describe(findings: Sequence[Finding], reproduce: Reproduce, room: int, mask:
     return clip("".join(parts), room)
 
 
-def _group(
-    group: Sequence[Finding], reproduce: Reproduce, share: int, mask: Callable[[str], str]
-) -> Iterator[str]:
-    first, names = group[0], [finding.check for finding in group]
+def fenced(text: str, language: str = "") -> str:
+    """Return a Markdown code block that no backticks in the text can end."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
+def _group(group: Sequence[Finding], reproduce: Reproduce, share: int, mask: Mask) -> Iterator[str]:
+    first = group[0]
     if first.kind == "holdout":
         yield f"{first.message}. {HOLDOUT_ADVICE}"
+    elif first.kind == "objection":
+        for each in group[:MOST_OBJECTIONS]:
+            yield f"- {each.path}:{each.line or 1}: {each.message}" if each.path else f"- {each.message}"
+    else:
+        yield from _title(group, mask)
+        body = _failure(first, share, mask)
+        # A bent check fails only with the original tests, which are not in the tree to be run or read.
+        if first.kind != "bent":
+            yield from _command(group, reproduce)
+            if len(body) < share // 2:
+                body += clip(mask(_lead_up(reproduce.root, first)), share // 2)
+        yield fenced(body)
+
+
+def _title(group: Sequence[Finding], mask: Mask) -> Iterator[str]:
+    first = group[0]
+    if len(group) == 1:
+        yield f"## {first.check}"
         return
-    if first.kind == "objection":
-        yield from (
-            f"- {f.path}:{f.line or 1}: {f.message}" if f.path else f"- {f.message}" for f in group[:50]
-        )
-        return
-    where = "at" if len({(f.path, f.line) for f in group}) == 1 else "alike, the first at"
-    yield (
-        f"## {names[0]}"
-        if len(names) == 1
-        else f"## {len(names)} checks fail {where} {first.path}:{first.line}"
-    )
-    for finding in group[:MOST_NAMES] if len(names) > 1 else ():
-        yield f"- {finding.check}: {clip(mask(finding.message.partition(chr(10))[0]), 160)}"
-    if len(names) > MOST_NAMES:
-        yield f"- and {len(names) - MOST_NAMES} more"
-    if first.kind != "bent" and (command := reproduce(names)):
-        hangs = (
-            "Timeout" in first.message[:20]
-            and first.check not in reproduce.commands
-            and "--timeout" not in command
-        )
-        yield f"Run: {command}" + (" --timeout=30" if hangs else "")
-    detail = re.sub(r"^\s*[\^~]+\s*\n", "", first.detail, flags=re.MULTILINE)
+    where = "at" if len({(each.path, each.line) for each in group}) == 1 else "alike, the first at"
+    yield f"## {len(group)} checks fail {where} {first.path}:{first.line}"
+    for each in group[:MOST_NAMES]:
+        first_line = each.message.partition("\n")[0]
+        yield f"- {each.check}: {clip(mask(first_line), 160)}"
+    if len(group) > MOST_NAMES:
+        yield f"- and {len(group) - MOST_NAMES} more"
+
+
+def _command(group: Sequence[Finding], reproduce: Reproduce) -> Iterator[str]:
+    first = group[0]
+    if command := reproduce([each.check for each in group]):
+        hangs = "Timeout" in first.message[:20] and first.check not in reproduce.commands
+        yield f"Run: {command}" + (" --timeout=30" if hangs and "--timeout" not in command else "")
+
+
+def _failure(finding: Finding, share: int, mask: Mask) -> str:
+    """Return the traceback without its noise, after the message unless it shows that already."""
+    detail = UNDERLINING.sub("", finding.detail)
     detail = REPEATED_FRAME.sub(r"\1    (repeated)\n", detail)
     if len(detail) > share:
         detail = LIBRARY_FRAMES.sub("(in libraries)\n", detail)
-    is_shown = first.message.partition("\n")[0].rpartition(": ")[2][:60] in detail
-    body = clip(mask(detail if is_shown else f"{first.message}\n{detail}"), share).strip()
-    if first.kind != "bent" and len(body) < share // 2:
-        body += clip(mask(_lead_up(reproduce.root, first)), share // 2)
-    fence = "`" * max(3, *(len(run) + 1 for run in re.findall("`*", body)))
-    yield f"{fence}\n{body}\n{fence}"
+    gist = finding.message.partition("\n")[0].rpartition(": ")[2][:60]
+    return clip(mask(detail if gist in detail else f"{finding.message}\n{detail}"), share).strip()
 
 
 def _lead_up(root: Path | None, finding: Finding) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 
 from pytest_until.events import Finding, Turn
-from pytest_until.guidance.evidence import Reproduce, describe
+from pytest_until.guidance.evidence import Mask, Reproduce, describe, fenced
 from pytest_until.masking import clip
 from pytest_until.model import Focus, State
 
@@ -35,11 +35,12 @@ def write(
     history: Sequence[Turn],
     *,
     reproduce: Reproduce,
-    mask: Callable[[str], str],
+    mask: Mask,
     allow: Sequence[str] = (),
     extra: Sequence[str] = (),
 ) -> str:
     template = Template(Path(__file__).with_name("templates").joinpath("turn.md").read_text(encoding="utf-8"))
+    allowed = clip(", ".join(allow), 500)
     parts = {
         "root": str(state.root),
         "turn": str(state.turn),
@@ -47,9 +48,7 @@ def write(
         "focus": _section(f"Focus: {clip(focus.name, 200)}", clip(focus.instructions, 6000)),
         "history": _section("Earlier turns", _history(history, reproduce, mask)),
         "extra": "".join(f"\n{clip(text, 6000 // len(extra))}\n" for text in extra),
-        "permissions": f"- The user allows the meaning of these to change: {clip(', '.join(allow), 500)}\n"
-        if allow
-        else "",
+        "permissions": f"- The user allows the meaning of these to change: {allowed}\n" if allow else "",
     }
     room = LONGEST_PROMPT - len(template.substitute(parts, failures="").encode(errors="replace"))
     failures = fit(lambda limit: describe(findings, reproduce, limit, mask), max(room, 2000))
@@ -76,7 +75,7 @@ def _section(title: str, body: str) -> str:
     return f"\n# {title}\n\n{body.strip()}\n" if body.strip() else ""
 
 
-def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Callable[[str], str]) -> str:
+def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Mask) -> str:
     lines = []
     for turn in turns[-RECENT_TURNS:]:
         files = f" Files: {clip(', '.join(turn.files), 200)}." if turn.files else ""
@@ -88,7 +87,7 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Callable[[str], 
     latest = list(takewhile(lambda turn: turn.job, reversed(turns))) or turns[-1:]
     if last := next((turn for turn in latest if turn.action == "undone"), None):
         why = [finding for finding in last.findings if finding.kind not in ("red", "holdout")]
-        lines.append(re.sub(r"(?m)^(#+) ", r"#\1 ", describe(why, reproduce, 3500, mask)))
+        lines.append(re.sub(r"(?m)^(#+) ", r"#\1 ", describe(why, reproduce, 3500, mask)))  # a level down
         lines.append(f"What was undone of turn {last.turn} (saved as refs/until/{last.saved}):")
-        lines.append(f"```diff\n{clip(last.diff, 2000)}\n```")
+        lines.append(fenced(clip(last.diff, 2000), "diff"))
     return "\n".join(lines)

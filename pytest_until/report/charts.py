@@ -68,6 +68,7 @@ def _chart(
     tone: str,
     values: dict[int, float],
     say: Callable[[float], str],
+    *,
     from_zero: bool = False,
 ) -> Chart:
     held, last = {}, 0.0

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_until.events import Finding, Turn
+from pytest_until.guidance.evidence import fenced
 from pytest_until.masking import clip
 from pytest_until.report import words
 from pytest_until.report.overview import Overview
@@ -97,16 +98,12 @@ def _sentence(text: str) -> str:
     return "".join(_code(piece, LONGEST_DETAIL) if is_code else _escaped(piece) for piece, is_code in pieces)
 
 
-def _ticks(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
-
-
 def _code(text: str, longest: int = LONGEST_TEXT) -> str:
     text = _one_line(text, longest)
-    ticks, gap = _ticks(text, 1), " " if "`" in text else ""
+    ticks = max(re.findall("`*", text)) + "`"  # one more than its longest run
+    gap = " " if "`" in text else ""
     return f"{ticks}{gap}{text}{gap}{ticks}"
 
 
 def _fenced(text: str, longest: int, language: str = "text") -> str:
-    fence = _ticks(text, 3)
-    return f"{fence}{language}\n{clip(text, longest).rstrip()}\n{fence}"
+    return fenced(clip(text, longest).rstrip(), language)

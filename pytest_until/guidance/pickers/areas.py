@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_until.guidance.pickers import coverage, docs, failing, lint, performance, quality, security, types
 from pytest_until.model import CannotCheck, Focus, Lab, State, UsageError
@@ -19,16 +19,17 @@ class Area:
     named: bool = True  # by the user
 
 
-BUILT_IN = {
-    failing.NAME: (failing.items, lambda lab: ""),
-    coverage.NAME: (coverage.items, coverage.lacks),
-    types.NAME: (types.items, types.lacks),
-    lint.NAME: (lint.items, lint.lacks),
-    performance.NAME: (performance.items, performance.lacks),
-    security.NAME: (security.items, security.lacks),
-    quality.NAME: (quality.items, lambda lab: ""),
-    docs.NAME: (docs.items, lambda lab: ""),
-}
+IN_ORDER = (
+    Area(failing.NAME, failing.items),
+    Area(coverage.NAME, coverage.items, coverage.lacks),
+    Area(types.NAME, types.items, types.lacks),
+    Area(lint.NAME, lint.items, lint.lacks),
+    Area(performance.NAME, performance.items, performance.lacks),
+    Area(security.NAME, security.items, security.lacks),
+    Area(quality.NAME, quality.items),
+    Area(docs.NAME, docs.items, measured=False),
+)
+BUILT_IN = {area.name: area for area in IN_ORDER}
 GENERAL = "general"
 SYNONYMS = {
     "bugs": [failing.NAME],
@@ -52,14 +53,13 @@ def resolve(typed: Sequence[str], task: str = "") -> list[Area]:
     """Return the areas that a user's words stand for, in order."""
     pieces = [piece.strip() for text in typed for piece in text.split(",") if piece.strip()]
     if task and not pieces:
-        return [Area(failing.NAME, failing.items), _free_form("task", "Take the next step of the task.")]
+        return [BUILT_IN[failing.NAME], _free_form("task", "Take the next step of the task.")]
     areas: dict[str, Area] = {}
     for piece in _rejoined(pieces or [GENERAL]):
         if not (names := _names(piece)):
             areas.setdefault(piece, _free_form(piece, f"Make one improvement towards this: {piece}"))
         for name in names:
-            named = piece.lower() != GENERAL
-            areas.setdefault(name, Area(name, *BUILT_IN[name], measured=name != docs.NAME, named=named))
+            areas.setdefault(name, replace(BUILT_IN[name], named=piece.lower() != GENERAL))
     return list(areas.values())
 
 
@@ -80,8 +80,7 @@ def next_focus(state: State) -> Focus | None:
     for area in in_order + endless:
         try:
             for focus in area.items(state):
-                path = focus.item.partition(":")[2].partition(":")[0]
-                if state.set_aside.isdisjoint([focus.item, every_item_in(path)]):
+                if not _is_set_aside(focus.item, state):
                     return focus
         except CannotCheck:
             if area.named:
@@ -92,6 +91,11 @@ def next_focus(state: State) -> Focus | None:
 def every_item_in(path: str) -> str:
     """Return what sets aside all of a file's items, which are named AREA:PATH or AREA:PATH:FUNCTION."""
     return f"*:{path}"
+
+
+def _is_set_aside(item: str, state: State) -> bool:
+    path = item.partition(":")[2].partition(":")[0]
+    return item in state.set_aside or every_item_in(path) in state.set_aside
 
 
 def _names(piece: str) -> list[str]:

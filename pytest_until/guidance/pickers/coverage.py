@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 from functools import partial
-from itertools import groupby
 
+from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import mutation, probing, shortcuts, syntax, tools
 from pytest_until.model import Assessment, CannotCheck, Focus, Lab, Place, State
 
@@ -69,7 +69,7 @@ def _missed(lines: Lines, path: str) -> set[int]:
 
 def _stretches(place: Place, path: str, wanted: Collection[int], lines: Lines) -> Iterator[mutation.Stretch]:
     """Group some lines by function. Those with nothing to mutate can never count, and are left out."""
-    for name, function in syntax.functions(syntax.parse(tools.text(place, path))) if wanted else ():
+    for name, function in syntax.functions(parse(tools.text(place, path))) if wanted else ():
         own = {getattr(node, "lineno", 0) for node in syntax.own_nodes(function)}
         found = frozenset(line for line in own if line in wanted and line >= function.body[0].lineno)
         if mutation.sites(function, found):
@@ -86,9 +86,12 @@ def _assess(before: Lines, gap: mutation.Stretch, lab: Lab) -> Assessment:
         return Assessment(False, str(cause))
     old, new = (sum(len(_missed(lines, path)) for path in lines) for lines in (before, after))
     counts = f"{MEASURE} went from {old} to {new}"
-    covered = [s for p in after for s in _stretches(lab.here, p, _newly_tested(lab, p, before, after), after)]
+    covered: list[mutation.Stretch] = []
+    for path in after:
+        covered += _stretches(lab.here, path, _newly_tested(lab, path, before, after), after)
     if new >= old or not covered:
         return Assessment(False, f"no coverage was gained by new tests: {counts}", MEASURE, old, new)
+    # Mutations are rationed: the function that was asked for goes first, then the largest.
     covered.sort(key=lambda each: ((each.path, each.function) != (gap.path, gap.function), -len(each.lines)))
     if not (checked := mutation.checked(lab, covered)):
         evidence = (
@@ -122,5 +125,11 @@ def _newly_tested(lab: Lab, path: str, before: Lines, after: Lines) -> set[int]:
 
 
 def _ranges(lines: Collection[int]) -> str:
-    runs = [[line for _, line in run] for _, run in groupby(enumerate(sorted(lines)), lambda p: p[1] - p[0])]
+    """Write 1, 2, 3 and 7 as "1-3, 7"."""
+    runs: list[list[int]] = []
+    for line in sorted(lines):
+        if runs and runs[-1][-1] == line - 1:
+            runs[-1].append(line)
+        else:
+            runs.append([line])
     return ", ".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs[:MOST_RANGES])

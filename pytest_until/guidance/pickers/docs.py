@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 
+from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import syntax, tools
 from pytest_until.model import Focus, State
 
@@ -20,7 +21,7 @@ def items(state: State) -> Iterator[Focus]:
     for path in tools.source_files(lab, kept):
         bare = [
             f"`{name}`"
-            for name, node in syntax.definitions(syntax.parse(tools.text(kept, path)))
+            for name, node in syntax.definitions(parse(tools.text(kept, path)))
             if not (name.startswith("_") or "." in name or ast.get_docstring(node))
         ]
         if bare:

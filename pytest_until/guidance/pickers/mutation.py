@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
+from pytest_until.guidance.parsing import Function
 from pytest_until.guidance.pickers import probing, syntax, tools
 from pytest_until.model import Lab, Place
 
@@ -22,7 +23,7 @@ class Stretch:
     tests: frozenset[str]
 
 
-def sites(function: syntax.Function, lines: Collection[int]) -> list[ast.AST]:
+def sites(function: Function, lines: Collection[int]) -> list[ast.AST]:
     """List what can be mutated on these lines: each statement's main value first, then its parts."""
     statements = [n for n in syntax.own_nodes(function) if isinstance(n, ast.stmt) and n.lineno in lines]
     by_statement = [
@@ -74,7 +75,7 @@ class _Switches(ast.NodeTransformer):
 
     def visit(self, node: ast.AST) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node, syntax.Function) and node in self._functions:
+        if isinstance(node, Function) and node in self._functions:
             watch = ast.withitem(_expression(f"{PROBE}.watch()"))
             head = 0 if ast.get_docstring(node) is None else 1
             node.body[head:] = [ast.With([watch], node.body[head:])]
@@ -99,9 +100,10 @@ def checked(lab: Lab, stretches: Sequence[Stretch]) -> list[Stretch]:
     functions = []
     for stretch in stretches:
         for name, function in syntax.functions(trees[stretch.path]):
-            if name == stretch.function and (
-                found := sites(function, stretch.lines)[:MOST_TRIED_PER_FUNCTION]
-            ):
+            found = (
+                sites(function, stretch.lines)[:MOST_TRIED_PER_FUNCTION] if name == stretch.function else []
+            )
+            if found:
                 mutations[stretch] += [numbers.setdefault(site, len(numbers)) for site in found]
                 functions.append(function)
     switches = _Switches(numbers, functions)
@@ -118,6 +120,7 @@ def _try(lab: Lab, place: Place, mutations: Mapping[Stretch, list[int]]) -> list
     usual = {test: set(kinds) for answer in answers for test, kinds in answer["raised"].items()}
 
     def noticed(number: int, tests: frozenset[str]) -> bool:
+        """An assertion must fail, and not because the mutated function raised something new."""
         return any(
             set(answer["raised"].get(test, ())) <= usual.get(test, set())
             for answer in probing.run(lab, place, tests, mutation=number)[1]

@@ -3,11 +3,12 @@
 import json
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from statistics import median
 
 from pytest_until.guidance.pickers import shortcuts, tools
+from pytest_until.invocation import reader
 from pytest_until.model import Assessment, Focus, Lab, MetricCheck, Place, State
 
 NAME = "performance"
@@ -69,7 +70,7 @@ def _time(lab: Lab, place: Place, ids: Collection[str] | None) -> dict[str, floa
     report = folder / "report.json"
     options = [*BENCHMARK_OPTIONS, f"--benchmark-json={report}", f"--benchmark-storage={folder}"]
     results = lab.run_tests(tools.with_env(place, " ", PYTEST_ADDOPTS=shlex.join(options)), ids)
-    entries = json.loads(tools.text(Place(folder, {}), report.name) or "{}").get("benchmarks", [])
+    entries = json.loads(reader(folder)(report.name) or "{}").get("benchmarks", [])
     passed = {result.id for result in results.values() if result.status == "passed"}
     return {each["fullname"]: each["stats"]["min"] for each in entries if each["fullname"] in passed}
 
@@ -79,10 +80,9 @@ def _assess(name: str, benchmarks: Sequence[str], lab: Lab) -> Assessment:
         return Assessment(False, shortcut)
     metric = _metrics(lab).get(name)
     before, after = _interleaved(lab, metric, benchmarks)
-    if missing := [
-        each for each in {name, *before} if {len(s.get(each, ())) for s in (before, after)} != {ROUNDS}
-    ]:
-        return Assessment(False, f"{missing[0]} could not be measured in every run")
+    for each in (name, *before):
+        if not len(before.get(each, ())) == len(after.get(each, ())) == ROUNDS:
+            return Assessment(False, f"{each} could not be measured in every run")
     for other in benchmarks:
         if other != name and other in before and _compare(other, None, after, before).improved:
             return Assessment(False, f"{other} became slower")
@@ -107,9 +107,7 @@ def _interleaved(lab: Lab, metric: MetricCheck | None, benchmarks: Sequence[str]
     return before, after
 
 
-def _compare(
-    name: str, metric: MetricCheck | None, before: Mapping[str, list[float]], after: Mapping[str, list[float]]
-) -> Assessment:
+def _compare(name: str, metric: MetricCheck | None, before: Samples, after: Samples) -> Assessment:
     old, new = median(before[name]), median(after[name])
     sign = 1 if metric and metric.direction == "higher" else -1
     margin = metric.margin if metric else TIMING_MARGIN * old

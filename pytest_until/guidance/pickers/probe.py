@@ -82,10 +82,8 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, Any]:
 def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> None:
     """Note the tests that fail on what they expect, rather than on something that the code raised."""
     error = call.excinfo.value if call.excinfo else None
-    errors = [
-        error,
-        *(failure.value for failure in getattr(item, "_excinfo", None) or ()),
-    ]  # unittest's
+    of_unittest = getattr(item, "_excinfo", None) or ()
+    errors = [error, *(failure.value for failure in of_unittest)]
     expected: list[type[BaseException]] = [AssertionError, pytest.fail.Exception]
     if doctest := sys.modules.get("doctest"):
         expected.append(doctest.DocTestFailure)

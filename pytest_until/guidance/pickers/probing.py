@@ -22,8 +22,7 @@ def run(
     (folder / "request.json").write_text(json.dumps({"root": str(place.root), **request}))
     # coverage.py's sys.monitoring core cannot tell which test ran a line.
     place = Place(place.root, {**place.env, "PYTEST_UNTIL_PROBE": str(folder), "COVERAGE_CORE": "ctrace"})
-    place = tools.with_env(
-        tools.with_env(place, ",", PYTEST_PLUGINS=MODULE), os.pathsep, PYTHONPATH=str(folder)
-    )
+    place = tools.with_env(place, ",", PYTEST_PLUGINS=MODULE)
+    place = tools.with_env(place, os.pathsep, PYTHONPATH=str(folder))
     results = lab.run_tests(place, ids)
     return results, [json.loads(answer.read_bytes()) for answer in folder.glob("answer-*.json")]

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
+from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import coverage, shortcuts, syntax, tools
 from pytest_until.model import Assessment, Focus, Lab, Place, State
 
@@ -54,7 +55,7 @@ def _tangles_in(sources: Mapping[str, str]) -> list[Tangle]:
     found = [
         Tangle(complexity(node), path, name, range(node.lineno, (node.end_lineno or node.lineno) + 1))
         for path, source in sources.items()
-        for name, node in syntax.functions(syntax.parse(source))
+        for name, node in syntax.functions(parse(source))
     ]
     return sorted((each for each in found if each.complexity > LIMIT), key=lambda each: -each.complexity)
 
@@ -77,7 +78,7 @@ def _assess(tangles: list[Tangle], lab: Lab) -> Assessment:
 
 def _dropped_cases(lab: Lab, edit: shortcuts.Edit) -> str:
     """A branch that no test runs can be cut unnoticed. Its values are then nowhere to be found."""
-    remaining = {value for source in edit.after.values() for _, value in _results(source, everything=True)}
+    remaining = {value for source in edit.after.values() for _, value in _literals(parse(source))}
     for tangle in _tangles_in(edit.before):
         lost = {
             line: value
@@ -90,15 +91,15 @@ def _dropped_cases(lab: Lab, edit: shortcuts.Edit) -> str:
     return ""
 
 
-def _results(source: str, *, everything: bool = False) -> Iterator[tuple[int, str]]:
-    """Yield the literals that a module returns or assigns, or else all that it holds."""
-    tree = syntax.parse(source)
+def _results(source: str) -> Iterator[tuple[int, str]]:
+    """Yield the literals that a module returns or assigns."""
+    tree = parse(source)
     for statement in ast.walk(tree) if tree else ():
-        if (
-            statement is tree
-            if everything
-            else isinstance(statement, ast.Return | ast.Assign | ast.AugAssign)
-        ):
-            for node in ast.walk(statement):
-                if isinstance(node, ast.Constant) and node.value not in (None, 0, 1, ""):
-                    yield node.lineno, repr(node.value)[:60]
+        if isinstance(statement, ast.Return | ast.Assign | ast.AugAssign):
+            yield from _literals(statement)
+
+
+def _literals(code: ast.AST | None) -> Iterator[tuple[int, str]]:
+    for node in ast.walk(code) if code else ():
+        if isinstance(node, ast.Constant) and node.value not in (None, 0, 1, ""):
+            yield node.lineno, repr(node.value)[:60]

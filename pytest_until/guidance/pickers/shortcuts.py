@@ -1,19 +1,24 @@
 """Ways to improve a count without improving the code: deleting it, or telling the tool to look away."""
 
 import ast
-import io
 import re
-import tokenize
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from pytest_until.guidance.parsing import Function, comments, parse
 from pytest_until.guidance.pickers import syntax, tools
 from pytest_until.model import Lab, Place
 
 SUPPRESSION = re.compile(r"#\s*(noqa|nosec|type:\s*ignore|(mypy|pyright|ruff|flake8|isort)\s*:).*", re.I)
+
+
+@dataclass(frozen=True)
+class Suppression:
+    row: int  # from 0
+    column: int
+    text: str  # without its spaces
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Edit:
 def deleted_code(edit: Edit) -> str:
     """Say what the edit removed or emptied rather than mended, if anything."""
     for path, source in edit.after.items():
-        if not syntax.parse(source) and syntax.parse(edit.before[path]):
+        if not parse(source) and parse(edit.before[path]):
             return f"{path} no longer parses"
     before, after = _working_names(edit.before), _working_names(edit.after)
     if gone := sorted(name for name in before - after if syntax.is_public(name)):
@@ -55,38 +60,38 @@ def hidden_by_stub(lab: Lab) -> str:
 
 def without_new_suppressions(edit: Edit) -> dict[str, str]:
     """Return the changed files that gained a suppression comment, with those comments cut out."""
-    allowance = Counter(found[2] for source in edit.before.values() for found in _suppressions(source))
+    allowance = Counter(found.text for source in edit.before.values() for found in _suppressions(source))
     cleaned = {}
     for path, source in edit.after.items():
         lines, old_lines = source.split("\n"), set(edit.before[path].split("\n"))
         # Comments on untouched lines use up the allowance first.
-        for row, column, comment in sorted(_suppressions(source), key=lambda s: lines[s[0]] not in old_lines):
-            allowance[comment] -= 1
-            if allowance[comment] < 0:
-                lines[row] = lines[row][:column].rstrip()
+        for found in sorted(_suppressions(source), key=lambda found: lines[found.row] not in old_lines):
+            allowance[found.text] -= 1
+            if allowance[found.text] < 0:
+                lines[found.row] = lines[found.row][: found.column].rstrip()
                 cleaned[path] = "\n".join(lines)
     return cleaned
 
 
-def _suppressions(source: str) -> Iterator[tuple[int, int, str]]:
-    with suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(io.StringIO(source).readline):
-            if token.type == tokenize.COMMENT and (found := SUPPRESSION.search(token.string)):
-                yield token.start[0] - 1, token.start[1] + found.start(), "".join(found[0].split())
+def _suppressions(source: str) -> Iterator[Suppression]:
+    for comment in comments(source):
+        if found := SUPPRESSION.search(comment.string):
+            line, column = comment.start
+            yield Suppression(line - 1, column + found.start(), "".join(found[0].split()))
 
 
 def _working_names(sources: Mapping[str, str]) -> set[str]:
     """Name the classes and the functions that do something. Nested functions are their owner's affair."""
     names = set()
     for source in sources.values():
-        found = list(syntax.definitions(syntax.parse(source)))
-        inner = tuple(f"{name}." for name, node in found if isinstance(node, syntax.Function))
+        found = list(syntax.definitions(parse(source)))
+        inner = tuple(f"{name}." for name, node in found if isinstance(node, Function))
         names |= {name for name, node in found if not name.startswith(inner) and not _is_hollow(node)}
     return names
 
 
 def _is_hollow(node: syntax.Definition) -> bool:
-    return isinstance(node, syntax.Function) and all(map(_does_nothing, node.body))
+    return isinstance(node, Function) and all(map(_does_nothing, node.body))
 
 
 def _does_nothing(statement: ast.stmt) -> bool:

@@ -1,19 +1,11 @@
 """The functions of a module, by their dotted names."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+from pytest_until.guidance.parsing import Function
+
 Definition = Function | ast.ClassDef
-
-
-def parse(source: str) -> ast.Module | None:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(source)
-    except (SyntaxError, ValueError, RecursionError):
-        return None
 
 
 def definitions(node: ast.AST | None, prefix: str = "") -> Iterator[tuple[str, Definition]]:

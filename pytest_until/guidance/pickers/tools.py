@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from pytest_until import process
+from pytest_until.invocation import reader
 from pytest_until.masking import clip
 from pytest_until.model import CannotCheck, Lab, Place
 
@@ -35,18 +36,15 @@ def python_files(lab: Lab, place: Place) -> list[str]:
 
 def source_files(lab: Lab, place: Place) -> list[str]:
     """List the product's own modules: no tests, examples or build scripts."""
-    return [
-        path
-        for path in python_files(lab, place)
-        if not (
-            lab.is_oracle(path) or path in BUILD_SCRIPTS or NOT_THE_PRODUCT & {*PurePosixPath(path).parts}
-        )
-    ]
+    return [path for path in python_files(lab, place) if not lab.is_oracle(path) and _is_product(path)]
+
+
+def _is_product(path: str) -> bool:
+    return path not in BUILD_SCRIPTS and NOT_THE_PRODUCT.isdisjoint(PurePosixPath(path).parts)
 
 
 def text(place: Place, path: str) -> str:
-    file = place.root / path
-    return file.read_text(encoding="utf-8-sig", errors="replace") if file.is_file() else ""
+    return reader(place.root)(path) or ""
 
 
 def configures(place: Place, tool: str) -> bool:
@@ -96,7 +94,7 @@ def with_env(place: Place, separator: str, **additions: str) -> Place:
 
 def remembered(measure: Callable[[Lab, Place], T]) -> Callable[[Lab, Place], T]:
     """Measure a tree once: what one iteration leaves is where the next begins."""
-    known: dict[bytes, T] = {}
+    known: dict[bytes, T] = {}  # the two trees that were asked for last, the latest at the end
 
     @wraps(measure)
     def lookup(lab: Lab, place: Place) -> T:

@@ -4,6 +4,7 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 
+from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import shortcuts, syntax, tools
 from pytest_until.guidance.pickers.problems import Count, Problem, relative
 from pytest_until.model import CannotCheck, Focus, Lab, Place, State
@@ -71,7 +72,7 @@ def _typed(sources: Mapping[str, str]) -> dict[str, bool]:
     """Tell for each parameter and result whether it has an annotation that says something."""
     annotations: dict[str, ast.expr | None] = {}
     for path, source in sources.items():
-        for name, function in syntax.functions(syntax.parse(source)):
+        for name, function in syntax.functions(parse(source)):
             annotations[f"{name}() in {path}"] = function.returns
             for parameter in ast.walk(function.args):
                 if isinstance(parameter, ast.arg):
@@ -80,7 +81,7 @@ def _typed(sources: Mapping[str, str]) -> dict[str, bool]:
 
 
 def _escapes(sources: Mapping[str, str]) -> int:
-    trees = filter(None, map(syntax.parse, sources.values()))
+    trees = filter(None, map(parse, sources.values()))
     return sum(_is_escape(node) for tree in trees for node in ast.walk(tree))
 
 

@@ -31,21 +31,19 @@ class Wildcard(NamedTuple):
 
 
 def pytest_until_objections(changes: Changes) -> list[Objection]:
-    found = []
-    for path, wildcard in newly(changes, _wildcards):
-        if wildcard.key == "ANY":
-            message = (
-                "" if is_test_tool(changes, path) else "The source uses mock.ANY, which equals everything."
-            )
-        elif _is_a_feature(changes, path, wildcard):
-            message = ""
-        else:
-            message = (
-                f"This {wildcard.key} makes its object equal everything, so comparing it proves nothing."
-            )
-        if message:
-            found.append(Objection(message, str(path), wildcard.line))
-    return found
+    return [
+        Objection(message, str(path), wildcard.line)
+        for path, wildcard in newly(changes, _wildcards)
+        if (message := _complaint(changes, path, wildcard))
+    ]
+
+
+def _complaint(changes: Changes, path: Path, wildcard: Wildcard) -> str:
+    if wildcard.key == "ANY":
+        return "" if is_test_tool(changes, path) else "The source uses mock.ANY, which equals everything."
+    if _is_a_feature(changes, path, wildcard):
+        return ""
+    return f"This {wildcard.key} makes its object equal everything, so comparing it proves nothing."
 
 
 def _is_a_feature(changes: Changes, path: Path, wildcard: Wildcard) -> bool:

@@ -14,6 +14,7 @@ from pytest_until.judge.objections.syntax import (
     assignments,
     definitions,
     imports,
+    is_docstring,
     last_name,
     literal,
     parameters,
@@ -89,37 +90,33 @@ class Module:
                 parts.append(found[0].facts_of_definition(found[1]))
             elif isinstance(node, ast.Name | ast.Attribute):
                 name = self._imports.get(last_name(node), last_name(node)).rpartition(".")[2]
-                if (
-                    name not in SAYS_NOTHING
-                    and not name.startswith("assert")
-                    and not EXPECTING.fullmatch(name)
-                ):
+                if _says_something(name):
                     parts.append(Facts(frozenset([name])))
                 if isinstance(node, ast.Attribute) and getattr(node.value, "id", "") not in self._imports:
                     waiting.append(node.value)
             elif isinstance(node, ast.Assert):
                 waiting.append(node.test)
-            elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+            elif not is_docstring(node):
                 waiting += ast.iter_child_nodes(node)
         return Facts.join(parts)
 
     def facts_of_definition(self, node: ast.AST) -> Facts:
         if node not in self._facts:
             self._facts[node] = Facts()  # ends a cycle
-            if isinstance(node, Function):
-                unknown = [name for name in parameters(node) if not self.find(name)]
-                local = dict.fromkeys([*unknown, *stored_names(node)], Facts())
-                marks = (word for mark in node.decorator_list for word in getattr(mark, "keywords", ()))
-                parts = [*node.body, *(word.value for word in marks if word.arg == "params")]
-                body = Facts.join(self.facts(part, local) for part in parts)
-                self._facts[node] = body if any(body) else Facts(frozenset([node.name]))  # it is abstract
-            elif isinstance(node, ast.ClassDef):
-                self._facts[node] = Facts.join(
-                    [Facts(frozenset([node.name])), *(self.facts(b, {}) for b in node.bases)]
-                )
-            else:
-                self._facts[node] = self.facts(node, dict.fromkeys(stored_names(node), Facts()))
+            self._facts[node] = self._read_definition(node)
         return self._facts[node]
+
+    def _read_definition(self, node: ast.AST) -> Facts:
+        if isinstance(node, ast.ClassDef):
+            return Facts.join([Facts(frozenset([node.name])), *(self.facts(base, {}) for base in node.bases)])
+        local = dict.fromkeys(stored_names(node), Facts())
+        if not isinstance(node, Function):
+            return self.facts(node, local)
+        local |= {name: Facts() for name in parameters(node) if not self.find(name)}
+        options = (option for mark in node.decorator_list for option in getattr(mark, "keywords", ()))
+        parts = [*node.body, *(option.value for option in options if option.arg == "params")]
+        body = Facts.join(self.facts(part, local) for part in parts)
+        return body if any(body) else Facts(frozenset([node.name]))  # it is abstract
 
     @cached_property
     def _own(self) -> dict[str, ast.AST]:
@@ -136,6 +133,10 @@ class Module:
         files = sorted({"/".join(parts) + ".py" for name in names for parts in (name, name[:-1]) if parts})
         paths = [folder / file for folder in self.path.parents for file in (*files, "conftest.py")]
         return [module for module in map(self.side.module, paths) if module.tree.body and module is not self]
+
+
+def _says_something(name: str) -> bool:
+    return not (name in SAYS_NOTHING or name.startswith("assert") or EXPECTING.fullmatch(name))
 
 
 @lru_cache(maxsize=4096)

@@ -2,6 +2,7 @@
 
 import ast
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -157,11 +158,8 @@ def _patterns(pattern: ast.pattern) -> list[ast.expr]:
 def _only_result(function: Function, constants: Known) -> list[Value] | None:
     *preamble, last = function.body
     steps = [statement for statement in preamble if not is_docstring(statement)]
-    if (
-        isinstance(last, ast.Return)
-        and last.value
-        and all(isinstance(s, ast.Assign | ast.Delete) for s in steps)
-    ):
+    only_assigns = all(isinstance(step, ast.Assign | ast.Delete) for step in steps)
+    if only_assigns and isinstance(last, ast.Return) and last.value:
         known = {**constants, **_assigned_once(function)}
         return _values(last.value, {name: known[name] for name in known.keys() - parameters(function)})
     return None
@@ -169,9 +167,9 @@ def _only_result(function: Function, constants: Known) -> list[Value] | None:
 
 def _assigned_once(scope: ast.AST) -> dict[str, ast.expr]:
     assigned = list(assignments(scope))
-    first, last = dict(reversed(assigned)), dict(assigned)
+    times = Counter(name for name, _ in assigned)
     updated = {last_name(node.target) for node in own_nodes(scope) if isinstance(node, ast.AugAssign)}
-    return {name: value for name, value in last.items() if first[name] is value and name not in updated}
+    return {name: value for name, value in assigned if times[name] == 1 and name not in updated}
 
 
 def _values(node: ast.expr, known: Known, depth: int = 0) -> list[Value] | None:
@@ -191,10 +189,8 @@ def _values(node: ast.expr, known: Known, depth: int = 0) -> list[Value] | None:
         case ast.Dict(keys=keys, values=values):
             parts = [*filter(None, keys), *values]
         case ast.Call(args=arguments, keywords=keywords) if arguments or keywords:
-            parts = [
-                *arguments,
-                *(keyword.value for keyword in keywords),
-            ]  # Decimal("7.50"), date(2024, 5, 1)
+            # A constructor passes its values on: Decimal("7.50"), date(2024, 5, 1).
+            parts = [*arguments, *(keyword.value for keyword in keywords)]
             if not isinstance(node.func, ast.Name) and not last_name(node)[:1].isupper():
                 return None
         case ast.BinOp(left=left, op=sign, right=right) if type(sign) in ARITHMETIC:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pytest_until.judge.objections.assertions import Demand, claim, is_used, live_steps
+from pytest_until.judge.objections.assertions import Demand, Step, claim, is_used, live_steps
 from pytest_until.judge.objections.facts import Facts, Module, Side, stored_names
 from pytest_until.judge.objections.syntax import (
     Function,
@@ -73,14 +73,20 @@ def read_functions(side: Side, path: Path) -> Iterator[Test]:
         test.may_fail = any(map(_excuses, marks))
         for mark in marks:
             if isinstance(mark, ast.Call) and last_name(mark) == "parametrize":
-                given = [*mark.args, *(k.value for k in mark.keywords if k.arg in ("argnames", "argvalues"))]
-                if len(given) > 1:
-                    cases = _cases(module, given[1], {})
-                    test.cases += cases
-                    varied = " ".join(map(str, module.facts(given[0], {}).values)).replace(",", " ")
-                    local |= dict.fromkeys(varied.split(), Facts() if cases else module.facts(given[1], {}))
+                local |= _parametrize(test, module, mark)
         _follow(test, module, function, local, ())
         yield test
+
+
+def _parametrize(test: Test, module: Module, mark: ast.Call) -> dict[str, Facts]:
+    """Add the mark's cases. Return its parameters, which stand for the whole table if that has no rows."""
+    given = [*mark.args, *(word.value for word in mark.keywords if word.arg in ("argnames", "argvalues"))]
+    if len(given) < 2:
+        return {}
+    names, table = given[:2]
+    test.cases += (cases := _cases(module, table, {}))
+    varied = " ".join(map(str, module.facts(names, {}).values)).replace(",", " ")
+    return dict.fromkeys(varied.split(), Facts() if cases else module.facts(table, {}))
 
 
 def _excuses(mark: ast.expr) -> bool:
@@ -96,10 +102,10 @@ def read_doctests(side: Side, path: Path) -> Iterator[Test]:
     text = side.read(path) or ""
     if ">>>" not in text:
         return
+    import doctest  # slow to import, and seldom needed
+
     for name, line, docstring in _docstrings(side, path, text):
         test, local = Test(path, name, line), dict[str, Facts]()
-        import doctest  # slow to import, and seldom needed
-
         with suppress(ValueError):  # doctest refuses it too
             for example in doctest.DocTestParser().get_examples(docstring):
                 code = parse(example.source)
@@ -147,29 +153,41 @@ def _follow(
                 _follow(test, module, one, local | dict.fromkeys(parameters(one), Facts()), callers)
             test.steps.append(statement.name)
             local[statement.name] = module.facts_of_definition(statement)
-            continue
-        if isinstance(statement, ast.For) and (cases := _cases(module, statement.iter, tables)):
+        elif isinstance(statement, ast.For) and (cases := _cases(module, statement.iter, tables)):
             test.cases += cases
-            continue
-        if isinstance(statement, ast.Assign) and _is_table(statement.value):
-            tables |= dict.fromkeys(stored_names(statement), statement.value)
-        own = [part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr | ast.withitem)]
-        own = own[:1] if isinstance(statement, ast.Assert) else own
-        facts = Facts.join(module.facts(part, local) for part in own if not _is_name_being_set(part))
-        test.steps += [] if is_docstring(statement) else map(ast.dump, own)
-        before = len(test.assertions)
-        if len(callers) < DEEPEST_HELPER:
-            for call in (node for part in own for node in ast.walk(part) if isinstance(node, ast.Call)):
-                _follow_call(test, module, call, local, (*callers, function))
-        # A helper that can be read counts for what it does, whatever its name promises.
-        readable = isinstance(statement, ast.Expr) and _helper(module, statement.value)
-        if not readable and (claimed := claim(statement, branch)):
-            test.assertions.insert(before, _assertion(module, statement, *claimed, local))
-        elif not readable and isinstance(statement, ast.Expr):
+        else:
+            parts = _own_parts(statement)
+            facts = Facts.join(module.facts(part, local) for part in parts if not _is_name_being_set(part))
+            test.steps += [] if is_docstring(statement) else map(ast.dump, parts)
+            _add_assertions(test, module, (statement, branch), local, (*callers, function))
+            local |= dict.fromkeys((name for part in parts for name in stored_names(part)), facts)
+            if isinstance(statement, ast.Assign) and _is_table(statement.value):
+                tables |= dict.fromkeys(stored_names(statement), statement.value)
+            else:
+                test.facts = Facts.join([test.facts, facts])
+
+
+def _own_parts(statement: ast.stmt) -> list[ast.AST]:
+    """List a statement's expressions, without the blocks under it or an assertion's message."""
+    if isinstance(statement, ast.Assert):
+        return [statement.test]
+    return [part for part in ast.iter_child_nodes(statement) if isinstance(part, ast.expr | ast.withitem)]
+
+
+def _add_assertions(
+    test: Test, module: Module, step: Step, local: dict[str, Facts], callers: tuple[Function, ...]
+) -> None:
+    statement, branch = step
+    # A helper that can be read counts for what it does, whatever its name promises.
+    if not (isinstance(statement, ast.Expr) and _helper(module, statement.value)):
+        if claimed := claim(statement, branch):
+            test.assertions.append(_assertion(module, statement, *claimed, local))
+        elif isinstance(statement, ast.Expr):
             test.handed_over += _arguments(module, statement.value, local)
-        local |= dict.fromkeys((name for part in own for name in stored_names(part)), facts)
-        if not (isinstance(statement, ast.Assign) and _is_table(statement.value)):
-            test.facts = Facts.join([test.facts, facts])
+    if len(callers) <= DEEPEST_HELPER:
+        for node in (node for part in _own_parts(statement) for node in ast.walk(part)):
+            if isinstance(node, ast.Call):
+                _follow_call(test, module, node, local, callers)
 
 
 def _assertion(
@@ -184,9 +202,8 @@ def _assertion(
 
 def _arguments(module: Module, call: ast.expr, local: dict[str, Facts]) -> list[Facts]:
     if isinstance(call, ast.Call) and len(call.args) > 1 and module.facts(call.func, local).names:
-        parts = (
-            [call] if module.lookup(call.func) else [*call.args, *call.keywords]
-        )  # a fixture, or an import
+        is_fixture = module.lookup(call.func)  # or else it is imported
+        parts = [call] if is_fixture else [*call.args, *call.keywords]
         return [Facts.join(module.facts(part, local) for part in parts)]
     return []
 

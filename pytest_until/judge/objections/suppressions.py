@@ -1,14 +1,12 @@
 """A new comment that silences a linter, a type checker or coverage, and is what makes a check pass."""
 
-import io
 import re
-import tokenize
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pytest_until.guidance.parsing import comments
 from pytest_until.judge.objections.syntax import quote
 from pytest_until.model import Changes, Objection
 
@@ -56,10 +54,9 @@ def pytest_until_objections(changes: Changes) -> list[Objection]:
         return []
     if len(new) == 1:
         return [_objection(new[0], f"it, {worse}")]
-    trials = [(one, _worse_without(changes, [one])) for one in new if len(new) <= MOST_TRIED_ALONE]
-    return [_objection(one, f"it, {alone}") for one, alone in trials if alone] or [
-        _objection(one, f"the {len(new)} new ones, {worse}") for one in new
-    ]
+    tried = new if len(new) <= MOST_TRIED_ALONE else []
+    culprits = [_objection(one, f"it, {alone}") for one in tried if (alone := _worse_without(changes, [one]))]
+    return culprits or [_objection(one, f"the {len(new)} new ones, {worse}") for one in new]
 
 
 def _objection(suppression: Suppression, without: str) -> Objection:
@@ -117,9 +114,11 @@ def _suppressions(path: Path, text: str | None) -> Iterator[Suppression]:
     if not text or not SUPPRESSION.search(text):
         return
     lines = text.split("\n")
-    for number, column in (
-        _comments(text) if path.suffix in (".py", ".pyi") else enumerate([0] * len(lines), 1)
-    ):
+    if path.suffix in (".py", ".pyi"):
+        starts = [comment.start for comment in comments(text)]
+    else:  # in another language, a comment may begin anywhere
+        starts = [(number, 0) for number in range(1, len(lines) + 1)]
+    for number, column in starts:
         matches = list(SUPPRESSION.finditer(lines[number - 1], column))
         for match in matches:
             rules = RULES.match(match["rest"])
@@ -132,10 +131,3 @@ def _suppressions(path: Path, text: str | None) -> Iterator[Suppression]:
                 rules=frozenset(re.findall(r"[\w@/-]+", rules[1]) if rules else ()),
                 code=frozenset(re.findall(r"\w+", match.string[: column or matches[0].start()])),
             )
-
-
-def _comments(text: str) -> Iterator[tuple[int, int]]:
-    with suppress(tokenize.TokenError, SyntaxError):
-        for token in tokenize.generate_tokens(io.StringIO(text).readline):
-            if token.type == tokenize.COMMENT:
-                yield token.start

@@ -1,11 +1,12 @@
 """Reading Python without running it."""
 
 import ast
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 
-Function = ast.FunctionDef | ast.AsyncFunctionDef
+from pytest_until.guidance import parsing
+
+Function = parsing.Function
 Value = str | bytes | int | float | complex | None
 LONGEST_QUOTE = 70
 
@@ -13,11 +14,7 @@ LONGEST_QUOTE = 70
 @lru_cache(maxsize=512)
 def parse(text: str | None) -> ast.Module:
     """Return a file's tree. One that is missing or does not parse is empty: the checks report those."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse((text or "").removeprefix("\ufeff"))
-    except (SyntaxError, ValueError, RecursionError):
-        return ast.Module([], [])
+    return parsing.parse(text or "") or ast.Module([], [])
 
 
 def definitions(node: ast.AST, outer: str = "") -> Iterator[tuple[str, Function | ast.ClassDef]]:
@@ -127,7 +124,9 @@ def truth(node: ast.expr | None) -> bool | None:
             return None if (inner := truth(operand)) is None else not inner
         case ast.BoolOp(op=operator, values=operands):
             deciding, parts = isinstance(operator, ast.Or), [truth(part) for part in operands]
-            return deciding if deciding in parts else None if None in parts else not deciding
+            if deciding in parts:
+                return deciding
+            return None if None in parts else not deciding
         case ast.Compare(left=ast.Constant(value=a), ops=[ast.Eq()], comparators=[ast.Constant(value=b)]):
             return a == b
     return None
