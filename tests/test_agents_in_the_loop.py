@@ -26,15 +26,16 @@ def test_a_budget_needs_an_agent_that_reports_cost(shop):
     assert shop.turns == 0
 
 
-def test_overload_and_a_usage_limit_are_no_turns(shop):
+def test_overload_and_a_usage_limit_are_no_turns_and_a_denial_is_harmless_once_the_work_is_done(shop):
     limit = say(*usage_limit("RESET")).replace("<<'END'", """<<'END' | sed 's/"RESET"/'$(cat $S/reset)/""")
     script = f"""case $TURN in
         1) {say(api_error(529, "At capacity"))} exit 1;;
         2) echo $(( $(date +%s) + 2 )) > $S/reset; {limit} exit 1;;
-        3) test $(date +%s) -ge $(cat $S/reset); fix; {say(result())};;\nesac"""
+        3) test $(date +%s) -ge $(cat $S/reset); fix; {say(denied("Write", file_path="notes.txt"))};;\nesac"""
     output = until_claude(shop, script)
     reset = time.localtime(int((shop.scratch / "reset").read_text()))
     assert (shop.result["turns"], shop.turns) == (1, 3)
+    assert (shop.result["outcome"], shop.result["cost_usd"]) == ("verified", None)
     assert "At capacity" in output and time.strftime(":%M", reset) in output
 
 
@@ -42,11 +43,6 @@ def test_denied_tools_that_left_nothing_changed_end_the_run(shop):
     output = until_claude(shop, say(denied("NotebookEdit", notebook_path="a.ipynb")), status=3)
     assert (shop.result["reason"], shop.turns) == ("agent-unusable", 1)
     assert "NotebookEdit" in output
-
-
-def test_a_denial_is_harmless_when_the_work_got_done(shop):
-    until_claude(shop, "fix\n" + say(denied("Write", file_path="notes.txt")))
-    assert (shop.result["outcome"], shop.result["cost_usd"]) == ("verified", None)
 
 
 def test_a_rejected_option_is_shown_and_is_no_stall(shop):

@@ -38,6 +38,7 @@ def choose(name: str | None, known: Sequence[Agent], env: Mapping[str, str], roo
         return named
     command = ShellAgent(wanted, root)
     if fault := command.fault(env):
-        hints = (f" Did you mean {near}?" for near in get_close_matches(wanted.casefold(), by_name, 1))
-        raise AgentUnusable(f"the agent command cannot run: {fault}.{''.join(hints)}")
+        near = get_close_matches(wanted.casefold(), by_name, n=1)
+        hint = f" Did you mean {near[0]}?" if near else ""
+        raise AgentUnusable(f"the agent command cannot run: {fault}.{hint}")
     return command

@@ -111,12 +111,12 @@ class ClaudeTranscript(Transcript):
         return self.ending_for(status)
 
     def _hinders(self, tool: str, target: str) -> bool:
+        """A refused push, or a refused edit of the client's own files, is as it should be."""
         if tool == "Bash":
             can_edit = any(name in (self.request.allowed_tools or DEFAULT_TOOLS) for name in EDITING_TOOLS)
             return not PUSH.search(target) and ("pytest" in target or not can_edit)
-        return tool in EDITING_TOOLS and not ALWAYS_PROTECTED.search(
-            target.removeprefix(str(self.request.root))
-        )
+        inside = target.removeprefix(str(self.request.root))
+        return tool in EDITING_TOOLS and not ALWAYS_PROTECTED.search(inside)
 
 
 def _tokens(result: Event) -> int | None:

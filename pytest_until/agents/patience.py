@@ -56,13 +56,20 @@ def work(
                 note(f"{agent.name} {why}; there is no time left to wait: {reply.error}")
                 return reply
             note(f"{agent.name} {why}; trying again at {_clock(resume_at)}: {reply.error}")
-            while called_off and time.time() < resume_at:
-                if called_off():
-                    return reply
-                process.sleep_until(min(resume_at, time.time() + GLANCE_S))
-            process.sleep_until(resume_at)
+            if not _wait(resume_at, called_off):
+                return reply
     except process.Interrupted:
         return replace(reply, ending="interrupted")
+
+
+def _wait(until: float, called_off: Callable[[], object] | None) -> bool:
+    """Tell whether the wait ran to its end."""
+    while called_off and time.time() < until:
+        if called_off():
+            return False
+        process.sleep_until(min(until, time.time() + GLANCE_S))
+    process.sleep_until(until)
+    return True
 
 
 def _plan(reply: AgentReply, wait_s: float) -> tuple[float, str]:
@@ -71,10 +78,8 @@ def _plan(reply: AgentReply, wait_s: float) -> tuple[float, str]:
         return now + wait_s, "is overloaded or cannot be reached"
     if reply.resets_at is None or reply.resets_at <= now:
         return now + wait_s, "has reached a usage limit"
-    return (
-        reply.resets_at + CLOCK_SKEW_S,
-        f"has reached a usage limit that resets at {_clock(reply.resets_at)}",
-    )
+    why = f"has reached a usage limit that resets at {_clock(reply.resets_at)}"
+    return reply.resets_at + CLOCK_SKEW_S, why
 
 
 def _clock(epoch: float) -> str:

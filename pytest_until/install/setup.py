@@ -50,7 +50,8 @@ def remove(client: Client) -> Iterator[str]:
     settings.require_writable()
     receipts = _read_receipts()
     receipt = receipts.pop(str(client.settings), None)
-    stop_script, _ = scripts = placed_files.scripts()
+    scripts = placed_files.scripts()
+    stop_script = scripts[0]
     # Without a receipt, an entry beside the npm tool's script is the npm tool's.
     if receipt or stop_script.is_ours():
         script_stays = stop_script.aside.exists() and not receipts

@@ -23,7 +23,7 @@ def propose(*, write: bool) -> None:
     print("tests: pytest finds them by itself; they need no setting")
     for check, evidence in project.checks():
         tool = check.command.split()[0]
-        if " ".join(check.command.split()[: 2 if tool == "ruff" else 1]) in present:
+        if _program(check) in present:
             print(f"{check.name}: already a check")
         elif not shutil.which(tool):
             print(f"{check.name}: {evidence}, but left out: there is no `{tool}` on PATH")
@@ -39,6 +39,12 @@ def propose(*, write: bool) -> None:
         print(f"Nothing was written. `{project.runner}do-until init --write` adds this to pyproject.toml.")
     print(f"Next: `{project.runner}pytest --until-gate` runs every check, with no agent;")
     print(f"      `{project.runner}pytest --until` sets an agent to work on the red ones.")
+
+
+def _program(check: ShellCheck) -> str:
+    """`ruff check` and `ruff format` are two checks."""
+    tool, _, rest = check.command.partition(" ")
+    return f"{tool} {rest.split()[0]}" if tool == "ruff" else tool
 
 
 def _trial(check: ShellCheck, root: Path) -> str:
