@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
 
-from speed_projects import FAULT, PROJECTS, Project, check_out, environment, inject
+from speed_projects import FAULT, PROJECTS, REPOSITORY, Project, check_out, environment, inject, installed
 
 THINK_S, JOB_THINK_S, REPEATS = 3, 30, 5
 Row = tuple[str, float, float]  # what was measured, the baseline's seconds, and ours
@@ -38,12 +38,17 @@ with Run(Invocation(Path.cwd(), Path.cwd(), sys.executable, dict(os.environ)), "
 """
 
 
+def between_turns(stamps: list[float]) -> float:
+    return median(begins - ended for ended, begins in zip(stamps[2:-2:2], stamps[3:-1:2], strict=True))
+
+
 class Trial:
     def __init__(self, project: Project, env: dict[str, str], work: Path) -> None:
         self.project, self.env, self.work = project, env | {"W": str(work)}, work
         self.root = check_out(project, env, work)
         self.source = project.functions[0].partition(":")[0]
-        self.repeats = REPEATS if self.time("pytest") + self.time("pytest") < 20 else 1
+        seconds = self.time("pytest")  # it also fills the bytecode caches
+        self.repeats = REPEATS if seconds < 5 else 3 if seconds < 30 else 1
 
     def sh(self, command: str, status: int | None = 0, stdin: str = "") -> str:
         done = subprocess.run(
@@ -61,8 +66,9 @@ class Trial:
         return time.monotonic() - began
 
     def broken(self, faults: int) -> None:
-        self.sh("git checkout -q .")
+        self.sh("git reset -q --hard sound")
         inject(self.root, self.project.functions[:faults])
+        self.sh("git commit -qam faults --allow-empty")
 
     def edit(self) -> str:
         return f'echo "# $(date +%N)" >> {self.source}'
@@ -79,7 +85,7 @@ class Trial:
         stamp = 'date +%s.%N >> "$W/stamps"'
         (self.work / "agent").write_text(f"{stamp}\nsleep {think_s}\n{edit}\n{stamp}\n")
         (self.work / "stamps").write_text(f"{time.time()}\n")
-        self.sh(f'DRIVER=$$ exec pytest --until --until-agent="sh $W/agent" {options}', status)
+        self.sh(f'DRIVER=$$ COOLDOWN=0 exec pytest --until {options} --until-agent="sh $W/agent"', status)
         return [*map(float, (self.work / "stamps").read_text().split()), time.time()]
 
     def last_failed(self) -> float:
@@ -89,9 +95,8 @@ class Trial:
     def red(self) -> Iterator[Row]:
         self.broken(1)
         stamps = self.until(self.edit(), f"--until-max={REPEATS + 2}", 1)
-        gaps = [begins - ended for ended, begins in zip(stamps[2:-2:2], stamps[3:-1:2], strict=True)]
         self.broken(1)
-        yield "Agent exits to next prompt, still red", self.last_failed(), median(gaps)
+        yield "Agent exits to next prompt, still red", self.last_failed(), between_turns(stamps)
 
     def eight(self) -> Iterator[Row]:
         self.broken(8)
@@ -104,23 +109,34 @@ class Trial:
             rerun += self.time("pytest", int(faults > 0))
         yield "All checking in an eight-turn run", rerun, ours
 
-    def green(self, options: str = "", title: str = "A green verdict") -> Iterator[Row]:
-        plain, ours = [], []
+    def green_verdict(self, options: str, *baselines: str) -> list[float]:
+        rounds = []
         for _ in range(self.repeats):
             self.broken(1)
             stamps = self.until(self.mend_one(), options)
-            ours.append(stamps[-1] - stamps[-2])
-            plain.append(self.time(f"{self.edit()}; pytest"))
-        yield title, median(plain), median(ours)
+            rounds.append([*(self.time(f"{self.edit()}; {b}") for b in baselines), stamps[-1] - stamps[-2]])
+        return list(map(median, zip(*rounds, strict=True)))
+
+    def green(self) -> Iterator[Row]:
+        yield "A green verdict", *self.green_verdict("", "pytest")
 
     def xdist(self) -> Iterator[Row]:
-        return self.green("-n 2", "A green verdict with `-n 2`")
+        serial, parallel, ours = self.green_verdict("-n 2", "pytest", "pytest -n 2")
+        yield "A green verdict with `-n 2`", serial, ours
+        yield "The same, beside plain `pytest -n 2`", parallel, ours
 
     def gate(self) -> Iterator[Row]:
-        self.sh(f"git checkout -q .; git switch -qc topic; {self.edit()}; git commit -qam edit; pytest")
+        self.broken(0)
+        self.sh(f"git switch -qc topic; {self.edit()}; git commit -qam edit; pytest")
         pairs = [(self.time("pytest"), self.time("pytest --until-gate=main")) for _ in range(self.repeats)]
         self.sh("git switch -q main; git branch -D topic")
         yield "The gate, on a green branch", *map(median, zip(*pairs, strict=True))
+
+    def sprint(self) -> Iterator[Row]:
+        self.broken(4)
+        stamps = self.until(self.mend_one(), "1h --until-max=4 --until-yes")
+        plain = median(self.time(f"{self.edit()}; pytest") for _ in range(self.repeats))
+        yield "A sprint, from one agent to the next", plain, between_turns(stamps)
 
     def jobs(self) -> Iterator[Row]:
         seconds = []
@@ -154,11 +170,12 @@ class Trial:
         yield "Stop hook, no loop (baseline: `true`)", *map(median, zip(*idle, strict=True))
 
     def idle(self) -> Iterator[Row]:
-        self.sh("git checkout -q .")
+        self.broken(0)
         one = self.sh("pytest --collect-only -q").partition("\n")[0].partition("[")[0]
-        commands = (f"pytest -p no:until -p no:timeout {one}", f"pytest {one}")
-        pairs = [tuple(map(self.time, commands)) for _ in range(40)]
-        yield "Plain pytest on one test, plugin installed", *map(median, zip(*pairs, strict=True))
+        both = (installed("without", "pytest"), installed("with", str(REPOSITORY)))
+        for title, tests, repeats in (("one test", one, 40), ("the suite", "", 15)):
+            pairs = [[self.time(f"{programs}/pytest {tests}") for programs in both] for _ in range(repeats)]
+            yield f"Plain pytest on {title}, plugin installed", *map(median, zip(*pairs, strict=True))
 
     def snapshot(self) -> Iterator[Row]:
         (self.work / "snapshots.py").write_text(SNAPSHOTS)
@@ -176,8 +193,8 @@ class Trial:
 
 
 ROWS = {
-    "sqlparse": "red eight green gate hook idle",
-    "networkx": "red eight green gate xdist jobs hook",
+    "sqlparse": "red eight green gate sprint hook idle",
+    "networkx": "red eight green gate xdist sprint jobs hook",
     "more-itertools": "red eight green gate xdist hook",
     "generated": "red snapshot memory",
 }

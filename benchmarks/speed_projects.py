@@ -52,13 +52,22 @@ PROJECTS = {
 }
 
 
+def installed(name: str, *packages: str) -> Path:
+    """Return the programs of a virtual environment with these packages; this checkout is built afresh."""
+    binaries, ours = HOME / name / "bin", str(REPOSITORY)
+    if not (binaries / "pytest").exists():
+        subprocess.run([sys.executable, "-m", "venv", HOME / name], check=True)
+    subprocess.run([binaries / "pip", "install", "--quiet", *packages], check=True)
+    if ours in packages:
+        subprocess.run(
+            [binaries / "pip", "install", "--quiet", "--force-reinstall", "--no-deps", ours], check=True
+        )
+    return binaries
+
+
 def environment() -> dict[str, str]:
     """Return an environment with this checkout and the projects' libraries, and a home of its own."""
-    binaries = HOME / "venv/bin"
-    if not (binaries / "do-until").exists():
-        subprocess.run([sys.executable, "-m", "venv", HOME / "venv"], check=True)
-        libraries = ["numpy", "scipy", "pandas", "--editable", f"{REPOSITORY}[xdist]"]
-        subprocess.run([binaries / "pip", "install", "--quiet", *libraries], check=True)
+    binaries = installed("full", str(REPOSITORY), "pytest-xdist", "numpy", "scipy", "pandas")
     (HOME / "home").mkdir(exist_ok=True)
     (HOME / "home/.gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.org\n")
     return {"PATH": f"{binaries}:{os.defpath}", "HOME": str(HOME / "home"), "LANG": "C.UTF-8"}
@@ -83,7 +92,7 @@ def check_out(project: Project, env: dict[str, str], work: Path) -> Path:
     paths = project.test_paths or "tests"
     (root / "pytest.ini").write_text(f"[pytest]\npythonpath = .\ntestpaths = {paths}\n")
     subprocess.run(
-        "git init -qb main; git add -A; git -c gc.auto=0 commit -qm start",
+        "git init -qb main; git add -A; git -c gc.auto=0 commit -qm start; git tag sound; git gc -q",
         shell=True,
         cwd=root,
         env=env,

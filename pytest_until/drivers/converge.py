@@ -126,7 +126,8 @@ class Converge:
         if work.clashes:
             self.progress.take_clash(work)
         elif work.reply.ending != "unusable" or self.worker.changed(work):
-            verdict = self.run.judge.judge(quick.spare_seconds(work.seconds), just_taken=work.after)
+            spare_s = quick.spare_seconds(work.seconds) / work.side_by_side
+            verdict = self.run.judge.judge(spare_s, just_taken=work.after)
             self.progress.take(work, verdict, blocked=bool(blocked))
         if not self.progress.done and not blocked:
             self.worker.require_usable(work)

@@ -69,7 +69,7 @@ class Crew:
                 run.bench.suite.stand_by(run.bench.libraries)
                 for future in _blocked_last(list(jobs)):
                     process.checkpoint()
-                    yield self._merge(jobs.pop(future), future.result())
+                    yield replace(self._merge(jobs.pop(future), future.result()), side_by_side=len(shares))
                     if jobs:
                         run.bench.suite.stand_by(run.bench.libraries)
             finally:

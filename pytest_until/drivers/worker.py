@@ -47,6 +47,7 @@ class Work:
     commits: Sequence[str] = ()  # its own, which were taken back
     reset: bool = False  # it ran `git reset` or `git stash`
     job: int | None = None
+    side_by_side: int = 1  # how many agents worked during its seconds
     clashes: Sequence[str] = ()  # files in which a job's change could not be merged
 
 

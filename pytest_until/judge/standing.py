@@ -76,10 +76,11 @@ def repeat_gains(
     ]
     unsteady = [name for name in targets if name in baseline.unsteady]
     shaky = found.run.retried.intersection(targets)
-    rounds = [[name for name in targets if name not in seen or name in unsteady]] + [unsteady] * (
-        UNSTEADY_PASSES - 2
-    )
-    for names in rounds:
+    once = [name for name in targets if name not in seen and name not in unsteady]
+    alone = flakiness.passing(bench.only(bench.here, once), once)
+    # One that fails alone may need the tests before it. If not, two more passes are unlikely.
+    doubted = [name for name in once if name not in alone]
+    for names in [[*doubted, *unsteady]] * 2 + [unsteady] * (UNSTEADY_PASSES - 3):
         if not shaky:
             shaky = set(names) - flakiness.passing(bench.only(bench.here, names, in_order=True), names).keys()
     for name in shaky:
