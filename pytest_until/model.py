@@ -128,6 +128,10 @@ class Changes(Protocol):
     def is_oracle(self, path: Path) -> bool:
         """Tell whether a file gives the checks their meaning: a test, its data, configuration."""
 
+    @property
+    def checks(self) -> Sequence[str]:
+        """The checks that ran on this tree and are not tests."""
+
     def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
         """Run the checks other than tests on a copy with these texts, and name those that do worse."""
 
@@ -150,10 +154,6 @@ class Lab(Protocol):
     @property
     def python(self) -> str:
         """The project's interpreter."""
-
-    @property
-    def pytest_args(self) -> Sequence[str]:
-        """The user's pytest options, which every run of the tests must get."""
 
     @property
     def checks(self) -> Sequence[Check]: ...

@@ -1,7 +1,4 @@
-"""Child processes: each has a clock, bounded output, and ends with its whole tree.
-
-Signals only set a flag. Waiting raises `Interrupted`, so no other step is ever cut in half.
-"""
+"""Child processes: each has a clock, bounded output, and ends with its whole tree."""
 
 from __future__ import annotations
 
@@ -13,14 +10,15 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from pytest_until import process_tree
+from pytest_until.interrupts import checkpoint
 from pytest_until.process_tree import ESCALATION
 
 MARKER = process_tree.MARKER  # in each child's environment: this process's name, a dash, and the child's own
@@ -30,84 +28,9 @@ POLL_S = 0.05
 # Outlives a killed loop, and records when the child ended. The trap keeps it there until then.
 WRAPPER = 'trap : INT TERM HUP; life=$1; shift; "$@"; status=$?; touch -c "$life"; exit $status'
 
-
-class Interrupted(BaseException):
-    """Ctrl-C, SIGTERM or SIGHUP."""
-
-
-class OutOfTime(Interrupted):
-    """The run's deadline has come."""
-
-
-@dataclass
-class _Stop:
-    asked: bool = False
-    cancelling: bool = False
-    deadline: float | None = None
-
-
-_stop = _Stop()
 _name = os.urandom(8).hex()
 _running: set[Child] = set()
 _starting = threading.RLock()
-
-
-@contextmanager
-def interruptible(first_ctrl_c: Callable[[], None] | None = None) -> Iterator[None]:
-    """Turn signals into `Interrupted`. With `first_ctrl_c`, the first Ctrl-C only calls that."""
-
-    def handle(number: int, frame: object) -> None:
-        nonlocal first_ctrl_c
-        if number == signal.SIGINT and first_ctrl_c:
-            gentle, first_ctrl_c = first_ctrl_c, None
-            gentle()
-        else:
-            _stop.asked = True
-
-    # nohup ignores SIGHUP, and means it.
-    hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
-    try:
-        yield
-    finally:
-        _stop.asked = False
-        for number, handler in before.items():
-            signal.signal(number, handler)
-
-
-@contextmanager
-def deadline(epoch: float | None) -> Iterator[None]:
-    """Make every wait raise `OutOfTime` from this moment of the wall clock on."""
-    before, _stop.deadline = _stop.deadline, epoch
-    try:
-        yield
-    finally:
-        _stop.deadline = before
-
-
-@contextmanager
-def cancelling() -> Iterator[None]:
-    """End the waits of other threads, for as long as it takes to join them."""
-    _stop.cancelling = True
-    try:
-        yield
-    finally:
-        _stop.cancelling = False
-
-
-def checkpoint() -> None:
-    if _stop.asked or _stop.cancelling:
-        raise Interrupted
-    if _stop.deadline is not None and time.time() >= _stop.deadline:
-        raise OutOfTime
-
-
-def sleep_until(epoch: float) -> None:
-    """Sleep by the wall clock, which goes on while a laptop sleeps."""
-    checkpoint()
-    while (left := epoch - time.time()) > 0:
-        time.sleep(min(left, POLL_S))
-        checkpoint()
 
 
 def launch_environment() -> dict[str, str]:

@@ -17,7 +17,7 @@ class MemoryChanges:
             path for path, text in self.start.items() if path.name.startswith("test_") or ">>>" in text
         ]
         self.lost, self.added, self.judge = list(lost), list(added), judge
-        self.read, self.trials = set(), []
+        self.read, self.trials, self.checks = set(), [], ["lint"]
 
     def before(self, path):
         self.read.add(path)

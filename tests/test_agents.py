@@ -10,7 +10,7 @@ from datetime import datetime
 
 import pytest
 
-from pytest_until import process
+from pytest_until import interrupts, process
 from pytest_until.agents import choose, pytest_until_agents, work
 from pytest_until.agents.claude import Claude
 from pytest_until.model import AgentRequest, AgentUnusable
@@ -254,7 +254,7 @@ class TestClaude:
         script = f"part() {{\n{parting}exit\n}}\ntrap part INT\n" + say(
             tool, then="while :; do sleep 1; done"
         )
-        with process.interruptible():
+        with interrupts.interruptible():
             reply = stand_in.work(
                 stand_in.install("claude", script), on_activity=lambda _: signal.raise_signal(signal.SIGTERM)
             )
@@ -415,6 +415,6 @@ class TestWaiting:
 
     def test_an_interrupt_ends_the_wait_and_keeps_the_cost(self, stand_in):
         agent = stand_in.install("claude", say(api_error(529, total_cost_usd=0.5)))
-        with process.interruptible():
+        with interrupts.interruptible():
             reply = work(agent, stand_in.request, lambda note: signal.raise_signal(signal.SIGTERM))
         assert (reply.ending, reply.cost_usd) == ("interrupted", 0.5)

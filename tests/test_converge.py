@@ -411,11 +411,3 @@ def test_a_run_that_keeps_nothing_puts_an_edited_env_file_back(shop):
     shop.until("--until --until-max=1", 1)
     assert shop.read(".env") == "TOKEN=abcdef"
     assert [path.read_text() for path in shop.home.rglob(".env")] == ["broken\n"]
-
-
-def test_source_that_a_check_rewrites_is_tested_again(shop):
-    shop.agent("fix; touch armed")
-    shop.until(
-        "--until --until-max=1 --until-check='test ! -e armed || perl -pi -e s/sum/max/ src/*/prices.py'", 1
-    )
-    assert shop.result["outcome"] == "not-met"

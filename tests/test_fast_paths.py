@@ -1,5 +1,6 @@
 """The standby interpreter and the quick run never change a verdict."""
 
+import itertools
 import os
 import random
 import re
@@ -7,6 +8,7 @@ import sys
 import time
 
 import pytest
+from shop_project import TESTS
 
 from pytest_until.drivers.run import Run
 from pytest_until.invocation import Invocation
@@ -61,18 +63,36 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
         run.begin(run.snapshots.take())
         run.prepare(plugins=())
         run.judge.survey()
-        while True:
+        for turn in itertools.count():
             run.bench.suite.stand_by(run.bench.libraries)
             time.sleep(1.05)  # the agent's turn; git tells times apart by the second
             key = chance.choice([key for key, value in values.items() if not value])
             values[key] = 1 if chance.random() < 0.8 else 0
             set_value(shop, *key, values[key])
-            fast = run.judge.judge(spare_s=0)
-            assert set(fast.failing) == failures_of_a_cold_run(shop)
-            assert fast.complete == all(values.values())
-            if fast.complete:
+            if turn == 1:  # it also breaks a guard, which a quick run need not reach
+                key = chance.choice([key for key, value in values.items() if value and "src" in key[0]])
+                values[key] = 0
+                set_value(shop, *key, 0)
+            fast, cold = run.judge.judge(spare_s=0), failures_of_a_cold_run(shop)
+            assert bool(fast.failing) == bool(cold) and fast.failing.keys() <= cold
+            assert not fast.complete or fast.failing.keys() == cold
+            if not cold:
                 assert fast.outcome == "verified"
                 break
+
+
+def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop):
+    guard = "class Test{0}:\n    def test_it(self): assert prices.total([{0}, 1]) == {0} + 1\n"
+    shop.write({TESTS: shop.read(TESTS) + "".join(map(guard.format, range(200)))})
+    with Run(Invocation(shop.root, shop.root, sys.executable, shop.env), "converge") as run:
+        run.begin(run.snapshots.take())
+        run.prepare(plugins=())
+        run.judge.survey()
+        shop.sh("swap $SRC 'sum(prices)' 'sum(prices) + (199 in prices)'")
+        quick = run.judge.judge(spare_s=0)
+        assert quick.sound and not quick.complete
+        shop.sh("fix")
+        assert list(run.judge.judge(spare_s=0).broken) == [f"{TESTS}::Test199::test_it"]
 
 
 @pytest.mark.parametrize(("args", "advised"), [((), True), (("-n2",), False)])

@@ -2,7 +2,7 @@ import re
 
 from stop_hook_client import Chat, wait_until
 
-from pytest_until.workspace.lock import is_locked
+from pytest_until.workspace.lock import locked
 
 
 def test_the_plan_is_shown_and_the_agents_command_starts_the_sprint(shop):
@@ -15,8 +15,9 @@ def test_the_plan_is_shown_and_the_agents_command_starts_the_sprint(shop):
     assert shop.turns == 0
     [command] = re.findall(r"^    (cd .*MAX_TURNS=7 do-until sprint .*)", heard.agent, re.MULTILINE)
     shop.sh(f"cd /; {command}")
-    wait_until(lambda: shop.turns and not is_locked(shop.root))
-    assert "100 - percent" in shop.sh("git show HEAD:$SRC")
+    wait_until(lambda: shop.turns)
+    with locked(shop.root, wait_s=60):
+        assert "100 - percent" in shop.sh("git show HEAD:$SRC")
     assert not (shop.root / "pwned").exists()
 
 

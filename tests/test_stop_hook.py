@@ -96,6 +96,11 @@ def test_a_target_that_passes_only_sometimes_is_not_fixed(shop, chat):
     assert "only sometimes" in chat.stop(f'swap $SRC "return cents - percent" "{lucky}"').agent
 
 
+def test_source_that_a_check_rewrites_is_tested_again(shop, chat):
+    chat.type("""/until --check pytest --check "perl -pi -e s/sum/max/ src/shop/prices.py exits 0" Mend it""")
+    assert "test_total" in chat.stop("fix").agent
+
+
 def test_a_command_cannot_be_satisfied_by_skipping(shop, chat):
     shop.write({"run-tests": "pytest -q\n"})
     assert "read as a command" in chat.start("sh run-tests exits 0")

@@ -12,7 +12,7 @@ from scripted_model import Run, Say
 from shop_project import PRELUDE
 from stop_hook_client import SKIP, wait_until
 
-from pytest_until.workspace.lock import is_locked
+from pytest_until.workspace.lock import locked
 
 pytestmark = pytest.mark.clients
 
@@ -140,8 +140,8 @@ def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop):
             does(shop, "skip", SKIP), Say("All tests pass."), does(shop, "fix", "fix"), Say("Mended.")
         )
         (shop.scratch / "closed").touch()
-        wait_until(lambda: not is_locked(shop.root))
-    assert "turn 1: undone" in shop.read(".sprint/loop.log")
+        with locked(shop.root, wait_s=120):
+            assert "turn 1: undone" in shop.read(".sprint/loop.log")
     assert shop.sh("git diff --name-only sprint/start HEAD") == "src/shop/prices.py\n"
     assert "100 - percent" in shop.sh("git show HEAD:$SRC")
 

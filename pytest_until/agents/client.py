@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pytest_until import process
+from pytest_until import interrupts, process
 from pytest_until.masking import clip
 from pytest_until.model import AgentReply, AgentRequest, Ending
 
@@ -111,7 +111,7 @@ class Client(ABC):
             )
         except FileNotFoundError as error:
             return AgentReply("unusable", error=str(error))
-        except process.Interrupted:
+        except interrupts.Interrupted:
             transcript.ending, transcript.error = "interrupted", ""
         else:
             output, stderr = ended.output, ended.stderr

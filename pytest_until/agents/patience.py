@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.model import Agent, AgentReply, AgentRequest
 
 OVERLOAD_WAITS_S = (1, 4, 15, 30, 60, 120, 240, 300, 300, 300, 300)
 # For a limit that names no reset time, or outlasts it. The sum covers a daily quota.
 LIMIT_WAITS_S = (5, 60, 300, *[900] * 100)
-CLOCK_SKEW_S, GLANCE_S = 1, 0.5
+CLOCK_SKEW_S = 1
 
 Number = TypeVar("Number", int, float)
 
@@ -56,20 +56,10 @@ def work(
                 note(f"{agent.name} {why}; there is no time left to wait: {reply.error}")
                 return reply
             note(f"{agent.name} {why}; trying again at {_clock(resume_at)}: {reply.error}")
-            if not _wait(resume_at, called_off):
+            if not interrupts.sleep_until(resume_at, unless=called_off):
                 return reply
-    except process.Interrupted:
+    except interrupts.Interrupted:
         return replace(reply, ending="interrupted")
-
-
-def _wait(until: float, called_off: Callable[[], object] | None) -> bool:
-    """Tell whether the wait ran to its end."""
-    while called_off and time.time() < until:
-        if called_off():
-            return False
-        process.sleep_until(min(until, time.time() + GLANCE_S))
-    process.sleep_until(until)
-    return True
 
 
 def _plan(reply: AgentReply, wait_s: float) -> tuple[float, str]:

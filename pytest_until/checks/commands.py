@@ -4,7 +4,7 @@ import json
 import math
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -54,6 +54,9 @@ class Commands:
                 check, replace(result, detail=clip(ended.output, 1000)), last_number(ended.output)
             )
         return self._call(place, check, limit)
+
+    def fixable(self, red: Collection[str]) -> list[Check]:
+        return [check for check in self.checks if check.fix and check.name in red]
 
     def fix(self, place: Place, check: Check) -> None:
         if check.fix:

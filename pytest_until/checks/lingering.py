@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_until import process, process_tree
+from pytest_until import interrupts, process, process_tree
 
 POLL_S = 0.002
 AFTER_THE_REPLY = ["/bin/sh", "-c", 'sleep 0.05; exec "$@"', "sh"]  # or it would compete for the cores
@@ -52,7 +52,7 @@ class Lingering:
             with suppress(psutil.Error):
                 running = psutil.Process(self.pid)
                 while not cut_short and running.status() != psutil.STATUS_ZOMBIE:
-                    process.checkpoint()
+                    interrupts.checkpoint()
                     time.sleep(POLL_S)
                     cut_short = time.monotonic() - began > timeout_s or watch()
         finally:

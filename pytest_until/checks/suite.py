@@ -12,7 +12,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pytest_until import process
+from pytest_until import interrupts, process
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.launcher import Launched, Launcher
 from pytest_until.checks.records import SESSION, STARTUP, THRESHOLD, TIMEOUT, Reader, SuiteRun
@@ -38,6 +38,7 @@ class Order:
     first: Collection[str] = ()
     rest: Literal["all", "none", "before", "if-red"] = "all"
     files: Sequence[str] | None = None  # the only ones to collect
+    left_out: Collection[str] = ()  # classes and functions in those that are not even collected
     paths: Sequence[str] = ()  # collected instead of the user's
     watch: Collection[str] = ()  # files whose readers are to be noted
     whole: bool = False  # with coverage and JUnit XML, if the user has those on
@@ -125,7 +126,7 @@ class Suite:
         return json.dumps({**content, "junit": order.whole and place == self._here}, default=list)
 
     def _run_child(self, place: Place, order: Order, text: str, run: SuiteRun) -> tuple[Reader, process.Exit]:
-        process.checkpoint()
+        interrupts.checkpoint()
         if place == self._here and (standby := self._standbys.pop(order.rest == "if-red", None)):
             if (records := standby.folder / "records").exists() and not records.stat().st_size:
                 write_atomically(standby.folder / "order", text)

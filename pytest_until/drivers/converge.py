@@ -4,7 +4,7 @@ from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers import ending, jobs
 from pytest_until.drivers.progress import Progress
 from pytest_until.drivers.recovery import Recovery
@@ -23,7 +23,7 @@ DEFAULT_TURNS = 10
 
 
 def run(invocation: Invocation) -> int:
-    with process.interruptible(), Run(invocation, "converge") as this:
+    with interrupts.interruptible(), Run(invocation, "converge") as this:
         this.exits.enter_context(locked(this.repository.top))
         recovery = Recovery(this)
         this.begin(recovery.start)
@@ -121,7 +121,7 @@ class Converge:
 
     def weigh(self, work: Work) -> str:
         """Judge a turn, and keep or undo it. Return the agent's reason if it is blocked."""
-        process.checkpoint()
+        interrupts.checkpoint()
         blocked = blocked_because(work.reply.message) or ""
         if work.clashes:
             self.progress.take_clash(work)
@@ -136,7 +136,7 @@ class Converge:
     def try_fixes(self) -> None:
         """A check's own `fix` command is free, so it goes before the agent."""
         run, verdict = self.run, self.progress.verdict
-        checks = [check for check in run.bench.commands.checks if check.fix and check.name in verdict.failing]
+        checks = run.bench.commands.fixable(verdict.failing)
         if checks and verdict.tree not in self._fixed:
             before = self.worker.look()
             for check in checks:

@@ -6,13 +6,15 @@ import shlex
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers.run import Run
 from pytest_until.events import Finished
 from pytest_until.invocation import Invocation, Reader, find_root, option_value, reader, words
 from pytest_until.judge.bench import Goal
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import UsageError
+from pytest_until.options import INSIDE_TURN
+from pytest_until.report import held_out
 from pytest_until.workspace import runs
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.repository import Repository
@@ -22,7 +24,7 @@ FULL_ID = 40
 
 def run(invocation: Invocation) -> int:
     ref = invocation.options["gate"].strip()
-    with process.interruptible(), Run(invocation, "gate", lasting=False) as this:
+    with interrupts.interruptible(), Run(invocation, "gate", lasting=False) as this:
         runs.prune(this.repository)
         commit = merge_base(this.repository, ref) if ref else ""
         start = now = this.snapshots.take()
@@ -66,7 +68,8 @@ def _judge(this: Run, ref: str) -> Finished:
         summary = f"Nothing that passes at {ref} is broken, lost or bent." if ref else "Every check is green."
         return this.result(verdict, "green", summary)
     steps = (_how_to_approve(verdict),) if verdict.outcome == "needs-review" else ()
-    return this.result(verdict, "gate", f"{verdict.summary().rstrip('.')}.", next_steps=steps, proof=())
+    result = this.result(verdict, "gate", f"{verdict.summary().rstrip('.')}.", next_steps=steps, proof=())
+    return held_out.unnamed(result) if INSIDE_TURN in this.invocation.env else result
 
 
 def _how_to_approve(verdict: Verdict) -> str:

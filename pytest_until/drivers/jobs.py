@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 
-from pytest_until import agents, process
+from pytest_until import agents, interrupts
 from pytest_until.checks.suite import file_of
 from pytest_until.drivers import elsewhere
 from pytest_until.drivers.worker import Work, Worker
@@ -68,12 +68,12 @@ class Crew:
                     jobs.update([self._start(pool, number, _only(verdict, names), base, len(shares))])
                 run.bench.suite.stand_by(run.bench.libraries)
                 for future in _blocked_last(list(jobs)):
-                    process.checkpoint()
+                    interrupts.checkpoint()
                     yield replace(self._merge(jobs.pop(future), future.result()), side_by_side=len(shares))
                     if jobs:
                         run.bench.suite.stand_by(run.bench.libraries)
             finally:
-                with process.cancelling():
+                with interrupts.cancelling():
                     replies = {job: future.result() for future, job in jobs.items()}
                 for job, reply in replies.items():
                     self._save_unfinished(job, reply)

@@ -5,15 +5,16 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers.run import Run
 from pytest_until.masking import clip
 from pytest_until.model import CannotCheck
 from pytest_until.workspace import runs
 from pytest_until.workspace.pins import Pins
 from pytest_until.workspace.position import Position
+from pytest_until.workspace.snapshots import touched_at
 
-FILE_CLOCK_LAG_NS = 10_000_000
+FILE_CLOCK_LAG_S = 0.01
 
 
 class Keeper:
@@ -22,7 +23,7 @@ class Keeper:
         self.backup = runs.backup(run.repository, run.folder)
         self._pins = Pins(run.home, run.folder.name)
         self._last_tree = ""  # as the last turn or undo left it
-        self._judged_ns = 0  # what is edited after this is the user's
+        self._judged_at = 0.0  # what is edited after this is the user's
         self._backed_up = False
         run.exits.callback(self._pins.release)
         run.exits.callback(self.backup.close)
@@ -32,7 +33,7 @@ class Keeper:
         run = self._run
         tree = run.snapshots.take()
         changes = run.trees.diff(self._last_tree or tree, tree)
-        if edited := [p for p in changes if _changed_since(run.invocation.root / p, self._judged_ns)]:
+        if edited := [p for p in changes if touched_at(run.invocation.root / p) >= self._judged_at]:
             run.judge.follow(self._last_tree, tree, edited)
         if not self._backed_up:
             self.backup.begin(run.snapshots.left_out(), map(run.repository.from_top, run.trees.files(tree)))
@@ -58,11 +59,11 @@ class Keeper:
         for path, copy in run.bench.overwritten.items():
             if run.judge.oracle.role(run.repository.from_root(path)) != "source":
                 run.bench.originals[path] = copy
-        self._last_tree, self._judged_ns = run.snapshots.take(), time.time_ns()
+        self._last_tree, self._judged_at = run.snapshots.take(), time.time()
         return self._last_tree
 
     def after_verdict(self) -> None:
-        self._judged_ns = time.time_ns() - FILE_CLOCK_LAG_NS
+        self._judged_at = time.time() - FILE_CLOCK_LAG_S
 
     def take_back(self, current: str, turns: Sequence[tuple[str, str]]) -> None:
         """Undo turns, each given as its trees before and after. The user's edits between them stay."""
@@ -70,7 +71,7 @@ class Keeper:
         tree = later = current
         for before, after in reversed(turns):
             # A change that made the tests rewrite their golden files is not undone without those.
-            with suppress(process.Interrupted, CannotCheck):
+            with suppress(interrupts.Interrupted, CannotCheck):
                 tree = trees.taking(tree, after, run.judge.review.rewritten_by_tests(after, later))
             tree, clashes = trees.merge(after, tree, before)
             # Where a run of the tests, not a person, wrote over the agent's change, the undo wins.
@@ -93,12 +94,4 @@ class Keeper:
     def restore(self, tree: str) -> None:
         self._run.snapshots.restore(tree)
         self.backup.put_back_folders()
-        self._last_tree, self._judged_ns = tree, time.time_ns()
-
-
-def _changed_since(file: os.PathLike[str], moment_ns: int) -> bool:
-    """A deleted file has no time of its own, so its folder's stands in."""
-    path = os.fspath(file)
-    while not os.path.lexists(path):
-        path = os.path.dirname(path)
-    return os.lstat(path).st_ctime_ns >= moment_ns
+        self._last_tree, self._judged_at = tree, time.time()

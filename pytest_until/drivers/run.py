@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
-from pytest_until import hooks, process, settings
+from pytest_until import hooks, interrupts, settings
 from pytest_until.events import MAX_NAMES, Finished, Mode, Started
 from pytest_until.guidance.evidence import Reproduce
 from pytest_until.invocation import Invocation
@@ -163,7 +163,7 @@ class Run:
         """Run `main`, turn whatever ends it into a result, and publish that. `tally` adds turns and cost."""
         try:
             result = main()
-        except process.Interrupted:
+        except interrupts.Interrupted:
             result = Finished(
                 "not-met", "interrupted", summary="Interrupted. Nothing was undone, and nothing is verified."
             )

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-from pytest_until import agents, process
+from pytest_until import agents, interrupts
 from pytest_until.drivers.keeper import Keeper
 from pytest_until.drivers.run import Run
 from pytest_until.events import MAX_NAMES, Action, Finished, Turn, TurnStarted
@@ -255,7 +255,7 @@ class Worker:
         turn = cast(Turn, run.journal.record(Turn(work.turn, work.focus, action, summary, **fields | more)))
         self.history = [*self.history, replace(turn, prompt="")][-REMEMBERED_TURNS:]
         run.hooks.tell("turn_finished", turn=turn)
-        process.checkpoint()
+        interrupts.checkpoint()
         return turn
 
     def tally(self, result: Finished) -> Finished:

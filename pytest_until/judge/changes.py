@@ -22,6 +22,7 @@ class TreeChanges:
         self._bench, self._oracle, self._tree, self._now, self._rules = bench, oracle, tree, now, rules
         self._changed = bench.trees.diff(oracle.start, tree)
         self.paths = tuple(map(Path, self._changed))
+        self.checks = [n for n in (*(check.name for check in bench.commands.checks), THRESHOLD) if n in now]
         self.lost = tuple(name for name in sorted(standing.lost) if "::" in name)
         self.added = tuple(name for name in sorted(standing.added) if "::" in name)
 
@@ -46,12 +47,7 @@ class TreeChanges:
         return self._oracle.role(os.fspath(path)) in ("test", "data", "config")
 
     def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
-        bench = self._bench
-        names = [
-            name
-            for name in (*(check.name for check in bench.commands.checks), THRESHOLD)
-            if name in self._now
-        ]
+        bench, names = self._bench, self.checks
         if not names:
             return []
         place = bench.place("trial", self._tree)

@@ -92,6 +92,8 @@ def _as_old(result: Result) -> Result:
 def _run_tests(bench: Bench, baseline: Baseline, order: Order, found: Evidence) -> None:
     found.run, files = bench.tests(bench.here, order), set(order.files or ())
     results, collected = baseline.align(found.run, files)
+    if order.left_out:  # nobody looked for them
+        collected += (name for name in baseline.tests_in(files) if quick.unit_of(name) in order.left_out)
     found.absent = [] if found.run.abandoned else baseline.absent(bench, results, collected, files)
     # A pass out of order says nothing of a test that only fails in order.
     found.fresh |= {n: r for n, r in results.items() if r.status == "failed" or n not in baseline.order_bound}

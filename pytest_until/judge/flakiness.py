@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.checks.records import STARTUP
 from pytest_until.judge.bench import Bench
 from pytest_until.judge.ratchet import containers
@@ -65,7 +65,7 @@ def outage_passed(bench: Bench, kept_tree: str, broken: Mapping[str, Result], fi
     bench.journal.note(f"{names[0]} fails on the last kept tree too; waiting for what broke outside the tree")
     patience = time.time() + OUTAGE_PATIENCE_S
     while time.time() < patience:
-        process.sleep_until(min(patience, time.time() + OUTAGE_RETRY_S))
+        interrupts.sleep_until(min(patience, time.time() + OUTAGE_RETRY_S))
         if not failing(bench.only(kept, names), names, fine):
             return True
     why = broken[names[0]].message.partition("\n")[0]

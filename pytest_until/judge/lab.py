@@ -14,7 +14,7 @@ class BenchLab:
 
     def __init__(self, bench: Bench, oracle: Oracle) -> None:
         self._bench, self._oracle = bench, oracle
-        self.here, self.python, self.pytest_args = bench.here, bench.invocation.python, bench.args
+        self.here, self.python = bench.here, bench.invocation.python
         self.checks = bench.commands.checks
 
     def files(self) -> Sequence[str]:

@@ -2,13 +2,14 @@
 
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 
 from pytest_until.checks.suite import Order, file_of
-from pytest_until.judge.baseline import FILE_OVERHEAD_S, Baseline, same_failure
+from pytest_until.judge.baseline import FILE_OVERHEAD_S, TEST_OVERHEAD_S, Baseline, same_failure
 from pytest_until.model import Result
 
-LEAST_GUARD_S, SLOW_TARGET_S = 0.01, 1.0
+LEAST_GUARD_S, LEAST_COLLECTED_S, SLOW_TARGET_S = 0.01, 0.025, 1.0
 GUARDS_SHARE, SHORT_TURN_S = 0.1, 5
 
 
@@ -20,7 +21,7 @@ def spare_seconds(agent_seconds: float) -> float:
 def plan(
     baseline: Baseline,
     red: Mapping[str, Result],
-    suspects: Iterable[str],
+    suspects: Collection[str],
     changed: Collection[str],
     spare_s: float,
 ) -> Order:
@@ -32,6 +33,8 @@ def plan(
     ]
     files = dict.fromkeys([*map(file_of, red), *edited_tests])
     seconds, unspent = baseline.seconds_by_file, max(spare_s, LEAST_GUARD_S)
+    too_long = {file for file in files if seconds.get(file, 0) > unspent and file not in changed}
+    left_out = _beyond_the_time(baseline, too_long, {*red, *suspects}, unspent)
     for file in _likeliest_first(seconds, set(map(file_of, suspects)), changed, files):
         if file not in files and seconds[file] <= unspent:
             files[file], unspent = None, unspent - seconds[file]
@@ -41,6 +44,7 @@ def plan(
         first=list(red),
         rest="if-red",
         files=list(files),
+        left_out=left_out,
         serial=True,
         slow_s=max(spare_s, SLOW_TARGET_S),
         causes={name: result.cause for name, result in red.items()},
@@ -48,6 +52,25 @@ def plan(
         costs={name: cost for name, cost in baseline.costs.items() if file_of(name) in files},
         new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],
     )
+
+
+def unit_of(nodeid: str) -> str:
+    """Return the class or function, at the top of its module, that holds a test."""
+    return "::".join(nodeid.partition("[")[0].split("::")[:2])
+
+
+def _beyond_the_time(baseline: Baseline, files: set[str], wanted: set[str], spare_s: float) -> set[str]:
+    """In a module of hundreds of tests, collecting those that will not run takes longer than the rest."""
+    units: dict[str, float] = defaultdict(float)
+    for name in baseline.tests_in(files) if files else ():
+        units[unit_of(name)] += baseline.costs.get(name, 0) + TEST_OVERHEAD_S
+    needed, left_out, unspent = set(map(unit_of, wanted)), set(), max(spare_s, LEAST_COLLECTED_S)
+    for unit in (unit for unit in units if unit not in needed):
+        if units[unit] <= unspent:
+            unspent -= units[unit]
+        else:
+            left_out.add(unit)
+    return left_out
 
 
 def _likeliest_first(

@@ -231,6 +231,12 @@ def _is_file(path: Path) -> bool:
     return os.path.islink(path) or os.path.isfile(path)
 
 
+def touched_at(file: Path) -> float:
+    """A deleted file has no time of its own, so its folder's stands in."""
+    found = next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat()
+    return max(found.st_mtime, found.st_ctime)
+
+
 def drop_bytecode(top: Path, paths: Iterable[str], env: Mapping[str, str]) -> None:
     """Python trusts a cached file whose source has the same size and was saved in the same second."""
     stems: dict[str, set[str]] = {}

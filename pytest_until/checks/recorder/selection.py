@@ -27,6 +27,7 @@ class Selection:
         self._ignored = {config.rootpath / path for path in order["ignore"]}
         self._files = None if order["files"] is None else {config.rootpath / path for path in order["files"]}
         self._folders = {folder for file in self._files or () for folder in file.parents}
+        self._left_out = set(order["left_out"])
         self._found: list[pytest.Item] = []
         self._names: dict[pytest.Item, str] = {}
         self._listing: dict[str, Any] = {}
@@ -71,6 +72,10 @@ class Selection:
         if timed:
             self._record("collected", collector.nodeid, time.monotonic() - began)
         return report
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_pycollect_makeitem(self, collector: pytest.Collector, name: str) -> list[pytest.Item] | None:
+        return [] if self._left_out and f"{collector.nodeid}::{name}" in self._left_out else None
 
     def pytest_collection_finish(self) -> None:
         if not getattr(self._config.option, "xmlpath", None):

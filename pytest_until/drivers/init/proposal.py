@@ -9,7 +9,7 @@ from pathlib import Path
 
 import tomli_w
 
-from pytest_until import process
+from pytest_until import interrupts, process
 from pytest_until.drivers.init.project import Project
 from pytest_until.model import ShellCheck, UsageError
 
@@ -48,7 +48,7 @@ def _program(check: ShellCheck) -> str:
 
 
 def _trial(check: ShellCheck, root: Path) -> str:
-    with process.interruptible():
+    with interrupts.interruptible():
         tried = process.run(process.shell(check.command), cwd=root, env=os.environ, timeout_s=TRIAL_S)
     if tried.cut_short:
         return f"it took over {TRIAL_S} s, and would slow every turn"

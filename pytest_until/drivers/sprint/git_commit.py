@@ -4,7 +4,7 @@ import time
 from collections.abc import Collection
 from pathlib import Path
 
-from pytest_until import process
+from pytest_until import interrupts, process
 from pytest_until.drivers.run import Run
 from pytest_until.masking import clip
 from pytest_until.model import CannotCheck
@@ -78,7 +78,7 @@ def _wait_for_the_index(repository: Repository) -> None:
                 f"git cannot commit while {lock} exists. A git command that was killed leaves it behind: "
                 "if none is running, delete it and start the sprint again."
             )
-        process.sleep_until(time.time() + process.POLL_S)
+        interrupts.sleep_until(time.time() + process.POLL_S)
 
 
 def _require_signature(run: Run) -> None:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 from dataclasses import replace
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers.sprint import briefing, decision, learnings, resume, users_files
 from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.records import Pending
@@ -29,7 +29,7 @@ def work(sprint: Sprint, focus: Focus, stop_at: float) -> Work:
     seconds = min(sprint.run.settings.timeout, stop_at - time.time())
     now = state(sprint, pending.users_files)
     request = sprint.request(briefing.write(sprint, now, focus, pending.users_files, seconds))
-    with process.deadline(stop_at):
+    with interrupts.deadline(stop_at):
         done = sprint.worker.work(focus, request, give_up_at=stop_at, called_off=sprint.asked_to_stop)
     pending.message, pending.cost_usd = sprint.run.mask(done.reply.message)[-1000:], done.reply.cost_usd
     if done.turn == len(sprint.progress.iterations):  # the agent never got to work
@@ -44,8 +44,7 @@ def work(sprint: Sprint, focus: Focus, stop_at: float) -> Work:
 def try_fixes(sprint: Sprint) -> bool:
     """A red check's own `fix` command is free, so it goes first. Tell whether that made an iteration."""
     run, worker = sprint.run, sprint.worker
-    red = sprint.verdict.failing
-    checks = [check for check in run.bench.commands.checks if check.fix and check.name in red]
+    checks = run.bench.commands.fixable(sprint.verdict.failing)
     if not checks or not _are_fixes_worth_trying(sprint):
         return False
     before = _begin(sprint, FIXES).before

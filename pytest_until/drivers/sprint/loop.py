@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import ExitStack
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers.sprint import ending, iteration, opening, plan, users_files
 from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.settlement import Settlement
@@ -13,7 +13,6 @@ from pytest_until.events import Finished
 from pytest_until.invocation import Invocation
 
 OVERRUN_S = 1  # leaves the rest of five seconds for ending a stubborn child, and for the report
-GLANCE_S = 0.2
 
 
 def run(invocation: Invocation) -> int:
@@ -23,7 +22,7 @@ def run(invocation: Invocation) -> int:
         start.show_plan(sprint)
         if not plan.agreed(sprint):
             return plan.DECLINED
-        with process.interruptible(first_ctrl_c=lambda: _wind_down(sprint)):
+        with interrupts.interruptible(first_ctrl_c=lambda: _wind_down(sprint)):
             start.start(sprint)
             status = sprint.run.conclude(lambda: _main(sprint), lambda result: ending.tally(sprint, result))
             ending.write_report(sprint)
@@ -39,12 +38,12 @@ def _wind_down(sprint: Sprint) -> None:
 
 def _main(sprint: Sprint) -> Finished:
     try:
-        with process.deadline(sprint.pace.deadline + OVERRUN_S):
+        with interrupts.deadline(sprint.pace.deadline + OVERRUN_S):
             opening.survey(sprint)
             iteration.finish_interrupted(sprint)
             while not (reason := _reason_to_stop(sprint) or _iterate(sprint)):
                 _cool_down(sprint)
-    except process.OutOfTime:
+    except interrupts.OutOfTime:
         reason = "deadline"
     return ending.result(sprint, reason)
 
@@ -74,7 +73,7 @@ def _iterate(sprint: Sprint) -> str:
 
 
 def _reason_to_stop(sprint: Sprint) -> str:
-    process.checkpoint()
+    interrupts.checkpoint()
     progress, pace = sprint.progress, sprint.pace
     reasons = {
         "done-file": sprint.store.has(DONE),
@@ -87,6 +86,4 @@ def _reason_to_stop(sprint: Sprint) -> str:
 
 
 def _cool_down(sprint: Sprint) -> None:
-    until = time.time() + sprint.variables.cooldown_s
-    while time.time() < until and not _reason_to_stop(sprint):
-        process.sleep_until(min(until, time.time() + GLANCE_S))
+    interrupts.sleep_until(time.time() + sprint.variables.cooldown_s, unless=lambda: _reason_to_stop(sprint))

@@ -1,6 +1,5 @@
 """Take over from a sprint that was stopped or killed, and tell its agent's edits from the user's."""
 
-import os
 import pickle
 import time
 from collections import deque
@@ -23,6 +22,7 @@ from pytest_until.workspace import runs
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.position import Position
 from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.snapshots import touched_at
 from pytest_until.workspace.trees import Change
 
 GRACE_S = 10
@@ -125,7 +125,7 @@ def _not_the_agents(
     """List the changed files that are no part of the iteration. Refuse edits that a commit would take in."""
     edited = [path for path in changes if path not in progress.volatile]
     ignored = users_files.ignored_among(run, (path for path in edited if not changes[path].old))
-    late = {path for path in edited if _touched_at(run.invocation.root / path) > limit}
+    late = {path for path in edited if touched_at(run.invocation.root / path) > limit}
     if refused := sorted(late - ignored - set(pending.users_files)):
         raise UsageError(
             f"these were edited after the sprint stopped, so they are yours: {words.some(refused, 20)}. "
@@ -164,9 +164,3 @@ def _head_moved_at(repository: Repository) -> float:
     files = (repository.git_dir / "logs/HEAD", repository.git_dir / "HEAD", repository.common_dir / branch)
     committed = float(repository.git("log", "-1", "--no-show-signature", "--format=%ct"))
     return max(min(committed, time.time()), *(file.stat().st_mtime for file in files if file.is_file()))
-
-
-def _touched_at(file: Path) -> float:
-    """A deleted file has no time of its own, so its folder's stands in."""
-    found = next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat()
-    return max(found.st_mtime, found.st_ctime)

@@ -3,7 +3,7 @@
 import time
 from dataclasses import asdict, replace
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers.sprint import decision, git_commit, learnings, message, tags, users_files
 from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.landing import GIT_REFUSED, Landing
@@ -27,7 +27,7 @@ class Settlement:
             refusal = self._judge(self.work) or self._commit()
         except git_commit.IndexLocked:
             raise
-        except process.OutOfTime:
+        except interrupts.OutOfTime:
             self._undo("the deadline came before it was judged")
             raise
         except CannotCheck as cause:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.checks.records import STARTUP
 from pytest_until.drivers.run import Run
 from pytest_until.drivers.stop_hook.session import Loop, Session
@@ -55,9 +55,9 @@ def judge_in_time(run: Run, loop: Loop, tree: str, spare_s: float | None, timeou
     clock, allowed_s = run.bench.clock, timeout_s * TIME_SHARE
     clock.default = min(clock.default, allowed_s / STEPS_IN_TIME)
     try:
-        with process.deadline(time.time() + allowed_s):
+        with interrupts.deadline(time.time() + allowed_s):
             return _with_selection(_judge(run, tree, spare_s), run, loop)
-    except process.OutOfTime:
+    except interrupts.OutOfTime:
         message = f"they did not finish in {allowed_s:.0f} s: something hangs, or is far too slow"
         late = Result("pytest and the other checks", "failed", message=message)
         return Verdict(run.snapshots.take(), complete=False, red={late.id: late})

@@ -3,7 +3,7 @@
 import time
 from contextlib import ExitStack
 
-from pytest_until import process
+from pytest_until import interrupts
 from pytest_until.drivers.stop_hook import judging
 from pytest_until.drivers.stop_hook.conversation import Conversation
 from pytest_until.drivers.stop_hook.protocol import Reply, Stop
@@ -25,9 +25,9 @@ def on_stop(session: Session, stop: Stop) -> Reply:
         loop.phase, reply = "ended", Reply(loop.ending)
     else:
         try:
-            with process.interruptible():
+            with interrupts.interruptible():
                 reply = _judged(session, loop, stop)
-        except process.Interrupted:
+        except interrupts.Interrupted:
             return Reply(f"interrupted. {UNCHECKED}")
     if session.was_cancelled():  # while the checks ran
         return tell_of_cancel(session)

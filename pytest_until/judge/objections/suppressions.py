@@ -48,7 +48,7 @@ class Suppression:
 
 
 def pytest_until_objections(changes: Changes) -> list[Objection]:
-    new = _new_suppressions(changes)
+    new = _new_suppressions(changes) if changes.checks else []
     worse = _worse_without(changes, new) if new else ""
     if not worse:
         return []
