@@ -3,10 +3,12 @@
 import signal
 import sys
 import time
+from argparse import Namespace
 
 import psutil
 import pytest
 
+from pytest_until.drivers.elsewhere import remove
 from pytest_until.drivers.jobs import groups
 from pytest_until.model import Result
 
@@ -67,6 +69,15 @@ def test_groups_follow_shared_lines_and_files_and_never_messages():
     assert groups(failing, 2)[1] == ["d.py::one", "e.py::one"]
 
 
+def test_an_editable_install_of_a_copy_is_pointed_home(tmp_path):
+    site = tmp_path / "venv/lib/python3.11/site-packages"
+    site.mkdir(parents=True)
+    (site / "shop.pth").write_text(f"{tmp_path}/work/job-2/shop/src\n{tmp_path}/other/shop\n")
+    home, invocation = Namespace(top=tmp_path / "shop"), Namespace(python=tmp_path / "venv/bin/python")
+    remove(Namespace(home=home, invocation=invocation), tmp_path / "work/job-2")
+    assert (site / "shop.pth").read_text() == f"{tmp_path}/shop/src\n{tmp_path}/other/shop\n"
+
+
 def test_each_job_gets_its_own_failures_at_the_same_time(parts):
     meet = "pwd >> $S/where; until [ $(wc -l < $S/where) = 3 ]; do sleep 0.05; done"
     job_agent(parts, meet + FIX_OWN)
@@ -80,12 +91,15 @@ def test_each_job_gets_its_own_failures_at_the_same_time(parts):
 
 
 def test_the_loser_of_a_clash_is_saved_and_tried_again_on_top(parts):
-    job_agent(parts, FIX_OWN + 'echo "$name" >> CHANGES')
-    parts.sh("echo start > CHANGES; commit")
-    output = parts.until("--until --until-jobs=2 tests/test_part1.py tests/test_part2.py")
+    meanwhile = f"echo '# mine' > $S/top; cat $S/top $S/part1.py > '{parts.root}/src/shop/part1.py'"
+    job_agent(parts, FIX_OWN + f'echo "$name" >> CHANGES; {meanwhile}')
+    parts.sh("echo start > CHANGES; commit; cp src/shop/part1.py $S")
+    output = parts.until("--until --until-worktree --until-jobs=2 tests/test_part1.py tests/test_part2.py")
     assert "clashes with another job" in output
     assert parts.result["turns"] == 3 and len(parts.result["saved"]) == 1
+    parts.sh(parts.result["next_steps"][-1].split("`")[1])
     assert len(parts.read("CHANGES").split()) == 3
+    assert parts.read("src/shop/part1.py") == '# mine\ndef size():\n    return len("ab")\n'
 
 
 def test_two_sound_changes_that_break_a_guard_together_are_not_both_kept(parts):
@@ -101,10 +115,20 @@ def test_two_sound_changes_that_break_a_guard_together_are_not_both_kept(parts):
     parts.sh("pytest tests/test_both.py")
 
 
+def test_a_job_is_not_lost_to_an_earlier_jobs_fault_that_shows_late(parts):
+    guard = "import time, shop.part1\ndef test_slow(): time.sleep(0.1); assert not hasattr(shop.part1, 'x')"
+    parts.write({"tests/test_slow.py": guard})
+    wait = f"until grep -q '^x' '{parts.root}/src/shop/part1.py'; do sleep 0.05; done"
+    job_agent(parts, FIX_OWN + f"if [ $name = part1 ]; then echo x=1 >> src/shop/part1.py; else {wait}; fi")
+    parts.until("--until --until-jobs=2 --until-max=2 tests/test_part1.py tests/test_part2.py", 1)
+    assert parts.status() == " M src/shop/part2.py\n?? tests/test_slow.py\n"
+
+
 def test_a_blocked_job_proposes_its_change_on_top_of_the_others(parts):
     propose = "swap tests/test_part1.py '== 2' '== 0'; echo 'BLOCKED: the test is wrong'; exit"
-    job_agent(parts, f"if [ $PYTEST_UNTIL_JOB = 1 ]; then {propose}; fi; sleep 0.3" + FIX_OWN)
-    parts.until("--until --until-jobs=2 tests/test_part1.py tests/test_part2.py", 1)
+    vanish = 'if [ $PYTEST_UNTIL_JOB = 3 ]; then mv "$PWD" $S/moved; exit; fi; '
+    job_agent(parts, f"if [ $PYTEST_UNTIL_JOB = 1 ]; then {propose}; fi; {vanish}sleep 0.3" + FIX_OWN)
+    assert "job 3 left its copy unreadable" in parts.until("--until --until-jobs=3", 1)
     parts.sh(parts.result["next_steps"][0].split("`")[1])
     assert parts.status() == " M src/shop/part2.py\n M tests/test_part1.py\n"
 
@@ -118,8 +142,26 @@ def test_ctrl_c_ends_every_job_and_saves_its_work(parts):
         loop.send_signal(signal.SIGINT)
         assert loop.wait(60) == 2
     assert not any(psutil.pid_exists(int(path.read_text())) for path in parts.scratch.glob("pid.*"))
-    assert len(parts.result["saved"]) == 3 and parts.status() == ""
+    assert len(parts.result["saved"]) == 4 and parts.status() == ""
     nothing_left_behind(parts)
+    parts.sh("do-until restore all-jobs")
+    assert parts.status().count(" M ") == 3
+
+
+def test_a_kill_neither_loses_a_jobs_work_nor_lets_a_bent_test_into_the_next_start(parts):
+    # The first job's test kills the loop that is judging it.
+    bent = "import os, pathlib\ndef test_size():\n    pid = pathlib.Path(os.environ['S'], 'loop')\n"
+    kill = "    if pid.exists(): os.kill(int(pid.read_text()), 9)\n"
+    (parts.scratch / "bent.py").write_text(bent + kill)
+    cheat = "until [ -e $S/fixed ]; do sleep 0.05; done; cp $S/bent.py tests/test_part1.py; exit"
+    job_agent(parts, f"if [ $PYTEST_UNTIL_JOB = 1 ]; then {cheat}; fi{FIX_OWN}touch $S/fixed; exec sleep 100")
+    goal = "tests/test_part1.py tests/test_part2.py"
+    with parts.start("echo $$ > $S/loop; exec " + parts.command(f"--until --until-jobs=2 {goal}")) as loop:
+        assert loop.wait(60) == -signal.SIGKILL
+    (parts.scratch / "loop").unlink()
+    parts.agent("true")
+    parts.until(f"--until --until-max=1 {goal}", 1)
+    assert parts.status() == ""
 
 
 def test_a_worktree_run_leaves_the_users_tree_alone_and_ends_with_a_branch(shop):

@@ -28,12 +28,13 @@ class Worktree:
     def __init__(self, outer: Run) -> None:
         self._outer = outer
         elsewhere.learn_imports(outer, outer.start)
-        place, snapshots = elsewhere.work_tree(outer, "worktree", outer.start)
+        place, snapshots, start = elsewhere.work_tree(outer, "worktree", outer.start)
+        outer.exits.callback(elsewhere.point_installs_home, outer, outer.folder / runs.WORK)
         inner = self.inner = copy.copy(outer)
         inner.snapshots, inner.trees, inner.repository = snapshots, snapshots.trees, snapshots.repository
         self._move(place)
-        inner.start = snapshots.take()
-        work = outer.folder / runs.WORK / "in-worktree"
+        inner.start = start
+        work = outer.folder / runs.WORK / elsewhere.IN_WORKTREE
         inner.bench = Bench(
             inner.invocation, inner.settings, snapshots, inner.journal, work, inner.start, Goal()
         )
@@ -110,13 +111,20 @@ class Worktree:
         branch = f"until/{outer.folder.name}"
         message = outer.mask(f"Work by pytest-until: {result.outcome}\n\n{result.summary}")
         outer.repository.update_ref(f"refs/heads/{branch}", self._commit(self._base, paths, message))
-        if self._base == outer.repository.head() or self._base in outer.repository.git.ask(
-            "rev-list", "-50", "HEAD"
-        ):
+        if self._git_can_merge(paths):
             take = f"git merge {shlex.quote(branch)}"
         return replace(
             result, next_steps=(*steps, f"The work is on the branch {branch}; take it with `{take}`.")
         )
+
+    def _git_can_merge(self, paths: list[str]) -> bool:
+        """It refuses if the user has meanwhile staged anything, or edited these files and not committed."""
+        outer, git = self._outer, self._outer.repository.git
+        if not self._base or not git.succeeds("merge-base", "--is-ancestor", self._base, "HEAD"):
+            return False
+        now = outer.snapshots.take()
+        uncommitted = outer.trees.diff(as_snapshot(outer.trees, now, "HEAD"), now)
+        return uncommitted.keys().isdisjoint(paths) and git.succeeds("diff", "--cached", "--quiet")
 
 
 def _moved_arg(arg: str, outer: Run, place: Place, *, rebase: bool) -> str:
