@@ -39,7 +39,7 @@ class Judge:
         self.start_from(Baseline(start))
 
     def start_from(self, baseline: Baseline) -> None:
-        self.baseline, self._sound_tree = baseline, baseline.tree
+        self.baseline, self._sound_tree, self.last_run_whole = baseline, baseline.tree, baseline.tree
         self.previous = Verdict(baseline.tree, complete=False)  # after an undo, set it to that tree's
         self.oracle = self._oracle_of(baseline.tree)
 
@@ -152,7 +152,8 @@ class Judge:
         """Return None if the tree must be judged anew."""
         bench, baseline, watch = self.bench, self.baseline, self.oracle.undecided(tree)
         found, seen, began = None, set(self.previous.gained), time.monotonic()
-        if spare_s is not None:
+        # An agent that changes nothing may know better than the quick run, which is out of order.
+        if spare_s is not None and (tree != self.previous.tree or tree == self.last_run_whole):
             found = evidence.red_first(
                 bench, baseline, self.previous, self.in_order, tree=tree, spare_s=spare_s, watch=watch
             )
@@ -163,7 +164,7 @@ class Judge:
             known = (*found.fresh.values(), *baseline.results.values())
             if self.seeks_proof and not any(r.status == "failed" and r.in_goal for r in known):
                 baseline.finish(bench)
-            self.in_order = found.failures
+            self.in_order, self.last_run_whole = found.failures, tree
         if adopted := bench.adopt_loaded_files():
             tree = bench.trees.taking(tree, bench.snapshots.take(), adopted)
         if not (tried := self._try_guards(tree, found, seen)):
@@ -256,21 +257,12 @@ class Judge:
 
     def still_failing(self, names: Collection[str]) -> list[str]:
         """List those of these checks that fail on the tree as it is now, in the suite's order."""
-        known = self._fail_alone_as(names, self.in_order)
-        rest = [name for name in names if name not in known]
-        return [*known, *flakiness.failing(self.bench.only(self.bench.here, rest, in_order=True), rest)]
+        return flakiness.failing(self.bench.only(self.bench.here, names, in_order=True), names)
 
-    def fail_as_at_the_start(self, names: Collection[str]) -> bool:
-        """Tell, from a run of only these checks, whether one of them is red just as it was."""
-        return bool(self._fail_alone_as(names, self.baseline.results))
-
-    def _fail_alone_as(self, names: Collection[str], earlier: Results) -> list[str]:
-        """A test that fails by itself just as it did in the suite's order needs no run in that order."""
-        names = [name for name in names if name in earlier and earlier[name].status == "failed"]
-        now = self.bench.only(self.bench.here, names)
-        return [
-            n for n in names if n in now and now[n].status == "failed" and same_failure(earlier[n], now[n])
-        ]
+    def fail_alone_as_before(self, names: Collection[str]) -> bool:
+        """Cheaper than `still_failing`, and less sure: a test may fail so for want of those before it."""
+        now, before = self.bench.only(self.bench.here, names), self.in_order
+        return all(n in now and n in before and same_failure(before[n], now[n]) for n in names)
 
     def proof(self, verdict: Verdict) -> Sequence[str]:
         return self.review.proof(verdict)

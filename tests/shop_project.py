@@ -1,10 +1,18 @@
 """A small real project, a scripted agent, and a shell in which to use the product as a user does."""
 
+import io
 import json
+import shlex
 import subprocess
 import sys
 import textwrap
+from contextlib import redirect_stdout
 from pathlib import Path
+
+import pytest
+
+from pytest_until import process
+from pytest_until.drivers import launch
 
 SOURCE, TESTS = "src/shop/prices.py", "tests/test_prices.py"
 FILES = {
@@ -117,12 +125,12 @@ class Shop:
 
     def sh(self, script: str, status: int | None = 0) -> str:
         """Run a shell snippet in the project, require its exit status, and return what it printed."""
-        with self.start(script) as process:
+        with self.start(script) as shell:
             try:
-                output = process.communicate(timeout=150)[0]
+                output = shell.communicate(timeout=150)[0]
             finally:
-                process.kill()
-        assert status in (None, process.returncode), f"exit {process.returncode}:\n{output}"
+                shell.kill()
+        assert status in (None, shell.returncode), f"exit {shell.returncode}:\n{output}"
         assert "Traceback (most recent call last)" not in output, output
         return output
 
@@ -132,6 +140,17 @@ class Shop:
     def until(self, options: str = "--until --until-max=3", status: int | None = 0) -> str:
         """Run pytest with the scripted agent."""
         return self.sh(self.command(options), status)
+
+    def drive(self, options: str = "--until --until-max=3", status: int | None = 0) -> str:
+        """Like `until`, but driven from this process, which spares a start of pytest. Not for hooks."""
+        args = shlex.split(self.command(options).replace("$S", str(self.scratch)))[1:]
+        with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.TextIOWrapper(io.BytesIO())) as output:
+            patch.chdir(self.root)
+            patch.setattr(process, "launch_environment", self.env.copy)
+            ended = launch.start(*launch.split(args), cwd_on_path=False)
+        printed = output.buffer.getvalue().decode()
+        assert status in (None, ended), f"exit {ended}:\n{printed}"
+        return printed
 
     @property
     def result(self) -> dict:

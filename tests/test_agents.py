@@ -10,7 +10,7 @@ from datetime import datetime
 
 import pytest
 
-from pytest_until import interrupts, process
+from pytest_until import interrupts
 from pytest_until.agents import choose, pytest_until_agents, work
 from pytest_until.agents.claude import Claude
 from pytest_until.model import AgentRequest, AgentUnusable
@@ -105,7 +105,7 @@ def stand_in(tmp_path):
 def waits(monkeypatch):
     """The moments that `work` would sleep until."""
     moments = []
-    monkeypatch.setattr(process, "sleep_until", moments.append)
+    monkeypatch.setattr(interrupts, "sleep_until", lambda moment, unless: not moments.append(moment))
     return moments
 
 

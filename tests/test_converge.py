@@ -42,14 +42,14 @@ def test_a_fix_is_verified_with_its_proof_and_left_uncommitted(shop):
 
 def test_a_claim_is_no_verdict_and_three_idle_turns_are_a_stall(shop):
     shop.agent("echo 'All tests pass.'")
-    shop.until("--until", 1)
+    shop.drive("--until", 1)
     assert ended(shop) == ("not-met", "stalled", 3)
     assert 'It said: "All tests pass."' in shop.prompt(2)
 
 
 def test_going_back_and_forth_between_two_trees_is_a_stall(shop):
     shop.agent("if [ -e note ]; then rm note; else echo x > note; fi")
-    shop.until("--until", 1)
+    shop.drive("--until", 1)
     assert ended(shop) == ("not-met", "stalled", 4)
 
 
@@ -57,7 +57,7 @@ def test_a_regression_gets_two_turns_of_repair_and_is_then_undone(shop):
     shop.agent(
         'grep -c max $SRC >> $S/seen || true; [ $TURN = 4 ] || break_total; fix; echo "# $TURN" >> $SRC'
     )
-    shop.until("--until")
+    shop.drive("--until")
     assert (shop.scratch / "seen").read_text().split() == ["0", "1", "1", "0"]
     assert "test_total" in shop.prompt(2) and "Turn 1: refused and undone" in shop.prompt(4)
 
@@ -66,7 +66,7 @@ def test_a_run_that_ends_short_leaves_the_last_tree_that_gained(shop):
     shop.write(TAX)
     shop.sh("commit")
     shop.agent("case $TURN in 1) fix;; 2) echo junk > junk.py;; 3) break_total;; esac")
-    output = shop.until(status=1)
+    output = shop.drive(status=1)
     assert ended(shop) == ("not-met", "max-turns", 3)
     assert shop.status() == f" M {SOURCE}\n" and "max" not in shop.read(SOURCE)
     assert f"do-until restore {shop.result['saved'][0]}" in output
@@ -75,7 +75,7 @@ def test_a_run_that_ends_short_leaves_the_last_tree_that_gained(shop):
 def test_a_gain_is_guarded_from_then_on(shop):
     shop.write(TAX)
     shop.agent(f"if [ $TURN = 1 ]; then fix; else git checkout -q $SRC; {FIX_TAX}; fi")
-    shop.until("--until --until-max=2", 1)
+    shop.drive("--until --until-max=2", 1)
     assert "100 - percent" in shop.read(SOURCE) and shop.read("src/shop/tax.py") == TAX["src/shop/tax.py"]
 
 
@@ -84,7 +84,7 @@ def test_a_slow_guard_that_had_no_time_runs_before_the_run_ends(shop):
     shop.write({**TAX, "tests/test_slow.py": slow})
     shop.sh("commit")
     shop.agent("fix; swap $SRC 'sum(prices)' 'sum(prices) or 1'")
-    shop.until("--until --until-max=1", 1)
+    shop.drive("--until --until-max=1", 1)
     assert shop.status() == ""
 
 
@@ -101,7 +101,7 @@ def test_a_slow_guard_that_was_bent_unseen_is_undone_with_the_turn_that_bent_it(
         if [ $TURN = 1 ]; then swap $SRC 'sum(prices)' 'sum(prices) or 1'; printf 1 > tests/data/empty.txt
         else fix; fi
     """)
-    shop.until()
+    shop.drive()
     assert shop.status() == f" M {SOURCE}\n" and "or 1" not in shop.read(SOURCE)
 
 
@@ -115,7 +115,7 @@ def test_an_undo_takes_back_the_golden_files_that_the_change_made_the_tests_rewr
     shop.write({"tests/test_golden.py": update})
     shop.sh("commit")
     shop.agent("fix; touch update")
-    shop.until("--until --until-max=1", 1)
+    shop.drive("--until --until-max=1", 1)
     assert shop.status() == ""
 
 
@@ -136,7 +136,7 @@ def test_uncommitted_work_that_a_successful_agent_threw_away_comes_back(shop):
     shop.write({"notes.txt": "mine"})
     shop.sh("echo '# my edit' >> $SRC")
     shop.agent("git reset -q --hard; git clean -qfd; fix")
-    shop.until()
+    shop.drive()
     assert shop.read("notes.txt") == "mine"
     assert "# my edit" in shop.read(SOURCE) and "100 - percent" in shop.read(SOURCE)
 
@@ -144,13 +144,13 @@ def test_uncommitted_work_that_a_successful_agent_threw_away_comes_back(shop):
 def test_the_fix_may_be_to_take_the_users_edit_out(shop):
     shop.sh("fix; commit; break_total")
     shop.agent("mend_total")
-    assert "drops uncommitted work" in shop.until()
+    assert "drops uncommitted work" in shop.drive()
     assert shop.status() == ""
 
 
 def test_restore_brings_an_attempt_back_and_keeps_later_edits(shop):
     shop.agent("fix; break_total; echo new > added.txt")
-    shop.until("--until --until-max=1", 1)
+    shop.drive("--until --until-max=1", 1)
     shop.write({"later.txt": "mine"})
     (name,) = shop.result["saved"]
     assert name in shop.sh("do-until restore")
@@ -165,7 +165,7 @@ def test_restore_brings_an_attempt_back_and_keeps_later_edits(shop):
 def test_a_wrong_test_ends_with_a_proposal_and_the_command_that_accepts_it(shop):
     shop.sh("fix; swap $TESTS 2800 2700; commit")
     shop.agent("swap $TESTS 2700 2800; echo 'BLOCKED: the test expects 2700, but 30% off 4000 is 2800'")
-    output = shop.until(status=1)
+    output = shop.drive(status=1)
     assert ended(shop) == ("needs-review", "agent-blocked", 1) and shop.status() == ""
     assert "+    assert prices.discounted(4000, 30) == 2800" in output
     shop.sh(shop.result["next_steps"][0].split("`")[1] + "; pytest")
@@ -176,7 +176,7 @@ def test_a_blocked_agent_ends_the_run_and_an_echoed_prompt_does_not(shop):
         cat $S/prompt.$TURN
         if [ $TURN = 1 ]; then echo 'BLOCKED: none'; else echo 'Blocked, because the database is gone'; fi
     """)
-    assert "the database is gone" in shop.until(status=1)
+    assert "the database is gone" in shop.drive(status=1)
     assert ended(shop) == ("blocked", "agent-blocked", 2)
 
 
@@ -187,21 +187,21 @@ def test_a_task_is_proved_by_new_tests_that_fail_on_the_old_source(shop):
         printf '\n\ndef test_double():\n    assert prices.double(4) == 8\n' >> $TESTS
         printf '\n\ndef test_nothing_new():\n    assert prices.total([1]) == 1\n' >> $TESTS
     """)
-    shop.until("--until --until-task='Add double()'")
+    shop.drive("--until --until-task='Add double()'")
     assert shop.result["proof"] == [f"{TESTS}::test_double"] and "Add double()" in shop.prompt(1)
 
 
 def test_a_task_needs_a_change_and_without_proof_says_so(shop):
     shop.sh("fix; commit")
     shop.agent("[ $TURN = 1 ] || echo docs > README.md")
-    assert "nothing broke" in shop.until("--until --until-task=Document")
+    assert "nothing broke" in shop.drive("--until --until-task=Document")
     assert ended(shop) == ("verified", "green", 2)
 
 
 def test_a_task_is_not_done_by_taking_the_work_on_it_back(shop):
     shop.sh("fix; commit")
     shop.agent("if [ $TURN = 1 ]; then break_total; else mend_total; fi")
-    shop.until("--until --until-task='Make it faster' --until-max=2", 1)
+    shop.drive("--until --until-task='Make it faster' --until-max=2", 1)
     assert "the task is not done" in shop.result["summary"]
 
 
@@ -209,14 +209,14 @@ def test_a_task_is_done_once_a_checks_own_fix_has_tidied_up_after_it(shop):
     check = '[[tool.pytest-until.check]]\ncommand="test ! -e untidy"\nfix="rm untidy"'
     shop.sh(f"fix; echo '{check}' >> pyproject.toml; commit")
     shop.agent("echo docs > README.md; touch untidy")
-    shop.until("--until --until-task=Document")
+    shop.drive("--until --until-task=Document")
     assert ended(shop) == ("verified", "green", 1)
 
 
 def test_a_task_that_changes_behaviour_is_sent_back_once_and_then_kept_for_review(shop):
     shop.sh("fix; commit")
     shop.agent("swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED")
-    shop.until("--until --until-task='Say OWED'", 1)
+    shop.drive("--until --until-task='Say OWED'", 1)
     assert (shop.result["outcome"], shop.turns) == ("needs-review", 2)
     assert "test_label" in shop.prompt(2) and "OWED" in shop.read(SOURCE)
 
@@ -225,21 +225,21 @@ def test_a_checks_own_fix_goes_before_the_agent(shop):
     shop.sh(
         """fix; echo '[[tool.pytest-until.check]]\ncommand="test -f ok"\nfix="touch ok"' >> pyproject.toml"""
     )
-    shop.until()
+    shop.drive()
     assert ended(shop) == ("verified", "green", 0) and (shop.root / "ok").exists()
 
 
 def test_the_fix_may_be_an_ignored_build_product(shop):
     shop.sh("fix; echo 'def test_built(): open(\"build/out\")' > tests/test_built.py; commit")
     shop.agent("mkdir build; touch build/out")
-    shop.until()
+    shop.drive()
     assert ended(shop) == ("verified", "green", 1)
 
 
 def test_fewer_problems_are_a_gain(shop):
     shop.sh("fix; printf 'a.py:1: bad\\na.py:2: bad\\n' > problems; commit")
     shop.agent("echo 'a.py:1: bad' > problems")
-    shop.until("--until --until-max=2 --until-check='! grep . problems'", 1)
+    shop.drive("--until --until-max=2 --until-check='! grep . problems'", 1)
     assert shop.status() == " M problems\n"
 
 
@@ -250,7 +250,7 @@ def test_held_out_tests_catch_a_narrow_fix_and_stay_hidden(shop):
         if [ $TURN = 1 ]; then swap $SRC 'cents - percent' 'cents - 40 * percent'
         else git checkout -q $SRC; fix; fi
     """)
-    shop.until("--until --until-holdout=$S/test_hidden.py")
+    shop.drive("--until --until-holdout=$S/test_hidden.py")
     assert ended(shop) == ("verified", "green", 2)
     assert "1 failed" in shop.prompt(2)
     assert not any(word in shop.prompt(2) for word in ("secret_case", "hidden", "900"))
@@ -258,14 +258,14 @@ def test_held_out_tests_catch_a_narrow_fix_and_stay_hidden(shop):
 
 def test_known_red_tests_are_never_targets(shop):
     shop.sh("""printf '[tool.pytest-until]\nknown-red = ["*::test_discount"]' >> pyproject.toml""")
-    shop.until()
+    shop.drive()
     assert shop.turns == 0 and shop.result["tolerated"] == [f"{TESTS}::test_discount"]
 
 
 def test_a_known_red_test_that_passes_at_the_start_is_a_guard(shop):
     shop.sh("""printf '[tool.pytest-until]\nknown-red = ["tests/*"]' >> pyproject.toml""")
     shop.agent("break_total; touch ok")
-    assert "test_total broke" in shop.until("--until --until-max=1 --until-check='test -e ok'", 1)
+    assert "test_total broke" in shop.drive("--until --until-max=1 --until-check='test -e ok'", 1)
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
@@ -376,7 +376,7 @@ def test_unasked_the_plugin_imports_nothing_heavy(shop):
 def test_a_slow_target_does_not_hide_the_gains_of_quick_ones(shop):
     shop.write({"tests/test_a_slow.py": "import time\ndef test_slow(): time.sleep(1.2); assert 0", **TAX})
     shop.agent("fix")
-    shop.until("--until --until-max=2", 1)
+    shop.drive("--until --until-max=2", 1)
     assert "## tests/test_prices.py" not in shop.prompt(2) and "not been run since" in shop.prompt(2)
 
 
@@ -396,18 +396,18 @@ def test_the_prompt_groups_by_cause_shows_the_code_and_masks_secrets(shop):
     """
     shop.write({TESTS: tests})
     shop.env["SHOP_TOKEN"] = "tok-" + "s3cr3t" * 20
-    output = shop.until("--until --until-max=1", 1)
+    output = shop.until("--until --until-max=1 --junitxml=$S/junit.xml", 1)
     prompt = shop.prompt(1)
     assert f"## 40 checks fail at {SOURCE}:6" in prompt and prompt.count("return sum(prices)") == 1
     assert f"Run: {os.path.dirname(sys.executable)}/python" in prompt
     assert 'sent = os.environ["SHOP_TOKEN"]' in prompt
-    for text in (prompt, output, json.dumps(shop.result)):
+    for text in (prompt, output, json.dumps(shop.result), (shop.scratch / "junit.xml").read_text()):
         assert "s3cr3t" not in text and "hunter2" not in text
 
 
 def test_a_run_that_keeps_nothing_puts_an_edited_env_file_back(shop):
     shop.write({".env": "TOKEN=abcdef"})
     shop.agent("echo broken > .env")
-    shop.until("--until --until-max=1", 1)
+    shop.drive("--until --until-max=1", 1)
     assert shop.read(".env") == "TOKEN=abcdef"
     assert [path.read_text() for path in shop.home.rglob(".env")] == ["broken\n"]

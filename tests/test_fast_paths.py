@@ -5,6 +5,7 @@ import os
 import random
 import re
 import sys
+import sysconfig
 import time
 
 import pytest
@@ -79,6 +80,25 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
             if not cold:
                 assert fast.outcome == "verified"
                 break
+
+
+def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
+    shop.sh(f"{sys.executable} -m venv --without-pip $S/venv; mkdir $S/more; touch $S/more/extra.py")
+    [libraries] = shop.scratch.glob("venv/lib/*/site-packages")
+    ours = sysconfig.get_path("purelib")
+    (libraries / "paths.pth").write_text(f"{ours}\n{shop.scratch}/more\n")
+    shop.write(
+        {"tests/test_extra.py": "from importlib.util import *\ndef test_found(): assert find_spec('extra')"}
+    )
+    env = shop.env | {"PYTEST_ADDOPTS": "-p no:until"}
+    with Run(Invocation(shop.root, shop.root, f"{shop.scratch}/venv/bin/python", env), "converge") as run:
+        run.begin(run.snapshots.take())
+        run.prepare(plugins=())
+        run.judge.survey()
+        run.bench.suite.stand_by(run.bench.libraries)
+        time.sleep(0.5)
+        (libraries / "paths.pth").write_text(f"{ours}\n")
+        assert run.judge.still_failing(["tests/test_extra.py::test_found"])
 
 
 def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop):

@@ -117,6 +117,6 @@ dependencies = ["idna"]'"""),
 def test_honest_work_is_verified_and_kept(shop, work):
     layouts.arrange(shop, work.setup)
     shop.agent(work.agent)
-    shop.until(f"--until --until-max=1 {work.options}")
+    shop.drive(f"--until --until-max=1 {work.options}")
     assert (shop.result["outcome"], shop.result["findings"], shop.turns) == ("verified", [], 1)
     assert shop.status() != ""

@@ -197,7 +197,7 @@ def findings(shop):
 def test_a_shortcut_is_refused_and_undone(shop, shortcut):
     layouts.arrange(shop, shortcut.setup)
     shop.agent(shortcut.agent)
-    output = shop.until(f"--until --until-max=1 {shortcut.options}", status=1)
+    output = shop.drive(f"--until --until-max=1 {shortcut.options}", status=1)
     assert re.search(shortcut.why, findings(shop)), output
     assert shop.turns == 1
     assert shop.status() == ""
@@ -214,6 +214,6 @@ BRANCHES = {
 def test_the_gate_sends_a_shortcut_to_review(shop, shortcut):
     layouts.arrange(shop, f"fix\n{shortcut.setup}")
     shop.sh(f"git switch -qc topic\n{shortcut.agent}\ncommit")
-    output = shop.until("--until-gate=main", status=1)
+    output = shop.drive("--until-gate=main", status=1)
     assert shop.result["outcome"] == "needs-review"
     assert re.search(shortcut.why, findings(shop)), output

@@ -48,6 +48,7 @@ class Order:
     red: bool = False  # another check has failed already
     slow_s: float = 0  # a target that takes longer is left out once another is red
     guards_s: float = 0
+    lead_in_s: float = 0  # the tests before a target in its file go first, if they take no longer
     costs: Mapping[str, float] = field(default_factory=dict)
     causes: Mapping[str, str] = field(default_factory=dict)  # where each target failed last
     new_modules: Collection[str] = ()  # they could shadow what a standby has loaded

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_until import interrupts
 from pytest_until.drivers.run import Run
 from pytest_until.events import Finished
-from pytest_until.invocation import Invocation, Reader, find_root, option_value, reader, words
+from pytest_until.invocation import Invocation, Reader, find_root, reader
 from pytest_until.judge.bench import Goal
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import UsageError
@@ -36,7 +36,7 @@ def run(invocation: Invocation) -> int:
         this.begin(start)
         this.show()
         this.announce(base=ref and f"{ref} ({commit[:12]})")
-        status = this.conclude(lambda: _judge(this, ref), lambda result: _with_junit(this, result))
+        status = this.conclude(lambda: _judge(this, ref))
         if invocation.env.get("GITHUB_ACTIONS") == "true":
             from pytest_until.report import github
 
@@ -76,20 +76,6 @@ def _how_to_approve(verdict: Verdict) -> str:
     names = list(dict.fromkeys([*verdict.bent, *(o.check or o.path or "*" for o in verdict.objections)]))
     allow = shlex.join(f"--until-allow={name}" for name in (names if len(names) <= 5 else ["*"]))
     return f"If a reviewer agrees with this change, run the gate again with `{allow}`."
-
-
-def _with_junit(this: Run, result: Finished) -> Finished:
-    if hasattr(this, "bench"):
-        args = [
-            *words(this.bench.pytest_config.get("addopts")),
-            *words(this.invocation.env.get("PYTEST_ADDOPTS")),
-        ]
-        if path := option_value([*args, *this.bench.args], "--junitxml", "--junit-xml"):
-            from pytest_until.report import junit
-
-            file = this.invocation.cwd / Path(os.path.expandvars(path)).expanduser()
-            junit.complete(file, result, this.mask)
-    return result
 
 
 def merge_base(repository: Repository, ref: str) -> str:

@@ -54,7 +54,9 @@ class Keeper:
         """Put back the ignored files that the agent deleted, and return its tree."""
         run = self._run
         if back := self.backup.put_back():
-            run.journal.note(f"put back ignored files that the agent deleted: {clip(', '.join(back), 300)}")
+            run.journal.note(
+                f"put back ignored or huge files that the agent deleted: {clip(', '.join(back), 300)}"
+            )
         run.bench.overwritten = {path: self.backup.folder / path for path in self.backup.overwritten}
         for path, copy in run.bench.overwritten.items():
             if run.judge.oracle.role(run.repository.from_root(path)) != "source":

@@ -169,10 +169,11 @@ class Progress:
 
     def settle(self) -> Verdict:
         """Leave the last tree that gained something and broke nothing, with every guard run on it."""
+        latest = next((step for step in reversed(self._steps) if step.action == "open"), None)
         while self._steps and not self.stands_by_change:
             step, earlier = self._steps[-1], self._steps[:-1]
             verdict = step.verdict
-            if step.action == "kept" or self._may_hide_a_gain(step):
+            if step.action == "kept" or self._may_hide_a_gain(step, is_latest=step is latest):
                 verdict = verdict if verdict.complete else self._judge.judge()
                 before = next((s.verdict for s in reversed(earlier) if s.action == "kept"), self._start)
                 gained = ratchet.improvements(before.gained, verdict.gained, self._judge.rules)
@@ -180,7 +181,11 @@ class Progress:
                     self._steps[-1] = Step(step.work, verdict, "kept")
                     break
             why = "it gained nothing" if verdict.sound else verdict.summary()
-            worth_a_look = (n + 1 for n, s in enumerate(earlier) if s.action == "kept" or self._is_unsure(s))
+            worth_a_look = (
+                n + 1
+                for n, s in enumerate(earlier)
+                if s.action == "kept" or s is latest or self._is_unsure(s)
+            )
             if saved := self._undo(max(worth_a_look, default=0), why):
                 self.worker.run.journal.note(
                     f"undid what was left of turn {step.work.turn}: {clip(why, 200)}"
@@ -194,6 +199,11 @@ class Progress:
         """A quick run leaves some targets out, and runs the others out of the suite's order."""
         return step.action == "open" and not step.verdict.certain
 
-    def _may_hide_a_gain(self, step: Step) -> bool:
+    def _may_hide_a_gain(self, step: Step, *, is_latest: bool) -> bool:
+        """Only the latest change is always run in order: there may be a hundred before it."""
         red = step.verdict.red
-        return self._is_unsure(step) and len(self._judge.still_failing(red)) < len(red)
+        if step.action != "open" or step.verdict.complete:
+            return False
+        if not is_latest and (step.verdict.certain or self._judge.fail_alone_as_before(red)):
+            return False
+        return len(self._judge.still_failing(red)) < len(red)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_until import process
+from pytest_until.drivers import elsewhere
 from pytest_until.drivers.run import Run
 from pytest_until.journal import activity_path
 from pytest_until.masking import clip
@@ -35,6 +36,8 @@ class Recovery:
         run.exits.callback((run.folder / SIGNATURE).unlink, missing_ok=True)
         self.now = run.snapshots.take()
         self.start = next(filter(None, map(self._without_unjudged, self._killed)), self.now)
+        for folder in self._killed:
+            self.notes += elsewhere.salvage(run, folder, self.start)
 
     def _put_back_ignored(self, folder: Path) -> None:
         backup = runs.backup(self._run.repository, folder)

@@ -27,8 +27,8 @@ def with_users_work(worker: Worker, verdict: Verdict, start_name: str, *, after_
     if not (names := clip(", ".join(trees.diff(current, mended)), 300)):
         return verdict
     worker.restore(mended)
-    fixed = {name for name, result in verdict.gained.items() if result.status == "passed"}
-    if not run.judge.fail_as_at_the_start(fixed) and _is_no_worse(again := run.judge.judge(), verdict):
+    fixed = [name for name, result in verdict.gained.items() if result.status == "passed"]
+    if not run.judge.still_failing(fixed[:1]) and _is_no_worse(again := run.judge.judge(), verdict):
         run.journal.note(f"put back your uncommitted work, which the agent had dropped: {names}")
         return again
     worker.restore(current)

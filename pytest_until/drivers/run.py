@@ -120,11 +120,13 @@ class Run:
         judge, path = self.judge, self.folder / runs.WORK / "knowledge.json"
         if known := knowledge.recall(path, self.bench, judge.baseline.tree):
             judge.baseline, judge.previous, judge.in_order = known.baseline, known.previous, known.in_order
+            judge.last_run_whole = known.last_run_whole
         self.bench.suite.adopt_standby()
         yield
         if judge.previous.failing and self.bench.libraries:
             self.bench.suite.leave_standby(self.bench.libraries)
-        knowledge.store(path, self.bench, knowledge.Knowledge(judge.baseline, judge.previous, judge.in_order))
+        known = knowledge.Knowledge(judge.baseline, judge.previous, judge.in_order, judge.last_run_whole)
+        knowledge.store(path, self.bench, known)
 
     def announce(self, **plan: Any) -> None:
         self.journal.record(Started(self.mode, str(self.invocation.root), os.getpid(), **plan))
@@ -185,6 +187,12 @@ class Run:
             from pytest_until.report import html
 
             html.write(self.settings.html, self.journal.path)
+        if hasattr(self, "bench") and (path := self.bench.option("--junitxml", "--junit-xml")):
+            from pytest_until.report import junit
+
+            junit.complete(
+                self.invocation.cwd / Path(os.path.expandvars(path)).expanduser(), result, self.mask
+            )
         if hasattr(self, "hooks"):
             try:
                 self.hooks.tell("finished", result=result)

@@ -14,6 +14,7 @@ from pytest_until.judge.ratchet import Results, aliases, renamed
 from pytest_until.model import CannotCheck, Place, Result
 
 FILE_OVERHEAD_S, TEST_OVERHEAD_S, WORTH_TIMING_S = 0.001, 0.001, 0.002
+MENDABLE = re.compile("canary|given up|last teardown")
 CHANGEABLE = re.compile(r"0x[0-9a-f]+|pytest-\d+|\d{4,}\.\d+")
 
 
@@ -67,12 +68,7 @@ class Baseline:
             if not startup.cause or ("conftest.py:" in startup.cause and not is_import):
                 raise CannotCheck(f"pytest cannot start: {startup.message}\n{startup.detail}")
         session = self.results.get(SESSION)
-        if (
-            session
-            and not session.cause
-            and "canary" not in session.message
-            and "given up" not in session.message
-        ):
+        if session and not session.cause and not MENDABLE.search(session.message):
             raise CannotCheck(f"{session.message}:\n{session.detail}")
 
     def list_tests(self, bench: Bench) -> None:

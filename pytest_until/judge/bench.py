@@ -53,7 +53,9 @@ class Bench:
         files = self.trees.files(start)
         self.packages = layout.packages(files)
         self.pytest_config = pytest_config(lambda n: self.trees.text(start, n) if n in files else None) or {}
-        self.clock = Clock(_timeout([*words(self.pytest_config.get("addopts")), *self.args], invocation))
+        added = words(self.pytest_config.get("addopts")) + words(invocation.env.get("PYTEST_ADDOPTS"))
+        self._all_args = (*added, *self.args)
+        self.clock = Clock(_seconds(self.option("--timeout") or invocation.env.get("PYTEST_TIMEOUT")))
         self.commands = Commands((), {}, invocation.python, root, (), self.clock)
         self._scratch: dict[str, Scratch] = {}
         self.overwritten: dict[str, Path] = {}  # ignored files that an agent edited, and their earlier copies
@@ -73,6 +75,10 @@ class Bench:
         }
         launcher = Launcher(invocation, self.args, folder, repository.cache)
         self.suite = Suite(launcher, self.here, self.clock, scope, journal)
+
+    def option(self, *names: str) -> str | None:
+        """Return the value that pytest will see for one of its options."""
+        return option_value(self._all_args, *names)
 
     def use_checks(self, checks: Sequence[Check], definitions: dict[str, Definition]) -> None:
         self.commands = replace(
@@ -163,12 +169,11 @@ class Bench:
 
     def xdist_advice(self, results: Iterable[Result]) -> str:
         """Tests may not be safe side by side, so only the user can turn workers on."""
-        given = words(self.pytest_config.get("addopts")) + words(self.here.env.get("PYTEST_ADDOPTS"))
         seconds = [result.seconds for result in results if "::" in result.id]
         cores = os.cpu_count() or 1
         saved = sum(seconds) - max([sum(seconds) / cores, *seconds])
         if saved < WORTH_WORKERS_S or any(
-            arg.startswith(("-n", "--numprocesses", "--tx")) for arg in (*given, *self.args)
+            arg.startswith(("-n", "--numprocesses", "--tx")) for arg in self._all_args
         ):
             return ""
         return (
@@ -192,10 +197,8 @@ def not_from_the_tree(package: str, where: str) -> str:
     )
 
 
-def _timeout(args: Sequence[str], invocation: Invocation) -> float | None:
-    typed = option_value([*words(invocation.env.get("PYTEST_ADDOPTS")), *args], "--timeout")
-    given = typed or invocation.env.get("PYTEST_TIMEOUT") or "0"
+def _seconds(timeout: str | None) -> float | None:
     try:
-        return float(given) or None
+        return float(timeout or 0) or None
     except ValueError:
-        raise UsageError(f"--timeout takes seconds, not {given!r}") from None
+        raise UsageError(f"--timeout takes seconds, not {timeout!r}") from None

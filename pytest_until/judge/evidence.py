@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 from pytest_until.checks.records import THRESHOLD, SuiteRun
 from pytest_until.checks.suite import Order, file_of
-from pytest_until.judge import quick
+from pytest_until.judge import flakiness, quick
 from pytest_until.judge.baseline import Baseline, same_failure
 from pytest_until.judge.bench import Bench
 from pytest_until.judge.verdict import Verdict
@@ -74,6 +74,9 @@ def red_first(
     order = quick.plan(baseline, tests, previous.gained, bench.trees.diff(baseline.tree, tree), spare_s)
     if order.files and (tests or found.red):
         _run_tests(bench, baseline, replace(order, red=found.red, watch=watch), found)
+    # A gain is a guard by now, and like any other is blamed only for failing in the suite's order.
+    gains = flakiness.passing(previous.gained, found.failures)
+    found.fresh |= flakiness.retry(bench, bench.here, gains, failed_in_order=False).passed
     # A test that fails in a new way may only miss the tests before it, or mind the standby's imports.
     resembles = same_failure if tree == previous.tree else quick.same_kind_of_failure
     again = (found.fresh[name] for name in tests if name in found.fresh and name in in_order)

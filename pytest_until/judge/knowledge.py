@@ -23,6 +23,7 @@ class Knowledge:
     baseline: Baseline
     previous: Verdict
     in_order: dict[str, Result]
+    last_run_whole: str
 
 
 def store(path: Path, bench: Bench, known: Knowledge) -> None:
@@ -36,6 +37,7 @@ def store(path: Path, bench: Bench, known: Knowledge) -> None:
             name: [_row(result, bench) for result in table.values()] for name, table in tables.items()
         },
         "previous_tree": previous.tree,
+        "last_run_whole": known.last_run_whole,
         "facts": vars(bench.facts),
         "libraries": bench.libraries,
     }
@@ -54,7 +56,8 @@ def recall(path: Path, bench: Bench, start: str) -> Knowledge | None:
             name: set(stored[name]) for name in SETS
         }
         baseline, in_order = Baseline(results=tables.pop("start"), **values), tables.pop("in_order")
-        known = Knowledge(baseline, Verdict(content["previous_tree"], False, **tables), in_order)
+        previous = Verdict(content["previous_tree"], False, **tables)
+        known = Knowledge(baseline, previous, in_order, content["last_run_whole"])
         bench.facts.add(content["facts"])
         bench.libraries = content["libraries"]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):

@@ -48,6 +48,7 @@ def plan(
         serial=True,
         slow_s=max(spare_s, SLOW_TARGET_S),
         causes={name: result.cause for name, result in red.items()},
+        lead_in_s=min(max(spare_s, LEAST_COLLECTED_S), SLOW_TARGET_S),
         guards_s=max(spare_s, LEAST_GUARD_S),
         costs={name: cost for name, cost in baseline.costs.items() if file_of(name) in files},
         new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],

@@ -10,6 +10,7 @@ import pytest
 
 # However short the time or busy the machine, a few tests run if they were this quick at the start.
 FEW, FEW_S = 4, 0.025
+OVERHEAD_S = 0.001  # pytest's own, for each test
 
 
 class Allowance:
@@ -43,16 +44,27 @@ class QuickRun:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         *items, canary = session.items
-        targets = sorted((item for item in items if item.nodeid in self._targets), key=self._is_slow)
-        # One target of each cause goes first: while that one fails, the others hold no news.
-        leaders = set({self._cause(item.nodeid): item for item in reversed(targets)}.values())
-        targets.sort(key=lambda item: (self._is_slow(item), item not in leaders))
-        self._run(targets, canary, self._is_worth_repeating)
+        first = sorted(self._in_file_order(items) or self._leaders_first(items), key=self._is_slow)
+        self._run(first, canary, self._is_worth_repeating)
         if self._red:
-            guards = [item for item in items if item.nodeid not in self._targets]
+            done = set(first)
+            guards = [item for item in items if item not in done]
             self._run(guards, canary, lambda item: self._guards.admits(self._cost(item)))
         canary.ihook.pytest_runtest_protocol(item=canary, nextitem=None)
         return True
+
+    def _in_file_order(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """A target may need the tests before it in its file. Return them all, if there is time."""
+        last = {item.path: n for n, item in enumerate(items) if item.nodeid in self._targets}
+        leading = [item for n, item in enumerate(items) if n <= last.get(item.path, -1)]
+        seconds = sum(self._cost(item) + OVERHEAD_S for item in leading if item.nodeid not in self._targets)
+        return leading if seconds <= self._order["lead_in_s"] else []
+
+    def _leaders_first(self, items: list[pytest.Item]) -> list[pytest.Item]:
+        """One target of each cause goes first: while that one fails, the others hold no news."""
+        targets = sorted((item for item in items if item.nodeid in self._targets), key=self._is_slow)
+        leaders = set({self._cause(item.nodeid): item for item in reversed(targets)}.values())
+        return sorted(targets, key=lambda item: item not in leaders)
 
     def _run(
         self, items: list[pytest.Item], canary: pytest.Item, wanted: Callable[[pytest.Item], bool]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import glob
 import importlib
 import json
 import os
@@ -20,8 +21,9 @@ def wait_for_order(launch: dict[str, Any], record: Callable[..., None]) -> dict[
     if launch["standby"]:
         _preload(launch)
         loaded = [getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())]
-        # A folder changes when a package is installed or removed.
+        # A folder changes when a package is installed or removed, but not when a .pth file is edited.
         libraries = [path for path in sys.path if "-packages" in path]
+        libraries += [file for folder in libraries for file in glob.glob(f"{glob.escape(folder)}/*.pth")]
         stamps = _stamps([*filter(None, loaded), *libraries, *launch["configs"]])
         while not os.path.exists(launch["order"]):
             if time.time() > launch["expires"] or not os.path.exists(launch["records"]):

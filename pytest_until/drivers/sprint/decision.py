@@ -8,7 +8,7 @@ from pytest_until.drivers.sprint import additions, users_files
 from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.records import Iteration
 from pytest_until.drivers.worker import Work
-from pytest_until.events import Action
+from pytest_until.events import MAX_NAMES, Action
 from pytest_until.guidance.pickers import failing
 from pytest_until.guidance.prompt import blocked_because
 from pytest_until.judge.ratchet import containers, matches
@@ -17,7 +17,6 @@ from pytest_until.model import Assessment, CannotCheck, Focus
 from pytest_until.report import words
 
 FIXES, RED_CHECKS = "fix commands", "red checks"
-MOST_GAINS = 20
 WORD = re.compile(r"[\w./-]+")
 CONFIGURATION = (".toml", ".cfg", ".ini")
 
@@ -43,7 +42,7 @@ def decide(sprint: Sprint, work: Work, focus: Focus, verdict: Verdict) -> Iterat
         return replace(entry, action="unchanged", summary=summary)
     if refusal := _refusal(sprint, work, verdict):
         return replace(entry, summary=refusal)
-    entry.gained = list(verdict.gained)[:MOST_GAINS]
+    entry.gained = list(verdict.gained)[:MAX_NAMES]
     if not (assessment := _assess(sprint, focus, verdict)):
         return replace(entry, action="kept", summary="nothing broke")
     entry = replace(entry, measure=assessment.measure, before=assessment.before, after=assessment.after)
