@@ -160,8 +160,10 @@ def test_a_kill_neither_loses_a_jobs_work_nor_lets_a_bent_test_into_the_next_sta
         assert loop.wait(60) == -signal.SIGKILL
     (parts.scratch / "loop").unlink()
     parts.agent("true")
-    parts.until(f"--until --until-max=1 {goal}", 1)
-    assert parts.status() == ""
+    output = parts.until(f"--until --until-max=1 {goal}", 1)
+    assert parts.status() == "" and not list(parts.home.glob(".cache/pytest-until/*/runs/*/work/job-*"))
+    parts.sh(output.partition("left work in a copy; `")[2].partition("`")[0])
+    assert parts.status() == " M src/shop/part2.py\n"
 
 
 def test_a_worktree_run_leaves_the_users_tree_alone_and_ends_with_a_branch(shop):
