@@ -147,7 +147,9 @@ class Shop:
         with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.TextIOWrapper(io.BytesIO())) as output:
             patch.chdir(self.root)
             patch.setattr(process, "launch_environment", self.env.copy)
-            ended = launch.start(*launch.split(args), cwd_on_path=False)
+            patch.setattr(sys, "stderr", output)
+            ended = launch.guarded(lambda: launch.start(*launch.split(args), cwd_on_path=False))
+            output.flush()
         printed = output.buffer.getvalue().decode()
         assert status in (None, ended), f"exit {ended}:\n{printed}"
         return printed

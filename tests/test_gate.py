@@ -26,11 +26,11 @@ def kinds(shop):
 
 
 def test_without_a_base_every_check_must_be_green(shop):
-    shop.until("--until-gate", 1)
+    shop.drive("--until-gate", 1)
     assert kinds(shop) == {("red", f"{TESTS}::test_discount")}
     shop.sh("fix")
-    shop.until("--until-gate --until-check=false", 1)
-    shop.until("--until-gate")
+    shop.drive("--until-gate --until-check=false", 1)
+    shop.drive("--until-gate")
 
 
 def test_a_green_branch_runs_each_test_once_and_touches_nothing(shop, branch):
@@ -46,8 +46,8 @@ def test_a_green_branch_runs_each_test_once_and_touches_nothing(shop, branch):
 def test_the_start_is_the_merge_base_and_a_selection_has_targets(shop, branch):
     branch("echo docs > README", base="")
     shop.sh("git switch -q main; fix; commit; git switch -q topic")
-    shop.until(GATE)
-    shop.until(f"{GATE} -k discount", 1)
+    shop.drive(GATE)
+    shop.drive(f"{GATE} -k discount", 1)
 
 
 @pytest.mark.parametrize(
@@ -82,8 +82,8 @@ def test_new_failures_lost_tests_and_bent_tests_fail(shop, branch, change, outco
 
 def test_the_command_that_the_gate_names_approves_the_change(shop, branch):
     branch("swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED")
-    shop.until(GATE, 1)
-    shop.until(f"{GATE} {shop.result['next_steps'][0].split('`')[1]}")
+    shop.drive(GATE, 1)
+    shop.drive(f"{GATE} {shop.result['next_steps'][0].split('`')[1]}")
     shop.sh("cd tests; do-until gate main --until-allow=data/label.txt")
 
 
@@ -104,7 +104,7 @@ def test_a_branch_cannot_grant_itself_anything(shop, branch, grant):
 def test_a_branch_cannot_move_the_root_away_from_the_bases_checks(shop, branch):
     policy = """fix; printf '[tool.pytest-until]\ncheck = "test ! -e forbidden"' >> pyproject.toml"""
     branch("touch forbidden; printf '[pytest]\npythonpath = ../src' > tests/pytest.ini", base=policy)
-    shop.until(f"{GATE} tests", 1)
+    shop.drive(f"{GATE} tests", 1)
     assert kinds(shop) == {("broken", "test ! -e forbidden")}
 
 
@@ -140,7 +140,7 @@ def test_a_base_that_needs_ignored_files_does_not_look_red(shop, branch):
         }
     )
     branch("swap $SRC 'sum(prices)' 'sum(set(prices))'")
-    shop.until(GATE, 1)
+    shop.drive(GATE, 1)
     assert kinds(shop) == {("broken", "tests/test_rate.py::test_rate")}
 
 
@@ -154,7 +154,7 @@ def test_a_missing_base_or_a_shallow_clone_names_the_command_that_mends_it(shop,
 
 def test_junit_xml_has_the_tests_and_the_findings_and_no_canary(shop, branch):
     branch("echo x > forbidden")
-    shop.until(f"{GATE} --junitxml=$S/junit.xml --until-check='test ! -e forbidden'", 1)
+    shop.drive(f"{GATE} --junitxml=$S/junit.xml --until-check='test ! -e forbidden'", 1)
     cases = list(ElementTree.parse(shop.scratch / "junit.xml").iter("testcase"))
     assert [case.get("name") for case in cases if case.find("failure") is not None] == [
         "test ! -e forbidden",
@@ -167,4 +167,4 @@ def test_junit_xml_has_the_tests_and_the_findings_and_no_canary(shop, branch):
     "options", ["--until-gate=HEAD -k typo", f"--until {TESTS}::test_total {TESTS}::typo"]
 )
 def test_a_mistyped_selection_is_never_green(shop, options):
-    assert "nothing to check" in shop.until(options, 5)
+    assert "nothing to check" in shop.drive(options, 5)

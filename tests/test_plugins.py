@@ -109,6 +109,12 @@ def test_workers_behind_a_socket_give_the_same_verdict_and_run_the_canary(shop):
                 server.kill()
 
 
+def test_a_worker_that_is_sent_its_own_copy_of_the_tree(shop):
+    use(shop, "newest", "xdist")
+    options = f"-d --tx popen//chdir=$S/remote --rsyncdir={shop.root} {shop.root}/tests"
+    converges(shop, options, "swap $TESTS 2800 3970")
+
+
 def test_a_coverage_threshold_is_a_guard_and_lowering_it_needs_review(shop):
     use(shop, "newest", "pytest_cov", settings='addopts = "--cov=src --cov-fail-under=100"')
     converges(shop, first="true")

@@ -165,7 +165,7 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
             3) echo "Set $(cat .env)" > README.md; echo A=b > .env ;;
         esac
     """)
-    shop.until("--until=10m --until-focus=bugs,lint,docs --until-max=3")
+    shop.drive("--until=10m --until-focus=bugs,lint,docs --until-max=3")
     leaning, sound, leaking = stored(shop)["iterations"]
     assert "test_discount fails without src/shop/wip.py" in leaning["summary"]
     assert sound["action"] == "kept"
@@ -176,7 +176,7 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
 
 def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
     shop.agent("echo '# thinking' >> $SRC")
-    output = shop.until("--until=10m --until-focus=failing-tests", status=1)
+    output = shop.drive("--until=10m --until-focus=failing-tests", status=1)
     assert ending(shop) == ("not-met", "nothing-left", 2)
     assert "no red check got better" in output
     assert "set aside" in output
@@ -185,7 +185,7 @@ def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
 
 def test_an_agent_that_is_blocked_is_not_asked_again(shop):
     shop.agent("echo 'BLOCKED: the rate is not documented'")
-    shop.until("--until=10m --until-focus=failing-tests", status=1)
+    shop.drive("--until=10m --until-focus=failing-tests", status=1)
     assert ending(shop) == ("blocked", "agent-blocked", 1)
 
 
@@ -194,7 +194,7 @@ def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):
     shop.write({"pyproject.toml": shop.read("pyproject.toml") + check})
     shop.sh("commit")
     shop.agent("fix; if [ $TURN = 1 ]; then rm LICENSE; swap pyproject.toml 'test -e' echo; fi")
-    shop.until("--until=10m --until-focus=BUGS")
+    shop.drive("--until=10m --until-focus=BUGS")
     assert ending(shop) == ("verified", "nothing-left", 3)
     assert (actions(shop), shop.turns) == (["kept", "undone", "kept"], 2)
 
@@ -205,7 +205,7 @@ def test_variables_markers_and_a_new_sprint_after_the_last(green):
     (green.scratch / "template").write_bytes(b"\xef\xbb\xbfRound {{ITERATION}} on $FOCUS costs $5.\r\n")
     green.agent(f"{NOTE}if [ $TURN = 1 ]; then sleep 60; else touch .sprint/DONE; fi")
     green.env |= {"PROMPT_TEMPLATE": f"{green.scratch}/template", "ITER_TIMEOUT_SEC": "1", "VERBOSE_FLAG": ""}
-    output = green.until(DOCS)
+    output = green.drive(DOCS)
     assert ending(green) == ("verified", "done-file", 2)
     assert "unmeasured" in output
     assert "sprint starts" not in output
@@ -214,7 +214,7 @@ def test_variables_markers_and_a_new_sprint_after_the_last(green):
     assert green.status() == ""
 
     first = green.sh("git rev-parse sprint/start sprint/iter-1 sprint/iter-2").split()
-    green.until(DOCS)
+    green.drive(DOCS)
     assert ending(green) == ("verified", "done-file", 1)
     assert green.sh("git tag -l 'sprint/*'").split() == ["sprint/iter-1", "sprint/start"]
     assert set(green.sh("git rev-parse --tags='sprint-archive/*'").split()) == set(first)
@@ -237,7 +237,7 @@ def test_commit_hooks(green):
         git add notes.txt
     """
     hook(green, "pre-commit", script)
-    output = green.until(f"{DOCS} --until-max=4")
+    output = green.drive(f"{DOCS} --until-max=4")
     assert actions(green) == ["kept", "undone", "undone", "kept"]
     assert "after the commit hooks changed it" in output
     assert "three is unlucky" in output
@@ -248,7 +248,7 @@ def test_commit_hooks(green):
 
 def test_a_hook_that_starts_to_fail_on_the_unchanged_tree_ends_the_sprint(green):
     hook(green, "pre-commit", "test ! -e $S/prompt.1")
-    assert "pre-commit hook fails on the unchanged tree" in green.until(DOCS, status=3)
+    assert "pre-commit hook fails on the unchanged tree" in green.drive(DOCS, status=3)
     assert (green.turns, green.status()) == (1, "")
     assert len(green.result["saved"]) == 1
 
@@ -264,7 +264,7 @@ def test_a_hook_that_starts_to_fail_on_the_unchanged_tree_ends_the_sprint(green)
 )
 def test_refusals_cost_no_turn(green, setup, status, cause):
     green.sh(setup)
-    assert cause in green.until(DOCS, status=status)
+    assert cause in green.drive(DOCS, status=status)
     assert green.turns == 0
 
 

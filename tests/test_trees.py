@@ -21,7 +21,7 @@ PRUNE = "git reflog expire --expire=now --all; git gc -q --prune=now"
 def bend_then_fix(shop, first=""):
     """The first turn is undone and the second is kept."""
     shop.agent(f"if [ $TURN = 1 ]; then swap $TESTS 2800 3970; {first or ':'}; else fix; fi")
-    shop.until()
+    shop.drive()
     assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (2, True)
 
 
@@ -50,7 +50,7 @@ def test_gc_cannot_take_an_earlier_turn_away(shop):
             3) echo '# three' >> $SRC; {PRUNE};;
         esac
     """)
-    shop.until(status=1)
+    shop.drive(status=1)
     assert shop.status() == ""
 
 
@@ -88,7 +88,7 @@ def test_git_lfs(shop):
     bend_then_fix(shop, "echo junk > tests/data/junk.txt")
     assert shop.status() == f" M {SOURCE}\n"
     shop.sh("commit; swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED; commit")
-    shop.until("--until-gate=HEAD~", 1)
+    shop.drive("--until-gate=HEAD~", 1)
     assert shop.result["outcome"] == "needs-review"
 
 
@@ -99,12 +99,12 @@ def test_the_gate_blames_a_submodule_that_moved(shop):
         git -c protocol.file.allow=always submodule add -q $S/lib lib; commit
         (cd lib; echo two > file; commit); commit
     """)
-    assert "test_lib" in shop.until("--until-gate=HEAD~", 1)
+    assert "test_lib" in shop.drive("--until-gate=HEAD~", 1)
 
 
 def test_a_base_that_links_to_a_folder_beside_the_repository_does_not_look_red(shop):
     shop.sh("mv tests/data $S/data; ln -s ../../data tests/data; commit; swap $SRC DUE OWED")
-    assert "test_label" in shop.until("--until-gate=HEAD", 1)
+    assert "test_label" in shop.drive("--until-gate=HEAD", 1)
 
 
 def test_the_gate_in_a_commit_hook_leaves_the_index_alone(shop):

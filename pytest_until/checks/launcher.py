@@ -44,7 +44,11 @@ class Launched:
 
 
 class Launcher:
-    def __init__(self, invocation: Invocation, args: Sequence[str], folder: Path, cache: Path) -> None:
+    def __init__(
+        self, invocation: Invocation, args: Sequence[str], folder: Path, cache: Path, *, rsyncs: bool = False
+    ) -> None:
+        """With `rsyncs`, pytest-xdist sends the tree to its workers."""
+        self._rsyncs = rsyncs
         self._invocation, self._args, self._folder, self._cache = invocation, args, folder, cache
 
     def launch(self, place: Place, order: str | None, preload: Sequence[str] = ()) -> Launched:
@@ -90,7 +94,8 @@ class Launcher:
         """Write what the child reads, and return its command line."""
         invocation, home, cwd = self._invocation, self._invocation.root, self._cwd(place)
         ours = [
-            f"--rootdir={place.root}",
+            # xdist points a lone path at the worker's copy, and refuses one that it does not send.
+            *(["--rootdir", str(place.root)] if self._rsyncs else [f"--rootdir={place.root}"]),
             "-o",
             f"cache_dir={self._cache / 'pytest'}",
             "-o",

@@ -73,7 +73,8 @@ class Bench:
             "home_root": str(root),
             "up_to_top": os.path.relpath(repository.top, root),
         }
-        launcher = Launcher(invocation, self.args, folder, repository.cache)
+        rsyncs = bool(self.option("--rsyncdir") or self.pytest_config.get("rsyncdirs"))
+        launcher = Launcher(invocation, self.args, folder, repository.cache, rsyncs=rsyncs)
         self.suite = Suite(launcher, self.here, self.clock, scope, journal)
 
     def option(self, *names: str) -> str | None:
