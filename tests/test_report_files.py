@@ -14,9 +14,9 @@ from markdown_it import MarkdownIt
 from report_runs import BENT, DISCOUNT, MASK, SECRET, TOTAL, needs_review, record, saying, sprint
 
 from pytest_until import schemas
-from pytest_until.events import Finding, Finished, Started
+from pytest_until.events import MAX_NAMES, Finding, Finished, Started
 from pytest_until.model import UsageError
-from pytest_until.report import charts, github, html, junit, markdown, result
+from pytest_until.report import charts, github, html, junit, markdown, result, words
 from pytest_until.report.run import Run
 
 MARKUP = (
@@ -123,6 +123,19 @@ def test_text_adds_no_markup_to_the_markdown(journal):
     marked = Page(render(markdown.render(journal(saying(MARKUP)))))
     assert [tag for tag in marked.tags if tag != "code"] == [tag for tag in plain.tags if tag != "code"]
     assert "<script>alert(1)</script>" in marked.text and "@\u200bsomeone" in marked.text
+
+
+def test_markdown_names_each_way_back_once(journal):
+    *events, finished = needs_review()
+    text = markdown.render(journal([*events, replace(finished, saved=("run-2", "run-end"))]))
+    assert re.findall(r"do-until restore ([\w-]+)", text) == ["run-2", "run-end"]
+
+
+def test_a_list_that_was_cut_short_gives_no_exact_count(journal):
+    names = tuple(map(str, range(MAX_NAMES)))
+    assert "1,000+" in page_of(journal([Finished("verified", "green", proof=names)])).text
+    assert words.some(names, 1) == "0 and at least 999 more"
+    assert words.some(names, 1, total=1500) == "0 and 1,499 more"
 
 
 def test_markdown_fits_a_pull_request(journal):

@@ -46,6 +46,8 @@ def _blocks(overview: Overview) -> Iterator[str]:
     yield from _section("Flaky", [_code(name) for name in result.flaky])
     yield from _section("Red at the start, and tolerated", [_code(name) for name in result.tolerated])
     yield from _section("Refused attempts", [_refusal(turn) for turn in overview.refused])
+    named = {turn.saved for turn in overview.refused}
+    yield from _section("Saved", [_code(words.restore(name)) for name in result.saved if name not in named])
     if run.turns:
         rows = ["| Turn | Focus | Result | Why | Cost |", "|--:|---|---|---|--:|", *map(_row, run.turns)]
         yield _folded("Every turn", "\n".join(rows))

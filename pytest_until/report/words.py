@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from pytest_until.events import Finding, Finished, Started, Surveyed, Turn
+from pytest_until.events import MAX_NAMES, Finding, Finished, Started, Surveyed, Turn
 
 ACTIONS = {
     "kept": "kept",
@@ -53,6 +53,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def length(names: Sequence[str]) -> str:
+    """An event cuts its lists short, so a full one gives only a lower bound."""
+    return f"{len(names):,}{'+' if len(names) == MAX_NAMES else ''}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 9.95:
         return f"{max(seconds, 0):.1f}s"
@@ -76,7 +81,8 @@ def clock(epoch: float) -> str:
 def some(names: Sequence[str], most: int, total: int = 0) -> str:
     """List the first names, and count the rest. `total` is for a list that was already cut."""
     rest = max(total, len(names)) - len(names[:most])
-    return ", ".join(names[:most]) + (f" and {rest:,} more" if rest else "")
+    bound = "at least " if not total and len(names) == MAX_NAMES else ""
+    return ", ".join(names[:most]) + (f" and {bound}{rest:,} more" if rest else "")
 
 
 def pieces(sentence: str) -> list[tuple[str, bool]]:
