@@ -45,6 +45,7 @@ def test_init_only_proposes_until_it_is_told_to_write(shop):
     shown = shop.sh("cd tests; do-until init")
     assert 'command = "ruff check ."' in shown and "red now" in shown
     assert "no `pyright`" in shown and "uv run pytest --until" in shown
+    assert "environment, then run `uv run do-until init`" in shown
     assert shop.status() == ""
 
     shop.sh("do-until init --write; commit")

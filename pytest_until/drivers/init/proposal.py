@@ -19,7 +19,7 @@ TRIAL_S = 60
 def propose(*, write: bool) -> None:
     project = Project(Path.cwd())
     present = repr(project.table("tool.pytest-until.check"))
-    checks = []
+    checks, missing = [], False
     print("tests: pytest finds them by itself; they need no setting")
     for check, evidence in project.checks():
         tool = check.command.split()[0]
@@ -27,9 +27,15 @@ def propose(*, write: bool) -> None:
             print(f"{check.name}: already a check")
         elif not shutil.which(tool):
             print(f"{check.name}: {evidence}, but left out: there is no `{tool}` on PATH")
+            missing = True
         else:
             print(f"{check.name}: {evidence}; {_trial(check, project.root)}", flush=True)
             checks.append(check)
+    if missing:
+        again = (
+            f"run `{project.runner}do-until init`" if project.runner else "activate it, and run this again"
+        )
+        print(f"For what was left out, install the tools in the project's environment, then {again}.")
     print()
     print(_tables(checks) or "There is no check to add.")
     if checks and write:
