@@ -196,6 +196,8 @@ ROWS = {
     "sqlparse": "red eight green gate sprint hook idle",
     "networkx": "red eight green gate xdist sprint jobs hook",
     "more-itertools": "red eight green gate xdist hook",
+    "toolz": "red eight green gate hook",
+    "sqlglot": "red green gate hook",
     "generated": "red snapshot memory",
 }
 

@@ -18,7 +18,7 @@ FAULT = "raise NotImplementedError  # fault"
 class Project:
     name: str
     version: str
-    functions: tuple[str, ...]  # "path:name" of eight functions to break
+    functions: tuple[str, ...]  # "path:name" of the functions to break
     test_paths: str = ""
 
 
@@ -29,6 +29,8 @@ GRAPHS = """dispersion.py:dispersion voterank_alg.py:voterank harmonic.py:harmon
     subgraph_alg.py:estrada_index group.py:prominent_group"""
 ITERATORS = """more.py:intersperse more.py:split_into more.py:stagger more.py:adjacent more.py:rlocate
     recipes.py:tabulate recipes.py:ncycles recipes.py:quantify"""
+TOOLS = """itertoolz.py:take_nth itertoolz.py:interpose itertoolz.py:topk itertoolz.py:peekn
+    itertoolz.py:random_sample dicttoolz.py:itemfilter dicttoolz.py:keymap recipes.py:partitionby"""
 GRAPH_TESTS = ("algorithms/centrality", "algorithms/shortest_paths", "classes", "linalg")
 
 
@@ -47,6 +49,10 @@ PROJECTS = {
             " ".join(f"networkx/{folder}" for folder in GRAPH_TESTS),
         ),
         Project("more-itertools", "11.2.1", _in("more_itertools", ITERATORS)),
+        Project("toolz", "1.2.0", _in("toolz", TOOLS), "toolz/tests"),
+        Project(
+            "sqlglot", "30.41.0", ("sqlglot/helper.py:merge_ranges",), "tests/dialects tests/test_helper.py"
+        ),
         Project("generated", "", tuple(f"big/part{n}.py:value" for n in range(8))),
     )
 }
@@ -67,7 +73,7 @@ def installed(name: str, *packages: str) -> Path:
 
 def environment() -> dict[str, str]:
     """Return an environment with this checkout and the projects' libraries, and a home of its own."""
-    binaries = installed("full", str(REPOSITORY), "pytest-xdist", "numpy", "scipy", "pandas")
+    binaries = installed("full", str(REPOSITORY), "pytest-xdist", "numpy", "scipy", "pandas", "pytz")
     (HOME / "home").mkdir(exist_ok=True)
     (HOME / "home/.gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.org\n")
     return {"PATH": f"{binaries}:{os.defpath}", "HOME": str(HOME / "home"), "LANG": "C.UTF-8"}

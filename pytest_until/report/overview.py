@@ -34,7 +34,7 @@ class Overview:
         if run.result:
             return cls(run, run.result.outcome, run.result if name_held_out else held_out.unnamed(run.result))
         state = "running" if run.alive() else "unfinished"
-        turns = sum(1 for turn in run.turns if turn.turn)
+        turns = len({turn.turn for turn in run.turns if turn.turn})  # a job may be merged twice
         seconds = run.changed - (run.first_began or run.began)
         so_far = Finished("error", "", turns, run.spent_usd, seconds=seconds, summary=NO_RESULT[state])
         return cls(run, state, so_far)
