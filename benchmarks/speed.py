@@ -194,8 +194,8 @@ class Trial:
 
 ROWS = {
     "sqlparse": "red eight green gate sprint hook idle",
-    "networkx": "red eight green gate xdist sprint jobs hook",
-    "more-itertools": "red eight green gate xdist hook",
+    "networkx": "red eight green gate sprint jobs hook",
+    "more-itertools": "red eight green xdist hook",
     "toolz": "red eight green gate hook",
     "sqlglot": "red green gate hook",
     "generated": "red snapshot memory",

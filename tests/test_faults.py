@@ -9,6 +9,7 @@ import time
 import psutil
 import pytest
 from shop_project import SOURCE, TESTS
+from stop_hook_client import Chat
 
 from pytest_until.drivers import recovery
 from pytest_until.workspace import attempts, runs
@@ -16,6 +17,7 @@ from pytest_until.workspace.repository import Repository, project_cache
 
 USERS_WORK = "echo mine > notes.txt; echo KEY=abc > .env; echo '# draft' >> $SRC"
 BEND = "swap $TESTS 2800 3970"
+SEEDS = range(int(os.environ.get("KILL_SEEDS", 2)))
 KILL_LOOP = 'kill -9 $(cat "$S/loop")'
 
 
@@ -78,14 +80,38 @@ def test_a_killed_run_is_forgotten_once_the_user_has_switched_branch(shop):
 
 def test_a_killed_gate_leaves_the_tree_alone_and_no_result(shop):
     shop.sh(f"{USERS_WORK}; echo old > $S/result.json")
-    before = shop.sh("git status --porcelain --ignored=no; git count-objects; git for-each-ref")
+    look, chance = (
+        "git status --porcelain --ignored=no; git count-objects; git for-each-ref",
+        random.Random(0),
+    )
+    before = shop.sh(look)
     with start_loop(shop, f"--until-gate=HEAD --until-check='{KILL_LOOP}'") as gate:
         assert gate.wait(100) == -signal.SIGKILL
-    assert shop.sh("git status --porcelain --ignored=no; git count-objects; git for-each-ref") == before
     assert not (shop.scratch / "result.json").exists()
+    for _ in SEEDS:
+        with start_loop(shop, "--until-gate=HEAD") as gate:
+            time.sleep(0.3 + chance.random())
+            gate.kill()
+    assert shop.sh(look) == before
+    assert_users_work(shop)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("KILL_SEEDS", 2))))
+def test_stops_that_are_killed_at_random_moments_let_no_bent_test_through(shop):
+    shop.sh(USERS_WORK)
+    chance = random.Random(0)
+    with Chat(shop) as chat:
+        chat.start("pytest", "--max 1000")
+        for seed in SEEDS:
+            with shop.start(f"{BEND}; echo {seed} > turn; exec {chat.command('Stop')}") as hook:
+                time.sleep(chance.random() * 1.5)
+                hook.kill()
+                assert "until: verified" not in hook.communicate()[0]
+        assert "test_discount" in chat.stop().agent
+        assert chat.stop("git checkout -q tests; fix").user.startswith("until: verified")
+    assert_users_work(shop)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_a_kill_at_a_random_moment(shop, seed):
     shop.sh(USERS_WORK)
     shop.agent(f"rm .env; git stash -uq; {BEND}" if seed % 2 else f"rm .env; break_total; {BEND}; commit")
@@ -158,6 +184,15 @@ def test_a_disk_that_fills_during_a_turn(shop, on_small_disk):
     assert shop.result["outcome"] == "error"
     assert_users_work(shop)
     shop.sh("do-until restore start; grep 2800 $TESTS")
+
+
+def test_a_disk_that_fills_during_a_sprint(shop, on_small_disk):
+    shop.write({"notes.txt": "mine\n"})
+    shop.agent("fix; cat /dev/zero > $S/disk/filler || true")
+    assert "No space left" in on_small_disk(shop.command("--until=10m --until-max=1"), 3)
+    assert shop.result["outcome"] == "error"
+    assert shop.sh("git rev-list --count HEAD; cat notes.txt") == "1\nmine\n"
+    assert "100 - percent" in shop.read(SOURCE)
 
 
 def test_no_agent_starts_when_the_backup_does_not_fit(shop, on_small_disk):

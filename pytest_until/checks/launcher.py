@@ -25,6 +25,7 @@ sys.path[:] = filter(None, sys.path)
 import importlib.util, json
 with open(sys.argv[2], "rb") as file:
     launch = json.load(file)
+launch["args"][:0] = sys.argv[3:]
 spec = importlib.util.spec_from_file_location("_until_recorder", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[spec.name])
@@ -51,11 +52,13 @@ class Launcher:
         self._rsyncs = rsyncs
         self._invocation, self._args, self._folder, self._cache = invocation, args, folder, cache
 
-    def launch(self, place: Place, order: str | None, preload: Sequence[str] = ()) -> Launched:
+    def launch(
+        self, place: Place, order: str | None, preload: Sequence[str] = (), args: Sequence[str] = ()
+    ) -> Launched:
         """With no order, the child stands by until one is written to its folder."""
         self._folder.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="pytest-", dir=self._folder))
-        argv, cwd = self._prepare(place, folder, order, preload, os.getpid()), self._cwd(place)
+        argv, cwd = [*self._prepare(place, folder, order, preload, os.getpid()), *args], self._cwd(place)
         try:
             return Launched(process.Child(argv, cwd=cwd, env=place.env), folder, cwd)
         except FileNotFoundError as error:

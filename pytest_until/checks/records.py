@@ -74,7 +74,7 @@ class Reader:
 
     def __init__(self, path: Path, run: SuiteRun, root: Path, cwd: Path, home: Path) -> None:
         self._path, self._run, self._root, self._cwd, self._home = path, run, root, cwd, home
-        self._offset = self._failures = 0
+        self._offset = self.failures = 0
         self.open_steps: dict[str, tuple[float, float | None]] = {}  # since when, and the limit if told
         self.last_sign = time.monotonic()
         self.started = self.distributed = False
@@ -150,8 +150,8 @@ class Reader:
     def failure(
         self, name: str, message: str, detail: str, seconds: float = 0, in_goal: bool = True
     ) -> Result:
-        self._failures += 1
-        room = LONGEST_DETAIL if self._failures <= DETAILED_FAILURES else 300
+        self.failures += 1
+        room = LONGEST_DETAIL if self.failures <= DETAILED_FAILURES else 300
         shown = self.at_home(detail).replace(f"{self._home}/", "")
         message = clip(self.at_home(message), min(room, 1000))
         return Result(

@@ -75,9 +75,12 @@ class Suite:
 
     def stand_by(self, libraries: Sequence[str]) -> None:
         """Start the next children now. The one for a whole run loads only what plain pytest would."""
-        for warm in (True, False):
-            if warm not in self._standbys:
-                self._standbys[warm] = self._launcher.launch(self._here, None, libraries if warm else ())
+        self._keep_standby(warm=True, libraries=libraries)
+        self._keep_standby(warm=False)
+
+    def _keep_standby(self, *, warm: bool, libraries: Sequence[str] = ()) -> None:
+        if warm not in self._standbys:
+            self._standbys[warm] = self._launcher.launch(self._here, None, libraries)
 
     def adopt_standby(self) -> None:
         """Use the standby that an earlier process left with `leave_standby`, if it is still there."""
@@ -131,13 +134,17 @@ class Suite:
         if place == self._here and (standby := self._standbys.pop(order.rest == "if-red", None)):
             if (records := standby.folder / "records").exists() and not records.stat().st_size:
                 write_atomically(standby.folder / "order", text)
-                reader, ended = self._attend(standby, place, run)
+                reader, ended = self._attend(standby, place, order, run)
                 if reader.started:
                     return reader, ended
             standby.discard()
-        return self._attend(self._launcher.launch(place, text), place, run)
+        # In a fresh copy, rewriting assertions takes longer than all else that collecting does.
+        args = ["--assert=plain"] if order.collect_only else []
+        return self._attend(self._launcher.launch(place, text, args=args), place, order, run)
 
-    def _attend(self, launched: Launched, place: Place, run: SuiteRun) -> tuple[Reader, process.Exit]:
+    def _attend(
+        self, launched: Launched, place: Place, order: Order, run: SuiteRun
+    ) -> tuple[Reader, process.Exit]:
         reader = Reader(launched.folder / "records", run, place.root, launched.cwd, self._here.root)
         overdue: dict[str, float] = {}
 
@@ -145,6 +152,8 @@ class Suite:
             reader.read()
             if run.collected:
                 self._journal.activity("running tests", len(run.results), len(run.collected))
+            if reader.failures and order.strict:
+                self._keep_standby(warm=False)  # what fails at the start is run again
             if reader.timed_out and not (self._clock.given or self._told_of_hang):
                 self._told_of_hang = True
                 self._journal.note(f"{reader.timed_out[0]} hung; with --timeout=S, hangs take less time")

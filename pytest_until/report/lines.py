@@ -97,7 +97,8 @@ class Narrator:
                 yield Line("  green: ", self._names(unnamed), "good")
             # The ending lists what is still red; here, only why a change was not taken.
             reasons = [f for f in turn.findings if f.kind != "red" or self.verbosity > 0]
-            yield from self._findings(reasons, MOST_NAMES, "  ")
+            # A turn keeps only its first findings, and its summary has the count.
+            yield from self._findings(reasons[: self._most(MOST_NAMES, reasons)], MOST_NAMES, "  ")
         if self.verbosity > 0 and turn.files:
             yield Line("  changed: ", self._names(turn.files), "quiet")
         if turn.saved:
