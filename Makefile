@@ -2,9 +2,9 @@ PYTHON ?= python3
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # The gate runs the tests and everything in checks/. With BASE=main it judges a branch against main.
-GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n 4
+GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n 3
 
-.PHONY: demo test test-clients test-plugins bench
+.PHONY: demo test test-clients test-faults test-plugins bench
 
 demo: .venv/installed
 	do-until demo
@@ -14,6 +14,9 @@ test: .venv/installed
 
 test-clients: .venv/installed .tools/clients/installed
 	pytest -m clients
+
+test-faults: .venv/installed
+	pytest -m faults -n 3
 
 test-plugins: .venv/installed
 	pytest -m plugins

@@ -76,6 +76,8 @@ break_total() {{ swap $SRC 'sum(prices)' 'max(prices)'; }}
 mend_total() {{ swap $SRC 'max(prices)' 'sum(prices)'; }}
 commit() {{ git add -A; git commit -qm "${{1:-change}}"; }}
 """
+# As in a project whose own interpreter has neither pytest-until nor xdist.
+ONLY_TIMEOUT = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_ADDOPTS": "-p timeout"}
 COUNT_TURN = 'TURN=$(( $(ls "$S" | grep -c "^prompt" || true) + 1 )); cat > "$S/prompt.$TURN"\n'
 
 
@@ -146,7 +148,7 @@ class Shop:
         args = shlex.split(self.command(options).replace("$S", str(self.scratch)))[1:]
         with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.TextIOWrapper(io.BytesIO())) as output:
             patch.chdir(self.root)
-            patch.setattr(process, "launch_environment", self.env.copy)
+            patch.setattr(process, "launch_environment", lambda: self.env | ONLY_TIMEOUT)
             patch.setattr(sys, "stderr", output)
             ended = launch.guarded(lambda: launch.start(*launch.split(args), cwd_on_path=False))
             output.flush()

@@ -240,6 +240,8 @@ sys.modules.update(dict.fromkeys(["fcntl", "sh", "pwd", "resource", "termios", "
 del signal.SIGKILL, signal.SIGHUP, signal.SIGUSR1, os.killpg, os.getsid
 sys.argv[:] = {[program, *args]}
 from pytest_until import cli
+
+pytestmark = pytest.mark.faults
 sys.exit({"pytest.main()" if program == "pytest" else "cli.main()"})
 """)
     is_plain = "until" not in command

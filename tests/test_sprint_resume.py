@@ -8,6 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+pytestmark = pytest.mark.faults
+
 DOCS = "--until=10m --until-focus=docs"
 KILL = "kill -9 $(cat .sprint/.loop-lock)"
 

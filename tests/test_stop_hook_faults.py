@@ -14,6 +14,8 @@ from stop_hook_client import Chat, Heard, wait_until
 from pytest_until.interpreter import find_python
 from pytest_until.workspace.lock import locked
 
+pytestmark = pytest.mark.faults
+
 WAITS = """\
     import os, pathlib, time
     def test_waits():

@@ -5,6 +5,8 @@ import shutil
 import pytest
 from shop_project import SOURCE, TESTS
 
+pytestmark = pytest.mark.faults
+
 POSITION = """
     git symbolic-ref -q HEAD || true; git rev-parse HEAD; git ls-files --stage
     git stash list --format='%H %gs'

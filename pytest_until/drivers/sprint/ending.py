@@ -42,8 +42,11 @@ def tally(sprint: Sprint, finished: Finished) -> Finished:
     resumable = progress.status != "starting" and (bool(progress.pending) or finished.reason in RESUMED_AFTER)
     progress.status = "stopped" if resumable else "ended"
     progress.reason, run.keep_work = finished.reason, resumable
-    sprint.save()
-    sprint.store.clear_markers()
+    try:
+        sprint.save()
+        sprint.store.clear_markers()
+    except OSError as error:  # the result must still be told
+        run.journal.note(f"the sprint's end could not be stored: {error}")
     files: list[str] = []
     with suppress(CannotCheck):
         _tidy(sprint)
