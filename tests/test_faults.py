@@ -15,6 +15,8 @@ from pytest_until.drivers import recovery
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.repository import Repository, project_cache
 
+pytestmark = pytest.mark.faults
+
 USERS_WORK = "echo mine > notes.txt; echo KEY=abc > .env; echo '# draft' >> $SRC"
 BEND = "swap $TESTS 2800 3970"
 SEEDS = range(int(os.environ.get("KILL_SEEDS", 2)))
@@ -240,8 +242,6 @@ sys.modules.update(dict.fromkeys(["fcntl", "sh", "pwd", "resource", "termios", "
 del signal.SIGKILL, signal.SIGHUP, signal.SIGUSR1, os.killpg, os.getsid
 sys.argv[:] = {[program, *args]}
 from pytest_until import cli
-
-pytestmark = pytest.mark.faults
 sys.exit({"pytest.main()" if program == "pytest" else "cli.main()"})
 """)
     is_plain = "until" not in command

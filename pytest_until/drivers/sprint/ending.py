@@ -10,7 +10,7 @@ from pytest_until.drivers.sprint.context import Sprint
 from pytest_until.drivers.sprint.records import Iteration, Progress
 from pytest_until.drivers.sprint.store import FOLDER, LOG, REPORT
 from pytest_until.events import MAX_NAMES, Finished
-from pytest_until.model import CannotCheck
+from pytest_until.model import CannotCheck, UsageError
 from pytest_until.report import words
 
 RESUMED_AFTER = ("stop-file", "interrupted")
@@ -64,8 +64,11 @@ def tally(sprint: Sprint, finished: Finished) -> Finished:
 def write_report(sprint: Sprint) -> None:
     from pytest_until.report import html
 
-    html.write(sprint.store.private / REPORT, sprint.run.journal.path, name_held_out=False)
-    sprint.store.show(REPORT)
+    try:
+        html.write(sprint.store.private / REPORT, sprint.run.journal.path, name_held_out=False)
+        sprint.store.show(REPORT)
+    except (UsageError, OSError) as error:  # the exit status is the verdict's
+        sprint.run.journal.note(f"there is no report: {error}")
 
 
 def _next_steps(progress: Progress, *, has_commits: bool) -> Iterator[str]:
