@@ -197,7 +197,7 @@ ROWS = {
     "networkx": "red eight green gate sprint jobs hook",
     "more-itertools": "red eight green xdist hook",
     "toolz": "red eight green gate hook",
-    "sqlglot": "red green gate hook",
+    "sqlglot": "red gate hook",
     "generated": "red snapshot memory",
 }
 

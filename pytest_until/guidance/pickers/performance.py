@@ -55,9 +55,10 @@ def _metrics(lab: Lab) -> dict[str, MetricCheck]:
 
 
 def _has_benchmarks(lab: Lab) -> bool:
-    tests = filter(lab.is_oracle, tools.python_files(lab, lab.here))
-    used = any(USES_BENCHMARK.search(tools.text(lab.here, path)) for path in tests)
-    return used and tools.has_module(lab, "pytest_benchmark")
+    # Telling a file's role may take a search of the whole tree, so that comes last.
+    files = tools.python_files(lab, lab.here)
+    using = (path for path in files if USES_BENCHMARK.search(tools.text(lab.here, path)))
+    return any(map(lab.is_oracle, using)) and tools.has_module(lab, "pytest_benchmark")
 
 
 @tools.remembered

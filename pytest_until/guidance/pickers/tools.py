@@ -36,7 +36,7 @@ def python_files(lab: Lab, place: Place) -> list[str]:
 
 def source_files(lab: Lab, place: Place) -> list[str]:
     """List the product's own modules: no tests, examples or build scripts."""
-    return [path for path in python_files(lab, place) if not lab.is_oracle(path) and _is_product(path)]
+    return [path for path in python_files(lab, place) if _is_product(path) and not lab.is_oracle(path)]
 
 
 def _is_product(path: str) -> bool:
