@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -52,9 +53,17 @@ class Terminal:
     def see(self, words):
         wait_until(lambda: words in self.screen(), self.screen)
 
+    def press(self, keys, until):
+        """A client drops the keys that come just after it has drawn a screen."""
+
+        def took():
+            self.tmux(f"send-keys {keys}")
+            return any(until() or time.sleep(0.1) for _ in range(50))
+
+        wait_until(took, self.screen)
+
     def type(self, line):
-        self.tmux(f"send-keys -l {shlex.quote(line)}")
-        self.see(line)
+        self.press(f"-l {shlex.quote(line)}", lambda: line in self.screen())
         self.tmux("send-keys Enter")
 
 
@@ -156,10 +165,8 @@ def test_codex_puts_itself_in_a_loop_and_is_held_once_the_hook_is_trusted(shop):
         model.script(Run(f"{program} start --action-file $S/action --check-file $S/check"))
         model.script(*claim_skip_and_fix(shop))
         with at_a_terminal(shop, "codex --no-daemon", "2. Trust all") as terminal:
-            terminal.tmux("send-keys Down")
-            terminal.see("\u203a 2. Trust all")
-            terminal.tmux("send-keys Enter")
-            wait_until(lambda: "trusted_hash" in shop.read("../home/.codex/config.toml"), terminal.screen)
+            terminal.press("Down", lambda: "\u203a 2. Trust all" in terminal.screen())
+            terminal.press("Enter", lambda: "trusted_hash" in shop.read("../home/.codex/config.toml"))
         assert "no record" not in shop.sh("do-until doctor")
         shop.sh("echo Go | codex exec -s workspace-write --add-dir ~/.until -")
     assert "An /until loop has started" in model.told[1]
