@@ -25,7 +25,6 @@ sys.path[:] = filter(None, sys.path)
 import importlib.util, json
 with open(sys.argv[2], "rb") as file:
     launch = json.load(file)
-launch["args"][:0] = sys.argv[3:]
 spec = importlib.util.spec_from_file_location("_until_recorder", sys.argv[1])
 sys.modules[spec.name] = importlib.util.module_from_spec(spec)
 spec.loader.exec_module(sys.modules[spec.name])
@@ -58,7 +57,7 @@ class Launcher:
         """With no order, the child stands by until one is written to its folder."""
         self._folder.mkdir(parents=True, exist_ok=True)
         folder = Path(tempfile.mkdtemp(prefix="pytest-", dir=self._folder))
-        argv, cwd = [*self._prepare(place, folder, order, preload, os.getpid()), *args], self._cwd(place)
+        argv, cwd = self._prepare(place, folder, order, preload, os.getpid(), args), self._cwd(place)
         try:
             return Launched(process.Child(argv, cwd=cwd, env=place.env), folder, cwd)
         except FileNotFoundError as error:
@@ -92,7 +91,13 @@ class Launcher:
         return cwd if cwd.is_dir() else place.root
 
     def _prepare(
-        self, place: Place, folder: Path, order: str | None, preload: Sequence[str], parent: int | None
+        self,
+        place: Place,
+        folder: Path,
+        order: str | None,
+        preload: Sequence[str],
+        parent: int | None,
+        args: Sequence[str] = (),
     ) -> list[str]:
         """Write what the child reads, and return its command line."""
         invocation, home, cwd = self._invocation, self._invocation.root, self._cwd(place)
@@ -105,7 +110,7 @@ class Launcher:
             "verbosity_assertions=2",
         ]
         launch = {
-            "args": [*ours, *(arg.replace(str(home), str(place.root)) for arg in self._args)],
+            "args": [*args, *ours, *(arg.replace(str(home), str(place.root)) for arg in self._args)],
             "cwd_on_path": invocation.cwd_on_path,
             "standby": order is None,
             "preload": preload,

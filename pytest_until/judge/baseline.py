@@ -28,9 +28,7 @@ class Baseline:
     results: dict[str, Result] = field(default_factory=dict)
     collected: list[str] | None = None
     collect_seconds: dict[str, float] = field(default_factory=dict)
-    costs: dict[str, float] = field(
-        default_factory=dict
-    )  # seconds in the last whole run, unless next to none
+    costs: dict[str, float] = field(default_factory=dict)  # seconds in the last whole run, if worth timing
     flaky: set[str] = field(default_factory=set)
     unsteady: set[str] = field(default_factory=set)  # flaky, but targets, since the user named them
     order_bound: set[str] = field(default_factory=set)
