@@ -22,8 +22,8 @@ Row = tuple[str, float, float]  # what was measured, the baseline's seconds, and
 SNAPSHOTS = """
 import json, os, subprocess, sys, time
 from pathlib import Path
-from pytest_until.drivers.run import Run
-from pytest_until.invocation import Invocation
+from pytest_until.frontends.run import Run
+from pytest_until.request import Invocation
 with Run(Invocation(Path.cwd(), Path.cwd(), sys.executable, dict(os.environ)), "converge") as run:
     run.snapshots.take()
     for n in range(9):

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-COMMANDS = ("restore", "gate_command", "sprint.command", "stop_hook.command", "viewing", "demo", "init")
+COMMANDS = ("restore", "gate", "sprint", "conversation", "viewing", "demo", "init")
 
 
 class Parser(argparse.ArgumentParser):
@@ -17,7 +17,7 @@ class Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    from pytest_until.drivers.launch import guarded
+    from pytest_until.frontends.launch import guarded
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a task or a path may not fit the locale
@@ -29,7 +29,7 @@ def _dispatch(argv: Sequence[str]) -> int:
     parser.add_argument("--version", action="store_true", help="show the version")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name in COMMANDS:
-        importlib.import_module(f"pytest_until.drivers.{name}").add_commands(commands)
+        importlib.import_module(f"pytest_until.commands.{name}").add_commands(commands)
     args = parser.parse_args(argv)
     if args.version:
         from importlib.metadata import version

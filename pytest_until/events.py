@@ -16,14 +16,50 @@ class Finding:
     """One thing that stands between a tree and `verified`.
 
     red: a target or a new test fails. broken: a guard fails. bent: it fails under the start's oracle.
+    review: the reviewer objects.
     """
 
-    kind: Literal["red", "broken", "bent", "objection", "holdout"]
+    kind: Literal["red", "broken", "bent", "objection", "holdout", "review"]
     check: str
     message: str
     path: str = ""
     line: int | None = None
     detail: str = ""
+    old: bool = False  # it fails in the same way at the gate's base
+
+
+@dataclass(frozen=True)
+class TestChange:
+    """What became of one test function, or of one other check, that the start had."""
+
+    __test__ = False
+
+    kind: Literal["repaired", "renamed", "new-meaning"]
+    check: str  # without a case's id
+    what: str  # one sentence
+    path: str = ""
+    old: str = ""  # the lines that differ, as they were
+    new: str = ""
+
+
+@dataclass(frozen=True)
+class Commit:
+    """One of a sprint's commits."""
+
+    id: str
+    subject: str
+    evidence: str
+    proof: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Question:
+    """Something that a sprint leaves for a person to decide."""
+
+    kind: Literal["blocked", "set-aside", "new-meaning", "proposal"]
+    item: str
+    why: str
+    saved: str = ""  # the name to give `do-until restore`
 
 
 @dataclass(frozen=True)
@@ -41,6 +77,8 @@ class Started:
     deadline: float | None = None  # epoch seconds
     focus: tuple[str, ...] = ()
     base: str = ""  # the gate's
+    reviewer: str = ""
+    max_tokens: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +91,9 @@ class Surveyed:
     tolerated_count: int
     flaky: tuple[str, ...]
     seconds: float
+    complete: bool = True  # otherwise only the targets are known
+    skipped_count: int = 0
+    measures: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -92,6 +133,14 @@ class Turn:
     saved: str = ""  # the name to give `do-until restore`
     commit: str = ""
     job: int | None = None
+    taken_out: tuple[str, ...] = ()  # the files that an undo changed
+    declared: str = ""  # the agent's reason for changing a test's meaning
+    test_changes: tuple[TestChange, ...] = ()
+    # A sprint's:
+    item: str = ""
+    subject: str = ""
+    proof: tuple[str, ...] = ()
+    measures_before: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -129,6 +178,17 @@ class Finished:
     saved: tuple[str, ...] = ()  # names to give `do-until restore`
     proposed_diff: str = ""  # the change that waits for a person's review
     self_reported: bool = False
+    message: str = ""  # the agent's last words
+    reviewed: bool = False
+    counts: Mapping[str, int] = field(default_factory=dict)  # passed, failed and skipped, in the last run
+    test_changes: tuple[TestChange, ...] = ()
+    declared: str = ""  # the agent's reason for changing a test's meaning
+    branch: str = ""  # one that the run made
+    commit: str = ""  # the last one that it made
+    commits: tuple[Commit, ...] = ()
+    questions: tuple[Question, ...] = ()
+    found: tuple[str, ...] = ()  # faults that the agent saw and left
+    packages: tuple[str, ...] = ()  # "name version", for those that came or changed during the run
 
     @property
     def exit_status(self) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_until import process
+from pytest_until.support import process
 
 FOLDERS = (".venv", "venv", "env", ".env", ".pixi/envs/default")
 # A file that shows the manager is in use, and the command that prints its environment's folder.

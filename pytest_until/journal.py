@@ -10,11 +10,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, get_args
 
-from pytest_until.events import Activity, Event, Finding, Note
+from pytest_until.events import Activity, Commit, Event, Finding, Note, Question, TestChange
 from pytest_until.model import UsageError
 
 FORMAT = 1
 KINDS = {kind.__name__: kind for kind in get_args(Event)}
+PARTS = {"findings": Finding, "test_changes": TestChange, "commits": Commit, "questions": Question}
 ACTIVITY_EVERY_S = 0.5
 
 View = Callable[[Event], None]
@@ -85,10 +86,14 @@ def write_atomically(path: Path, text: str) -> None:
 def _event(entry: Mapping[str, Any]) -> Event:
     kind = KINDS[entry["event"]]
     fields = {name: value for name, value in entry.items() if name in kind.__dataclass_fields__}
-    if "findings" in fields:
-        fields["findings"] = [Finding(**finding) for finding in fields["findings"]]
-    event: Event = kind(**{name: tuple(v) if isinstance(v, list) else v for name, v in fields.items()})
+    for name in fields.keys() & PARTS.keys():
+        fields[name] = [PARTS[name](**_with_tuples(part)) for part in fields[name]]
+    event: Event = kind(**_with_tuples(fields))
     return event
+
+
+def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
 def _masked(value: Any, mask: Callable[[str], str]) -> Any:

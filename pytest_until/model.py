@@ -37,11 +37,15 @@ class AgentUnusable(UntilError):
 
 @dataclass(frozen=True)
 class ShellCheck:
-    """Passes when `command` exits 0 in the project's root. `fix` is tried before an agent is paid."""
+    """Passes when `command` exits 0 in the project's root. `fix` is tried before an agent is paid.
+
+    With `junit`, a glob of the JUnit XML files that the command writes, it is judged test by test.
+    """
 
     name: str
     command: str
     fix: str | None = None
+    junit: str | None = None
 
 
 @dataclass(frozen=True)
@@ -92,12 +96,16 @@ class Result:
 
 @dataclass(frozen=True)
 class Objection:
-    """A reason for a person to look at a change. `check` is the node id that it is about, if any."""
+    """A reason for a person to look at a change. `check` is the node id that it is about, if any.
+
+    With `changes_a_test` it says only that a test has a new meaning, which the agent may declare.
+    """
 
     message: str
     path: str = ""
     line: int | None = None
     check: str = ""
+    changes_a_test: bool = False
 
 
 class Changes(Protocol):
@@ -204,6 +212,9 @@ class Focus:
     _: KW_ONLY
     item: str = ""
     assess: Callable[[Lab], Assessment] | None = None
+    # failing-test: a new test is red on the old source. worth: the reviewer finds it worth having.
+    needs: Literal["", "failing-test", "worth"] = ""
+    users_own: bool = False  # the user asked for this very item, so a test's meaning may change for it
 
 
 @dataclass(frozen=True)
@@ -219,6 +230,11 @@ class State:
     sprint: bool = False
     set_aside: frozenset[str] = frozenset()  # items that failed twice
     picked: tuple[str, ...] = ()  # the focus names of earlier turns
+    tried: tuple[str, ...] = ()  # the items of earlier turns
+    fruitless: tuple[str, ...] = ()  # the focus names of the turns since the last one that was kept
+    found: tuple[str, ...] = ()  # faults that agents reported, and that are not mended or set aside
+    backlog: str | None = None  # the text of `--until-backlog`
+    has_reviewer: bool = False
 
 
 @dataclass(frozen=True)
@@ -233,6 +249,9 @@ class AgentRequest:
     budget_usd: float | None = None  # what is left
     allowed_tools: str | None = None
     max_steps: int | None = None
+    max_tokens: int | None = None  # what is left
+    extra_args: tuple[str, ...] = ()  # the `agent-args` setting
+    read_only: bool = False  # a review: reading tools only, and none of the tree's hooks or instructions
     on_activity: Callable[[str], None] = field(default=lambda text: None, compare=False)
     life_file: Path | None = None  # pass it to `process.run`: a later run finds the agent by it
 

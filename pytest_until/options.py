@@ -36,11 +36,21 @@ OPTIONS = {
     ),
     "--until-agent": _option("claude, codex, gemini or a shell command (default: the first installed)", "A"),
     "--until-model": _option("the model that the agent uses", "M"),
+    "--until-reviewer": _option(
+        "a client, a shell command or 'none', to read each change (default: the agent's client)", "R"
+    ),
+    "--until-reviewer-model": _option("the model that the reviewer uses", "M"),
     "--until-task": _option("what to do, beyond making red checks green", "TEXT"),
     "--until-check": _option("a shell command that must exit 0; repeatable", "CMD", action="append"),
+    "--until-backlog": _option("a Markdown task list for a sprint to work through", "FILE"),
+    "--until-branch": _option("work in a copy of HEAD, and leave this new branch", "NAME"),
+    "--until-tolerate": _option(
+        "let the gate pass checks that fail in the same way at its base", action="store_true"
+    ),
     "--until-focus": _option("areas to work on, in order, separated by commas", "LIST"),
     "--until-max": _option("the most turns (default: 10; in a sprint, 100)", "N", type=positive(int)),
     "--until-budget": _option("the most to spend on the whole run", "USD", type=positive(float)),
+    "--until-max-tokens": _option("the most tokens to use in the whole run", "N", type=positive(int)),
     "--until-timeout": _option(
         "seconds for one turn of the agent (default: 1200)", "S", type=positive(float)
     ),

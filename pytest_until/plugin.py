@@ -24,7 +24,7 @@ def pytest_load_initial_conftests(
 ) -> Generator[None, None, None]:
     """Take the run over before any conftest is imported: that code is what is about to be judged."""
     if any(arg.startswith("--until") for arg in args):
-        from pytest_until.drivers.launch import from_pytest
+        from pytest_until.frontends.launch import from_pytest
 
         if (status := from_pytest(early_config, args)) is not None:
             raise SystemExit(status)

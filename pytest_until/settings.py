@@ -8,11 +8,19 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until import schemas
-from pytest_until.invocation import Invocation, parse_toml, words
 from pytest_until.model import Check, MetricCheck, ShellCheck, UsageError
+from pytest_until.request import Request, parse_toml, words
 
 TABLE = "[tool.pytest-until]"
 LONGEST_TASK = 16_000  # leaves half of the prompt for the evidence
+
+
+@dataclass(frozen=True)
+class Prepare:
+    """The command that makes a checkout ready for its tests."""
+
+    command: str
+    inputs: tuple[str, ...] = ()  # globs; with none, every file is one
 
 
 @dataclass(frozen=True)
@@ -36,15 +44,25 @@ class Settings:
     pytest_args: tuple[str, ...] = ()
     known_red: tuple[str, ...] = ()
     allowed_tools: str | None = None
+    agent_args: tuple[str, ...] = ()
+    reviewer: str | None = None
+    reviewer_model: str | None = None
+    max_tokens: int | None = None
+    backlog: Path | None = None
+    branch: str = ""
+    tolerate: bool = False
+    prepare: Prepare | None = None
+    pytest: bool = True
+    notify: str = ""
 
 
-def load(invocation: Invocation, pyproject: str | None, *, validated: bool = False) -> Settings:
+def load(request: Request, pyproject: str | None, *, validated: bool = False) -> Settings:
     """Checks and allowances add up. For the rest, the command line wins."""
     table = _table(pyproject or "")
     if table and not validated:
         schemas.validate(table, "settings", f"pyproject.toml {TABLE}")
-    stored, typed = _values(table, invocation.root), _values(invocation.options, invocation.cwd)
-    typed["allow"] = tuple(_from_root(pattern, invocation) for pattern in typed.get("allow", ()))
+    stored, typed = _values(table, request.root), _values(request.options, request.cwd)
+    typed["allow"] = tuple(_from_root(pattern, request) for pattern in typed.get("allow", ()))
     added = {key: stored.get(key, ()) + typed.get(key, ()) for key in ("checks", "allow")}
     settings = Settings(**stored | typed | added)
     if len(settings.task) > LONGEST_TASK:
@@ -55,11 +73,11 @@ def load(invocation: Invocation, pyproject: str | None, *, validated: bool = Fal
     return settings
 
 
-def _from_root(pattern: str, invocation: Invocation) -> str:
+def _from_root(pattern: str, request: Request) -> str:
     """A path that was typed in a subfolder, or in full, names what it names there."""
     path, separator, test = pattern.partition("::")
-    if path and os.path.exists(invocation.cwd / path):
-        return os.path.relpath(invocation.cwd / path, invocation.root) + separator + test
+    if path and os.path.exists(request.cwd / path):
+        return os.path.relpath(request.cwd / path, request.root) + separator + test
     return pattern
 
 
@@ -77,11 +95,10 @@ def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         return (folder / Path(text.strip()).expanduser()).resolve()
 
     values: dict[str, Any] = {}
-    for key, value in given.items():
+    for key in given.keys() - {"until", "gate"}:
+        value = given[key]
         many = list(value) if isinstance(value, list | tuple) else [value]
         match key:
-            case "until" | "gate":
-                pass
             case "check":
                 values["checks"] = tuple(map(_check, many))
             case "focus":
@@ -92,9 +109,12 @@ def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
                 values[key] = tuple(map(path, many))
             case "guard":
                 values[key] = tuple(path(text) for text in many if text.strip().lower() != "none")
-            case "json" | "html":
+            case "json" | "html" | "backlog":
                 values[key] = Path(os.path.abspath(folder / Path(value.strip()).expanduser()))
-            case "pytest-args":
+            case "prepare":
+                table = {"command": value} if isinstance(value, str) else value
+                values[key] = Prepare(table["command"].strip(), tuple(table.get("inputs", ())))
+            case "pytest-args" | "agent-args":
                 values[key] = tuple(words(value))
             case "allowed-tools":
                 values[key] = ",".join(many)

@@ -5,7 +5,7 @@ import random
 
 from pytest_until.events import Finding, Finished, Started, Surveyed, Turn, TurnStarted
 from pytest_until.journal import Journal
-from pytest_until.masking import Masker
+from pytest_until.support.masking import Masker
 
 DISCOUNT, TOTAL = "tests/test_prices.py::test_discount", "tests/test_prices.py::test_total"
 DIFF = """\

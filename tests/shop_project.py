@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from pytest_until import process
-from pytest_until.drivers import launch
+from pytest_until.frontends import launch
+from pytest_until.support import process
 
 SOURCE, TESTS = "src/shop/prices.py", "tests/test_prices.py"
 FILES = {

@@ -10,10 +10,10 @@ from datetime import datetime
 
 import pytest
 
-from pytest_until import interrupts
 from pytest_until.agents import choose, pytest_until_agents, work
 from pytest_until.agents.claude import Claude
 from pytest_until.model import AgentRequest, AgentUnusable
+from pytest_until.support import interrupts
 
 INIT = {"type": "system", "subtype": "init"}
 REPLY = {"type": "assistant", "message": {"content": [{"type": "text", "text": "Looking."}]}}

@@ -4,7 +4,7 @@ from datetime import datetime
 
 import pytest
 
-from pytest_until.drivers.sprint.deadline import looks_like_deadline, parse
+from pytest_until.frontends.sprint.deadline import looks_like_deadline, parse
 from pytest_until.model import UsageError
 
 

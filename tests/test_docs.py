@@ -61,7 +61,7 @@ def test_example_commands_fix_the_sample_project(shop, command):
 
 
 def test_every_option_is_documented_and_every_documented_one_exists():
-    mentioned = {name for page in PAGES for name in re.findall(r"--until(?:-\w+)?\b", page.read_text())}
+    mentioned = {name for page in PAGES for name in re.findall(r"--until(?:-\w+)*", page.read_text())}
     assert mentioned == set(OPTIONS)
 
 

@@ -11,9 +11,9 @@ import time
 import pytest
 from shop_project import TESTS
 
-from pytest_until.drivers.run import Run
-from pytest_until.invocation import Invocation
+from pytest_until.frontends.run import Run
 from pytest_until.model import Result
+from pytest_until.request import Request
 
 PARTS = ("a", "b", "c")
 # Edits of one size, with the old modification time, so that stale bytecode or a stale standby would show.
@@ -60,12 +60,12 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
         set_value(shop, *key, value)
     shop.write({f"tests/test_{part}.py": TEST.format(part) for part in PARTS})
     env = shop.env | {"PYTHONPATH": str(shop.scratch / "site-packages")}
-    with Run(Invocation(shop.root, shop.root, sys.executable, env), "converge") as run:
+    with Run(Request(shop.root, shop.root, sys.executable, env), "converge") as run:
         run.begin(run.snapshots.take())
         run.prepare(plugins=())
         run.judge.survey()
         for turn in itertools.count():
-            run.bench.suite.stand_by(run.bench.libraries)
+            run.runner.suite.stand_by(run.runner.libraries)
             time.sleep(1.05)  # the agent's turn; git tells times apart by the second
             key = chance.choice([key for key, value in values.items() if not value])
             values[key] = 1 if chance.random() < 0.8 else 0
@@ -91,11 +91,11 @@ def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
         {"tests/test_extra.py": "from importlib.util import *\ndef test_found(): assert find_spec('extra')"}
     )
     env = shop.env | {"PYTEST_ADDOPTS": "-p no:until"}
-    with Run(Invocation(shop.root, shop.root, f"{shop.scratch}/venv/bin/python", env), "converge") as run:
+    with Run(Request(shop.root, shop.root, f"{shop.scratch}/venv/bin/python", env), "converge") as run:
         run.begin(run.snapshots.take())
         run.prepare(plugins=())
         run.judge.survey()
-        run.bench.suite.stand_by(run.bench.libraries)
+        run.runner.suite.stand_by(run.runner.libraries)
         time.sleep(0.5)
         (libraries / "paths.pth").write_text(f"{ours}\n")
         assert run.judge.still_failing(["tests/test_extra.py::test_found"])
@@ -104,7 +104,7 @@ def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
 def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop):
     guard = "class Test{0}:\n    def test_it(self): assert prices.total([{0}, 1]) == {0} + 1\n"
     shop.write({TESTS: shop.read(TESTS) + "".join(map(guard.format, range(200)))})
-    with Run(Invocation(shop.root, shop.root, sys.executable, shop.env), "converge") as run:
+    with Run(Request(shop.root, shop.root, sys.executable, shop.env), "converge") as run:
         run.begin(run.snapshots.take())
         run.prepare(plugins=())
         run.judge.survey()
@@ -118,8 +118,8 @@ def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(s
 @pytest.mark.parametrize(("args", "advised"), [((), True), (("-n2",), False)])
 def test_a_long_serial_suite_is_told_what_workers_would_save(shop, monkeypatch, args, advised):
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
-    with Run(Invocation(shop.root, shop.root, sys.executable, shop.env, args), "converge") as run:
+    with Run(Request(shop.root, shop.root, sys.executable, shop.env, args), "converge") as run:
         run.begin(run.snapshots.take())
         run.prepare(plugins=())
-        advice = run.bench.xdist_advice(Result(f"t.py::t{n}", "passed", 5) for n in range(8))
+        advice = run.runner.xdist_advice(Result(f"t.py::t{n}", "passed", 5) for n in range(8))
     assert ("up to 30 s" in advice) == advised

@@ -2,7 +2,7 @@
 
 import pytest
 
-from pytest_until.drivers.init.project import Project
+from pytest_until.commands.init.project import Project
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from urllib.parse import quote_plus
 import pytest
 from _pytest._io.saferepr import saferepr
 
-from pytest_until.masking import Masker, clip, printable
+from pytest_until.support.masking import Masker, clip, printable
 
 SECRET = "sk-Live-9f8e7d6c5b4a"
 

@@ -6,7 +6,8 @@ import types
 
 import pytest
 
-from pytest_until.judge import grafts, layout, usage
+from pytest_until.checks import layout
+from pytest_until.judge import mixed_files, usage
 from pytest_until.judge.called import Calls
 
 FILES = {
@@ -69,14 +70,16 @@ def test_test_folders(files, folders):
 def test_only_the_tool_tables_of_pyproject_go_back():
     old = '[project]\nversion = "1"\n[tool.ruff]\nselect = ["F"]\n[tool.hatch]\na = 1\n'
     new = '[project]\nversion = "2"\n[tool.mypy]\nstrict = false\n[tool.hatch]\na = 2\n'
-    assert tomllib.loads(grafts.pyproject(old, new)) == {
+    assert tomllib.loads(mixed_files.pyproject(old, new)) == {
         "project": {"version": "2"},
         "tool": {"ruff": {"select": ["F"]}, "hatch": {"a": 2}},
     }
 
 
 def test_only_the_tool_sections_of_setup_cfg_go_back():
-    merged = grafts.setup_cfg("[metadata]\nversion = 1\n[flake8]\nselect = F\n", "[metadata]\nversion = 2\n")
+    merged = mixed_files.setup_cfg(
+        "[metadata]\nversion = 1\n[flake8]\nselect = F\n", "[metadata]\nversion = 2\n"
+    )
     assert merged.split() == ["[metadata]", "version", "=", "2", "[flake8]", "select", "=", "F"]
 
 
@@ -88,7 +91,7 @@ DOCUMENTED = 'def {}(n):\n    """\n    >>> half(8)\n    {}\n    """\n    return 
 def test_the_starts_doctest_runs_under_its_name_against_the_new_code(name, divisor, failures):
     new = DOCUMENTED.format(name, 8 // divisor, divisor) + f"half = {name}\n"
     module = types.ModuleType("maths")
-    exec(grafts.module(DOCUMENTED.format("half", 4, 3), new, with_tests=False), vars(module))
+    exec(mixed_files.module(DOCUMENTED.format("half", 4, 3), new, with_tests=False), vars(module))
     test = next(test for test in doctest.DocTestFinder().find(module) if test.name == "maths.half")
     assert doctest.DocTestRunner().run(test, out=lambda text: None) == (failures, 1)
 

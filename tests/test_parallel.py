@@ -8,8 +8,8 @@ from argparse import Namespace
 import psutil
 import pytest
 
-from pytest_until.drivers.elsewhere import remove
-from pytest_until.drivers.jobs import groups
+from pytest_until.frontends.elsewhere import remove
+from pytest_until.frontends.jobs import groups
 from pytest_until.model import Result
 
 FIX_OWN = """

@@ -8,10 +8,10 @@ from dataclasses import replace
 import pytest
 from shop_project import SOURCE
 
-from pytest_until.drivers.run import Run
+from pytest_until.frontends.run import Run
 from pytest_until.guidance.pickers import areas, performance, pytest_until_pick_focus, tools
-from pytest_until.invocation import Invocation
 from pytest_until.model import Result, State, UsageError
+from pytest_until.request import Request
 
 EXTRA, NEW_TESTS = "src/shop/extra.py", "tests/test_extra.py"
 
@@ -24,9 +24,7 @@ def begin(shop):
         def state(files, *focus):
             shop.write(files)
             shop.sh("fix; commit")
-            run = exits.enter_context(
-                Run(Invocation(shop.root, shop.root, sys.executable, shop.env), "sprint")
-            )
+            run = exits.enter_context(Run(Request(shop.root, shop.root, sys.executable, shop.env), "sprint"))
             run.begin(run.snapshots.take())
             run.prepare(plugins=[])
             return State(shop.root, 1, (), run.judge.lab, areas=focus, sprint=True)

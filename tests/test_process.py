@@ -8,7 +8,7 @@ import tracemalloc
 import psutil
 import pytest
 
-from pytest_until import process
+from pytest_until.support import process
 
 DAEMON = "import os, time; os.setsid(); print(os.getpid(), flush=True); open('up', 'w'); time.sleep(100)"
 
@@ -79,7 +79,7 @@ def test_a_program_that_cannot_start_is_an_os_error(tmp_path):
 def test_every_child_of_a_killed_loop_is_found_again(tmp_path):
     loop = """if True:
         import os, pathlib
-        from pytest_until import process
+        from pytest_until.support import process
         process.sign(pathlib.Path("life"))
         print(process.Child(["sleep", "100"], cwd=".", env=os.environ).pid, flush=True)
         os._exit(0)

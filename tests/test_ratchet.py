@@ -7,6 +7,7 @@ import pytest
 from pytest_until import options
 from pytest_until.judge import ratchet
 from pytest_until.model import MetricCheck, Result
+from pytest_until.support.nodeids import matches
 
 SEEDS = range(300)
 STATUSES = ("passed", "failed", "skipped")
@@ -95,7 +96,7 @@ def test_a_metric_moves_only_beyond_its_margin(value, fate):
     ],
 )
 def test_a_pattern_names_a_test_or_what_holds_it(pattern, matched):
-    assert ratchet.matches("tests/t.py::f[a/b]", [pattern]) == matched
+    assert matches("tests/t.py::f[a/b]", [pattern]) == matched
 
 
 def test_our_options_are_taken_out_of_any_command_line_and_the_rest_keeps_its_order():

@@ -9,10 +9,10 @@ from shop_project import TESTS
 from pytest_until.checks import suite
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.launcher import Launcher
-from pytest_until.checks.records import SESSION, STARTUP
-from pytest_until.invocation import Invocation
 from pytest_until.journal import Journal
 from pytest_until.model import Place, UsageError
+from pytest_until.request import Request
+from pytest_until.support.nodeids import SESSION, STARTUP
 
 HEADER = "import os, signal, sys, time, unittest, pytest\n"
 FAILURES = """
@@ -53,7 +53,7 @@ def pytest_runtest_makereport(item):
 
 def run_suite(shop, args="", *, python=sys.executable, limit=None, cwd=".", guards=None):
     env = shop.env | {"PYTHONPATH": os.environ.get("PYTHONPATH", "")}
-    invocation = Invocation(shop.root, shop.root / cwd, str(python), env)
+    invocation = Request(shop.root, shop.root / cwd, str(python), env)
     args = args.split() if isinstance(args, str) else args
     scope = {"goal": "all", "typed_keyword": "-k" in args, "guards": guards, "ignore": [], "packages": {}}
     scope |= {"home": str(shop.root), "home_root": str(shop.root), "up_to_top": "."}

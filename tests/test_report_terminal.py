@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from report_runs import DISCOUNT, SECRET, needs_review, record, saying, sprint
 
-from pytest_until.masking import printable
 from pytest_until.report import terminal, words
+from pytest_until.support.masking import printable
 
 PLAY = """
 import sys

@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from pytest_until.drivers.stop_hook.slash_arguments import (
+from pytest_until.frontends.stop_hook.slash_arguments import (
     SprintRequest,
     UntilRequest,
     parse_sprint,

@@ -13,10 +13,10 @@ import pytest
 from shop_project import PRELUDE
 
 from pytest_until import schemas
-from pytest_until.drivers.sprint import variables
-from pytest_until.drivers.sprint.pace import Pace
-from pytest_until.invocation import Invocation
+from pytest_until.frontends.sprint import variables
+from pytest_until.frontends.sprint.pace import Pace
 from pytest_until.model import UsageError
+from pytest_until.request import Request
 
 DOCS = "--until=10m --until-focus=docs"
 NOTE = 'echo "Note $TURN" >> README.md\n'
@@ -397,7 +397,7 @@ def test_variables_have_defaults_and_yield_to_the_command_line(tmp_path):
     given = variables.read(
         {"MAX_BUDGET_USD": " $2.50", "ITER_TIMEOUT_SEC": "60\r", "COOLDOWN": "0"}, tmp_path
     )
-    invocation = Invocation(tmp_path, tmp_path, "python", {}, options={"timeout": 5})
+    invocation = Request(tmp_path, tmp_path, "python", {}, options={"timeout": 5})
     assert variables.applied(given, invocation) == replace(invocation, options={"timeout": 5, "budget": 2.5})
 
 

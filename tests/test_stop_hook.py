@@ -6,7 +6,7 @@ import pytest
 from stop_hook_client import SKIP, Chat, Heard
 
 from pytest_until import schemas
-from pytest_until.drivers.stop_hook.session import Session
+from pytest_until.frontends.stop_hook.session import Session
 
 APPROVE = "do-until report --session A --verdict approve"
 REFUSE = "do-until report --session A --verdict request_changes --findings 'the intro is vague'"

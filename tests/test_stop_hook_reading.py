@@ -1,6 +1,6 @@
 import pytest
 
-from pytest_until.drivers.stop_hook.reading import Reading, read_checks
+from pytest_until.frontends.stop_hook.reading import Reading, read_checks
 from pytest_until.model import UsageError
 
 

@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from pytest_until import interrupts, process
-from pytest_until.masking import clip
 from pytest_until.model import AgentReply, AgentRequest, Ending
+from pytest_until.support import interrupts, process
+from pytest_until.support.masking import clip
 
 Event = dict[str, Any]
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_until import process
 from pytest_until.agents.client import Client, Event, Transcript, charged_key, may_push, subject
 from pytest_until.model import AgentReply, AgentRequest
+from pytest_until.support import process
 
 NO_PUSH = Path(__file__).with_name("gemini-no-push.toml")
 SHELL, EDITING_TOOLS = "run_shell_command", ("write_file", "replace")

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from pytest_until import interrupts
 from pytest_until.model import Agent, AgentReply, AgentRequest
+from pytest_until.support import interrupts
 
 OVERLOAD_WAITS_S = (1, 4, 15, 30, 60, 120, 240, 300, 300, 300, 300)
 # For a limit that names no reset time, or outlasts it. The sum covers a daily quota.

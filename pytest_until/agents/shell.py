@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_until import process
 from pytest_until.agents.client import last_words
 from pytest_until.model import AgentReply, AgentRequest, Ending
+from pytest_until.support import process
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 ASSIGNMENT = re.compile(r"(?!PATH=)\w+=.*", re.DOTALL)

@@ -8,11 +8,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_until import process
 from pytest_until.checks import shell
 from pytest_until.checks.clock import Clock
-from pytest_until.masking import clip, printable
 from pytest_until.model import Check, FunctionCheck, MetricCheck, Place, Result, ShellCheck
+from pytest_until.support import process
+from pytest_until.support.masking import clip, printable
 
 NUMBER = re.compile(r"(?<![\w.,])[-+]?(?:(?:\d+(?:[.,]\d+)*|\.\d+)(?:e[-+]?\d+)?|nan\b|inf\b)", re.IGNORECASE)
 GROUPING = re.compile(r"(?<=\d)[_'\u00a0\u202f](?=\d{3})")

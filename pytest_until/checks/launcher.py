@@ -11,10 +11,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_until import process
 from pytest_until.checks.lingering import Lingering
-from pytest_until.invocation import PYTEST_CONFIGS, Invocation
 from pytest_until.model import CannotCheck, Place
+from pytest_until.request import PYTEST_CONFIGS, Request
+from pytest_until.support import process
 
 STANDBY_LIFE_S = 3600
 # Loads the recorder by its path. The working folder leaves sys.path, so nothing there can pose as pytest.
@@ -45,11 +45,11 @@ class Launched:
 
 class Launcher:
     def __init__(
-        self, invocation: Invocation, args: Sequence[str], folder: Path, cache: Path, *, rsyncs: bool = False
+        self, request: Request, args: Sequence[str], folder: Path, cache: Path, *, rsyncs: bool = False
     ) -> None:
         """With `rsyncs`, pytest-xdist sends the tree to its workers."""
         self._rsyncs = rsyncs
-        self._invocation, self._args, self._folder, self._cache = invocation, args, folder, cache
+        self._request, self._args, self._folder, self._cache = request, args, folder, cache
 
     def launch(
         self, place: Place, order: str | None, preload: Sequence[str] = (), args: Sequence[str] = ()
@@ -80,14 +80,12 @@ class Launcher:
 
     def _lingering_folder(self) -> Path:
         """A standby serves only the command line that it was started with."""
-        invocation = self._invocation
-        started_with = repr((self._args, invocation.python, invocation.cwd, invocation.cwd_on_path))
+        request = self._request
+        started_with = repr((self._args, request.python, request.cwd, request.cwd_on_path))
         return self._folder / f"standby-{zlib.crc32(started_with.encode()):x}"
 
     def _cwd(self, place: Place) -> Path:
-        cwd = Path(
-            os.path.normpath(place.root / os.path.relpath(self._invocation.cwd, self._invocation.root))
-        )
+        cwd = Path(os.path.normpath(place.root / os.path.relpath(self._request.cwd, self._request.root)))
         return cwd if cwd.is_dir() else place.root
 
     def _prepare(
@@ -100,7 +98,7 @@ class Launcher:
         args: Sequence[str] = (),
     ) -> list[str]:
         """Write what the child reads, and return its command line."""
-        invocation, home, cwd = self._invocation, self._invocation.root, self._cwd(place)
+        request, home, cwd = self._request, self._request.root, self._cwd(place)
         ours = [
             # xdist points a lone path at the worker's copy, and refuses one that it does not send.
             *(["--rootdir", str(place.root)] if self._rsyncs else [f"--rootdir={place.root}"]),
@@ -111,7 +109,7 @@ class Launcher:
         ]
         launch = {
             "args": [*args, *ours, *(arg.replace(str(home), str(place.root)) for arg in self._args)],
-            "cwd_on_path": invocation.cwd_on_path,
+            "cwd_on_path": request.cwd_on_path,
             "standby": order is None,
             "preload": preload,
             "configs": [str(where / name) for where in {place.root, cwd} for name in PYTEST_CONFIGS],
@@ -125,4 +123,4 @@ class Launcher:
         if order is not None:
             (folder / "order").write_text(order)
         recorder = Path(__file__).with_name("recorder") / "__init__.py"
-        return [invocation.python, "-c", BOOT, str(recorder), str(folder / "launch")]
+        return [request.python, "-c", BOOT, str(recorder), str(folder / "launch")]

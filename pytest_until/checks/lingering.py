@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_until import interrupts, process, process_tree
+from pytest_until.support import interrupts, process, process_tree
 
 POLL_S = 0.002
 AFTER_THE_REPLY = ["/bin/sh", "-c", 'sleep 0.05; exec "$@"', "sh"]  # or it would compete for the cores

@@ -10,11 +10,10 @@ from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
-from pytest_until.masking import clip
 from pytest_until.model import CannotCheck, Result
+from pytest_until.support.masking import clip
+from pytest_until.support.nodeids import SESSION, STARTUP
 
-# What can fail in a run, besides its tests.
-STARTUP, SESSION, THRESHOLD = "pytest start-up", "pytest session", "pytest coverage threshold"
 TIMEOUT = "Timeout:"
 FRAME = re.compile(r'^(?:E?\s*File "([^"\n]+)", line (\d+)|(\S[^:\n]*):(\d+):)', re.MULTILINE)
 LONGEST_DETAIL, DETAILED_FAILURES = 5000, 300

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from pytest_until import process
 from pytest_until.checks.records import TIMEOUT
-from pytest_until.masking import clip, printable
 from pytest_until.model import Place, Result
+from pytest_until.support import process
+from pytest_until.support.masking import clip, printable
 
 LONGEST_DETAIL = 6000
 CANNOT_RUN = "it cannot run:"

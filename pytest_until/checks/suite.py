@@ -12,13 +12,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from pytest_until import interrupts, process
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.launcher import Launched, Launcher
-from pytest_until.checks.records import SESSION, STARTUP, THRESHOLD, TIMEOUT, Reader, SuiteRun
+from pytest_until.checks.records import TIMEOUT, Reader, SuiteRun
 from pytest_until.journal import Journal, write_atomically
-from pytest_until.masking import clip
 from pytest_until.model import CannotCheck, Place, Result, UsageError
+from pytest_until.support import interrupts, process
+from pytest_until.support.masking import clip
+from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD
 
 GRACE_S = 3  # pytest-timeout gets the first chance, since it can go on to the next test
 MOST_RESTARTS, MOST_NEW_HANGS = 25, 3
@@ -52,10 +53,6 @@ class Order:
     costs: Mapping[str, float] = field(default_factory=dict)
     causes: Mapping[str, str] = field(default_factory=dict)  # where each target failed last
     new_modules: Collection[str] = ()  # they could shadow what a standby has loaded
-
-
-def file_of(nodeid: str) -> str:
-    return nodeid.partition("::")[0]
 
 
 class Suite:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until.events import Finding
-from pytest_until.invocation import reader
-from pytest_until.masking import clip
+from pytest_until.request import reader
+from pytest_until.support.masking import clip
 
 HEADINGS = {
     "objection": "Objections to the change",

@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytest_until.checks.records import SESSION, STARTUP, THRESHOLD, SuiteRun, is_hang
+from pytest_until.checks.records import SuiteRun, is_hang
+from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.shell import CANNOT_RUN
-from pytest_until.checks.suite import Order, file_of
+from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness
-from pytest_until.judge.bench import Bench
 from pytest_until.judge.ratchet import Results, aliases, renamed
 from pytest_until.model import CannotCheck, Place, Result
+from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, file_of
 
 FILE_OVERHEAD_S, TEST_OVERHEAD_S, WORTH_TIMING_S = 0.001, 0.001, 0.002
 MENDABLE = re.compile("canary|given up|last teardown")
@@ -36,27 +37,27 @@ class Baseline:
     complete: bool = False
     in_place: bool = False
 
-    def survey(self, bench: Bench, place: Place) -> SuiteRun:
+    def survey(self, runner: CheckRunner, place: Place) -> SuiteRun:
         """Run everything. A check that fails is run again, unless it hung."""
-        self.in_place = place == bench.here
-        run = bench.tests(place, Order(whole=True, strict=self.in_place))
-        commands = {check.name: bench.check(place, check) for check in bench.commands.checks}
+        self.in_place = place == runner.here
+        run = runner.tests(place, Order(whole=True, strict=self.in_place))
+        commands = {check.name: runner.check(place, check) for check in runner.commands.checks}
         self.results, self.collected = run.results | commands, run.collected
         self.collect_seconds, self.complete = run.collect_seconds, True
-        self._learn(bench, self.results.values())
+        self._learn(runner, self.results.values())
         self.time(run.results)
         if not run.results.keys() & {STARTUP, SESSION}:
-            bench.clock.learn([Result(SESSION, "passed", run.longest_silence)])
+            runner.clock.learn([Result(SESSION, "passed", run.longest_silence)])
         if self.in_place:
             self._refuse_unusable()
         failed = [n for n in run.collected if n in run.results and run.results[n].status == "failed"]
         retrial = flakiness.retry(
-            bench, place, [n for n in failed if not is_hang(run.results[n])], failed_in_order=True
+            runner, place, [n for n in failed if not is_hang(run.results[n])], failed_in_order=True
         )
         self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
         self.flaky = retrial.passed.keys() - run.named
         if not self.in_place:
-            self.volatile = set(bench.rewritten("start"))
+            self.volatile = set(runner.rewritten("start"))
         return run
 
     def _refuse_unusable(self) -> None:
@@ -69,23 +70,23 @@ class Baseline:
         if session and not session.cause and not MENDABLE.search(session.message):
             raise CannotCheck(f"{session.message}:\n{session.detail}")
 
-    def list_tests(self, bench: Bench) -> None:
+    def list_tests(self, runner: CheckRunner) -> None:
         """Collect the start's tests without running any, to know which ones a change lost."""
         if self.collected is None:
-            run = bench.tests(self._place(bench), Order(collect_only=True, rest="none", serial=True))
+            run = runner.tests(self._place(runner), Order(collect_only=True, rest="none", serial=True))
             self.results |= run.results
             self.collected, self.collect_seconds = run.collected, run.collect_seconds
 
-    def explain(self, bench: Bench, names: Collection[str], now: Results) -> None:
+    def explain(self, runner: CheckRunner, names: Collection[str], now: Results) -> None:
         """Run at the start only these checks, as far as the start had them."""
-        had = {*(self.collected or ()), *(check.name for check in bench.commands.checks)}
+        had = {*(self.collected or ()), *(check.name for check in runner.commands.checks)}
         unknown = [n for n in names if n not in self.results and (n in had or n.startswith("pytest "))]
         if self.complete or not unknown:
             return
-        place = self._place(bench)
-        found = bench.only(place, unknown)
+        place = self._place(runner)
+        found = runner.only(place, unknown)
         learnt = {name: found[name] for name in unknown if name in found}
-        self._learn(bench, learnt.values())
+        self._learn(runner, learnt.values())
         self.results |= learnt
         # A test may fail alone for want of the ones before it. That must not excuse a new failure.
         doubtful = any(
@@ -96,11 +97,11 @@ class Baseline:
             if name in now and "::" in name
         )
         if doubtful or any(name in had and name not in learnt for name in unknown):
-            self.finish(bench)
+            self.finish(runner)
 
-    def finish(self, bench: Bench) -> None:
+    def finish(self, runner: CheckRunner) -> None:
         if not self.complete:
-            self.survey(bench, self._place(bench))
+            self.survey(runner, self._place(runner))
 
     def align(
         self, run: SuiteRun, files: Collection[str] | None = None
@@ -110,10 +111,14 @@ class Baseline:
         return renamed(run.results, names), [names.get(name, name) for name in run.collected]
 
     def absent(
-        self, bench: Bench, now: Results, collected: Iterable[str], files: Collection[str] | None = None
+        self,
+        runner: CheckRunner,
+        now: Results,
+        collected: Iterable[str],
+        files: Collection[str] | None = None,
     ) -> list[str]:
         """List the start's tests and collection errors that a run of these files, or of all, did not find."""
-        found = {*collected, *now, SESSION, THRESHOLD, *(check.name for check in bench.commands.checks)}
+        found = {*collected, *now, SESSION, THRESHOLD, *(check.name for check in runner.commands.checks)}
         if files is None:  # a test that was collected and never reported is missing too
             found -= set(collected) - now.keys()
         others = (
@@ -143,15 +148,15 @@ class Baseline:
                 seconds[file] += self.costs.get(name, 0) + TEST_OVERHEAD_S
         return seconds
 
-    def _place(self, bench: Bench) -> Place:
-        return bench.place("start", self.tree, ignored=bench.originals)
+    def _place(self, runner: CheckRunner) -> Place:
+        return runner.place("start", self.tree, ignored=runner.originals)
 
-    def _learn(self, bench: Bench, results: Iterable[Result]) -> None:
+    def _learn(self, runner: CheckRunner, results: Iterable[Result]) -> None:
         for result in results:
-            bench.clock.learn([result])
+            runner.clock.learn([result])
             if result.message.startswith(CANNOT_RUN):
                 raise CannotCheck(
                     f"the check {result.id!r} cannot run:{result.message.removeprefix(CANNOT_RUN)}"
                 )
         collected = [file for file in self.collect_seconds if file not in self.results]
-        bench.clock.learn(Result(file, "passed", self.collect_seconds[file]) for file in collected)
+        runner.clock.learn(Result(file, "passed", self.collect_seconds[file]) for file in collected)

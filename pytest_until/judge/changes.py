@@ -5,31 +5,31 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from pytest_until.checks.records import THRESHOLD
-from pytest_until.invocation import reader
+from pytest_until.checks.runner import CheckRunner
 from pytest_until.judge import ratchet
-from pytest_until.judge.bench import Bench
 from pytest_until.judge.oracle import Oracle
-from pytest_until.judge.ratchet import Results, Rules, Standing
+from pytest_until.judge.ratchet import Comparison, Results, Rules
 from pytest_until.model import Objection
+from pytest_until.request import reader
+from pytest_until.support.nodeids import THRESHOLD, matches
 from pytest_until.workspace.snapshots import drop_bytecode
 
 
 class TreeChanges:
     def __init__(
-        self, bench: Bench, oracle: Oracle, tree: str, now: Results, standing: Standing, rules: Rules
+        self, runner: CheckRunner, oracle: Oracle, tree: str, now: Results, standing: Comparison, rules: Rules
     ) -> None:
-        self._bench, self._oracle, self._tree, self._now, self._rules = bench, oracle, tree, now, rules
-        self._changed = bench.trees.diff(oracle.start, tree)
+        self._runner, self._oracle, self._tree, self._now, self._rules = runner, oracle, tree, now, rules
+        self._changed = runner.trees.diff(oracle.start, tree)
         self.paths = tuple(map(Path, self._changed))
-        self.checks = [n for n in (*(check.name for check in bench.commands.checks), THRESHOLD) if n in now]
+        self.checks = [n for n in (*(check.name for check in runner.commands.checks), THRESHOLD) if n in now]
         self.lost = tuple(name for name in sorted(standing.lost) if "::" in name)
         self.added = tuple(name for name in sorted(standing.added) if "::" in name)
 
     @cached_property
     def test_files(self) -> Sequence[Path]:
         new = {path for path, change in self._changed.items() if not change.old}
-        return tuple(map(Path, sorted((self._bench.facts.tests | self._bench.facts.doctests) - new)))
+        return tuple(map(Path, sorted((self._runner.facts.tests | self._runner.facts.doctests) - new)))
 
     def before(self, path: Path) -> str | None:
         return self._text(self._oracle.start, os.fspath(path))
@@ -39,23 +39,23 @@ class TreeChanges:
 
     def _text(self, tree: str, path: str) -> str | None:
         if path not in self._changed:  # much quicker than asking git
-            return reader(self._bench.here.root)(path)
-        text = self._bench.trees.text(tree, path)
+            return reader(self._runner.here.root)(path)
+        text = self._runner.trees.text(tree, path)
         return text and text.replace("\r\n", "\n")
 
     def is_oracle(self, path: Path) -> bool:
         return self._oracle.role(os.fspath(path)) in ("test", "data", "config")
 
     def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
-        bench, names = self._bench, self.checks
+        runner, names = self._runner, self.checks
         if not names:
             return []
-        place = bench.place("trial", self._tree)
+        place = runner.place("trial", self._tree)
         write_over(place.root, {os.fspath(path): text for path, text in edits.items()})
-        worse = self._worse(bench.only(place, names), names)
+        worse = self._worse(runner.only(place, names), names)
         # A check that does worse in any copy of the tree says nothing about the edits.
         return worse and sorted(
-            set(worse) - set(self._worse(bench.only(bench.place("trial", self._tree), worse), worse))
+            set(worse) - set(self._worse(runner.only(runner.place("trial", self._tree), worse), worse))
         )
 
     def _worse(self, results: Results, names: Iterable[str]) -> list[str]:
@@ -85,8 +85,7 @@ def standing_objections(raised: Iterable[Objection | str], allow: Sequence[str])
         objection
         for objection in dict.fromkeys(objections)
         if not any(
-            ratchet.matches(name, allow)
-            for name in {objection.path, objection.check} - {""} or _words(objection)
+            matches(name, allow) for name in {objection.path, objection.check} - {""} or _words(objection)
         )
     ]
 

@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
+from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
-from pytest_until.judge.bench import Bench
 from pytest_until.model import CannotCheck, Result, UsageError
 
 FOLDER = "until_held_out"
@@ -13,31 +13,31 @@ FOLDER = "until_held_out"
 class Holdout:
     """Their text is the start's, so that nothing done to the files later can matter."""
 
-    def __init__(self, bench: Bench, start: str) -> None:
-        self._paths, self._root = bench.settings.holdout, bench.here.root
+    def __init__(self, runner: CheckRunner, start: str) -> None:
+        self._paths, self._root = runner.settings.holdout, runner.here.root
         self._files: dict[Path, bytes] = {}
         for path in self._paths:
-            files = self._at_the_start(bench, start, path) or self._on_disk(path)
+            files = self._at_the_start(runner, start, path) or self._on_disk(path)
             if not any(file.suffix == ".py" for file in files):
                 raise UsageError(f"--until-holdout: there are no tests at {path}")
             self._files |= files
 
-    def _at_the_start(self, bench: Bench, start: str, path: Path) -> dict[Path, bytes]:
+    def _at_the_start(self, runner: CheckRunner, start: str, path: Path) -> dict[Path, bytes]:
         inside = os.path.relpath(path, self._root)
-        names = [name for name in bench.trees.files(start) if f"{name}/".startswith(f"{inside}/")]
-        return {self._root / name: bench.trees.content(start, name) or b"" for name in names}
+        names = [name for name in runner.trees.files(start) if f"{name}/".startswith(f"{inside}/")]
+        return {self._root / name: runner.trees.content(start, name) or b"" for name in names}
 
     @staticmethod
     def _on_disk(path: Path) -> dict[Path, bytes]:
         found = (file for file in (path, *path.rglob("*")) if "__pycache__" not in file.parts)
         return {file: file.read_bytes() for file in found if file.is_file()}
 
-    def failures(self, bench: Bench, tree: str) -> tuple[Result, ...]:
+    def failures(self, runner: CheckRunner, tree: str) -> tuple[Result, ...]:
         if not self._paths:
             return ()
-        place = bench.place("trial", tree, ignored=bench.originals)
+        place = runner.place("trial", tree, ignored=runner.originals)
         beside = os.path.commonpath(
-            [os.path.dirname(path) for path in bench.facts.tests if path.endswith(".py")] or [""]
+            [os.path.dirname(path) for path in runner.facts.tests if path.endswith(".py")] or [""]
         )
         homes = {path: self._home(path, Path(beside, f"{FOLDER}_{n}")) for n, path in enumerate(self._paths)}
         for file, content in self._files.items():
@@ -46,7 +46,7 @@ class Holdout:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.unlink(missing_ok=True)
             copy.write_bytes(content)
-        run = bench.suite.run(place, Order(paths=[str(home) for home in homes.values()], serial=True))
+        run = runner.suite.run(place, Order(paths=[str(home) for home in homes.values()], serial=True))
         if run.facts.strays or run.facts.stale:
             raise CannotCheck("the held-out tests did not import the code of the tree that is being judged")
         results = list(run.results.values())

@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from pytest_until.judge.layout import folders_of
+from pytest_until.checks.layout import folders_of
 from pytest_until.model import UsageError
 from pytest_until.workspace.trees import Trees
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pytest_until.checks.runner import CheckRunner
 from pytest_until.journal import write_atomically
 from pytest_until.judge.baseline import Baseline
-from pytest_until.judge.bench import Bench
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Result
 
@@ -26,7 +26,7 @@ class Knowledge:
     last_run_whole: str
 
 
-def store(path: Path, bench: Bench, known: Knowledge) -> None:
+def store(path: Path, runner: CheckRunner, known: Knowledge) -> None:
     baseline, previous = known.baseline, known.previous
     tables = {"start": baseline.results, "in_order": known.in_order, "red": previous.red}
     tables |= {"broken": previous.broken, "bent": previous.bent, "gained": previous.gained}
@@ -34,17 +34,17 @@ def store(path: Path, bench: Bench, known: Knowledge) -> None:
         "format": FORMAT,
         "baseline": {name: getattr(baseline, name) for name in (*PLAIN, *SETS)},
         "results": {
-            name: [_row(result, bench) for result in table.values()] for name, table in tables.items()
+            name: [_row(result, runner) for result in table.values()] for name, table in tables.items()
         },
         "previous_tree": previous.tree,
         "last_run_whole": known.last_run_whole,
-        "facts": vars(bench.facts),
-        "libraries": bench.libraries,
+        "facts": vars(runner.facts),
+        "libraries": runner.libraries,
     }
     write_atomically(path, json.dumps(content, default=list))
 
 
-def recall(path: Path, bench: Bench, start: str) -> Knowledge | None:
+def recall(path: Path, runner: CheckRunner, start: str) -> Knowledge | None:
     """It only saves time, so a file that is missing or damaged means learning it all again."""
     try:
         content = json.loads(path.read_bytes())
@@ -58,22 +58,22 @@ def recall(path: Path, bench: Bench, start: str) -> Knowledge | None:
         baseline, in_order = Baseline(results=tables.pop("start"), **values), tables.pop("in_order")
         previous = Verdict(content["previous_tree"], False, **tables)
         known = Knowledge(baseline, previous, in_order, content["last_run_whole"])
-        bench.facts.add(content["facts"])
-        bench.libraries = content["libraries"]
+        runner.facts.add(content["facts"])
+        runner.libraries = content["libraries"]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
-    bench.clock.learn(baseline.results.values())
+    runner.clock.learn(baseline.results.values())
     return known
 
 
-def _row(result: Result, bench: Bench) -> tuple[Any, ...]:
+def _row(result: Result, runner: CheckRunner) -> tuple[Any, ...]:
     name, status, seconds, message, detail, *rest = (getattr(result, name) for name in FIELDS)
     return (
         name,
         status,
         seconds,
-        message and bench.journal.mask(message),
-        detail and bench.journal.mask(detail),
+        message and runner.journal.mask(message),
+        detail and runner.journal.mask(detail),
         *rest,
     )
 

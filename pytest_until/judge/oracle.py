@@ -5,18 +5,22 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
+from pytest_until.checks import layout
 from pytest_until.checks.records import Facts
-from pytest_until.invocation import CONFIG_NAMES
-from pytest_until.judge import grafts, layout
+from pytest_until.judge import mixed_files
 from pytest_until.judge.called import Calls
-from pytest_until.judge.ratchet import matches
 from pytest_until.judge.usage import Usage, may_be_data
 from pytest_until.model import Check
+from pytest_until.request import CONFIG_NAMES
+from pytest_until.support.nodeids import matches
 from pytest_until.workspace.trees import FILE, Entry, Trees
 
 # test: code that a linter sees as source. mixed: source that holds doctests or tests.
 Role = Literal["source", "test", "data", "config", "mixed"]
 
+EVERYTHING: tuple[Role, ...] = ("test", "data", "config", "mixed")
+CONFIGURATION: tuple[Role, ...] = ("config",)
+FOR_LINTERS: tuple[Role, ...] = ("data", "config")
 CONFIG = re.compile(
     r"\.\w*ignore|\.(eslint|prettier|stylelint|mocha|codespell|shellcheck|pydocstyle|yamllint|markdownlint|semgrep).*"
     r"|(eslint|prettier|jest|vitest)\.config\..*|[jt]sconfig.*\.json|biome\.json|\.pre-commit-config\.ya?ml"
@@ -105,9 +109,11 @@ class Oracle:
             return None
         before, after = self._usage.read(path) or "", self._trees.text(tree, path) or ""
         if role == "mixed":
-            text = grafts.module(before, after, with_tests=path in self._facts.tests)
+            text = mixed_files.module(before, after, with_tests=path in self._facts.tests)
         else:
-            text = (grafts.pyproject if name == "pyproject.toml" else grafts.setup_cfg)(before, after)
+            text = (mixed_files.pyproject if name == "pyproject.toml" else mixed_files.setup_cfg)(
+                before, after
+            )
         return (
             new if text == after else self._trees.entry(text.encode(), new.mode if role == "mixed" else FILE)
         )

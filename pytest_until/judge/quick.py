@@ -5,9 +5,10 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 
-from pytest_until.checks.suite import Order, file_of
+from pytest_until.checks.suite import Order
 from pytest_until.judge.baseline import FILE_OVERHEAD_S, TEST_OVERHEAD_S, Baseline, same_failure
 from pytest_until.model import Result
+from pytest_until.support.nodeids import file_of, unit_of
 
 LEAST_GUARD_S, LEAST_COLLECTED_S, SLOW_TARGET_S = 0.01, 0.025, 1.0
 GUARDS_SHARE, SHORT_TURN_S = 0.1, 5
@@ -53,11 +54,6 @@ def plan(
         costs={name: cost for name, cost in baseline.costs.items() if file_of(name) in files},
         new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],
     )
-
-
-def unit_of(nodeid: str) -> str:
-    """Return the class or function, at the top of its module, that holds a test."""
-    return "::".join(nodeid.partition("[")[0].split("::")[:2])
 
 
 def _beyond_the_time(baseline: Baseline, files: set[str], wanted: set[str], spare_s: float) -> set[str]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from fnmatch import fnmatchcase
 
-from pytest_until.checks.records import SESSION, STARTUP
 from pytest_until.model import MetricCheck, Result
+from pytest_until.support.nodeids import SESSION, containers
 
 Results = Mapping[str, Result]
 
@@ -19,7 +18,7 @@ class Rules:
 
 
 @dataclass
-class Standing:
+class Comparison:
     red: dict[str, Result] = field(default_factory=dict)  # targets and new tests that fail
     broken: dict[str, Result] = field(default_factory=dict)  # guards that fail
     lost: dict[str, Result] = field(default_factory=dict)  # ran at the start; now missing or skipped
@@ -27,22 +26,6 @@ class Standing:
     added: set[str] = field(default_factory=set)
     tolerated: set[str] = field(default_factory=set)
     moved: dict[str, str] = field(default_factory=dict)  # a red test's old id, and its new one
-
-
-def matches(name: str, patterns: Iterable[str]) -> bool:
-    """Match a node id or a path against globs and node ids. What names a container names its contents."""
-    names = (name, *containers(name)[:-1])
-    return any(p.rstrip("/") == n or fnmatchcase(n, p) for p in patterns for n in names)
-
-
-def containers(name: str) -> list[str]:
-    """List what holds a test, from its function out to the whole run."""
-    function = name.partition("[")[0] if "::" in name else name
-    found = [function] if function != name else []
-    while cut := max(function.rfind("::"), function.rfind("/"), 0):
-        function = function[:cut]
-        found.append(function)
-    return [*found, STARTUP]
 
 
 def aliases(start: Sequence[str], now: Sequence[str]) -> dict[str, str]:
@@ -80,9 +63,9 @@ def progress(before: Result, after: Result, rules: Rules) -> int:
     return (gain > 0) - (gain < 0) if abs(gain) > (metric.margin if metric else 0) else 0
 
 
-def compare(start: Results, now: Results, absent: Iterable[str], rules: Rules) -> Standing:
+def compare(start: Results, now: Results, absent: Iterable[str], rules: Rules) -> Comparison:
     """`absent` are the start's ids that this run looked for and did not find."""
-    standing = Standing()
+    standing = Comparison()
     missing = {name for name in absent if name in start and start[name].status != "skipped"}
     missing -= set(_settle_containers(start, now, missing, standing))
     moved = _failing_successors(start, now, missing)
@@ -101,7 +84,9 @@ def compare(start: Results, now: Results, absent: Iterable[str], rules: Rules) -
     return standing
 
 
-def _settle_containers(start: Results, now: Results, missing: set[str], standing: Standing) -> Iterator[str]:
+def _settle_containers(
+    start: Results, now: Results, missing: set[str], standing: Comparison
+) -> Iterator[str]:
     """Yield the missing ids that a collection error, new or mended, accounts for."""
     for name in missing:
         for holder in containers(name):
@@ -137,7 +122,7 @@ def _failing_successors(start: Results, now: Results, missing: set[str]) -> dict
 
 
 def _place_failure(
-    result: Result, before: Result | None, start: Results, rules: Rules, standing: Standing
+    result: Result, before: Result | None, start: Results, rules: Rules, standing: Comparison
 ) -> None:
     name = result.id
     if rules.excused(name):
@@ -166,7 +151,7 @@ def _place_failure(
 
 
 def _place_pass(
-    result: Result, before: Result | None, start: Results, rules: Rules, standing: Standing
+    result: Result, before: Result | None, start: Results, rules: Rules, standing: Comparison
 ) -> None:
     if before is None:
         (standing.gained if _was_uncollected(result.id, start) else standing.added).add(result.id)

@@ -1,20 +1,17 @@
 """Run the start's oracle against the new source, in a scratch tree."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
-from pytest_until.checks.records import THRESHOLD
-from pytest_until.checks.suite import Order, file_of
+from pytest_until.checks.runner import CheckRunner
+from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness, ratchet
 from pytest_until.judge.baseline import Baseline
-from pytest_until.judge.bench import Bench
-from pytest_until.judge.oracle import Oracle, Role
-from pytest_until.judge.ratchet import Results, Rules, Standing
+from pytest_until.judge.command_replay import CommandReplay
+from pytest_until.judge.oracle import CONFIGURATION, EVERYTHING, Oracle, Role
+from pytest_until.judge.ratchet import Comparison, Results, Rules
 from pytest_until.model import Objection, Place, Result
-
-EVERYTHING: tuple[Role, ...] = ("test", "data", "config", "mixed")
-CONFIGURATION: tuple[Role, ...] = ("config",)
-FOR_LINTERS: tuple[Role, ...] = ("data", "config")
+from pytest_until.support.nodeids import THRESHOLD, containers, file_of, matches
 
 
 @dataclass
@@ -25,24 +22,24 @@ class Replayed:
 
 @dataclass(frozen=True)
 class Replay:
-    bench: Bench
+    runner: CheckRunner
     oracle: Oracle
     baseline: Baseline
     rules: Rules
     tree: str
     now: Results
-    standing: Standing
+    standing: Comparison
 
     def view(self, roles: Collection[Role]) -> str:
-        return self.oracle.view(self.tree, roles, self.bench.settings.allow)
+        return self.oracle.view(self.tree, roles, self.runner.settings.allow)
 
     def run(self, only: Collection[str] | None, *, forced: bool = False) -> Replayed:
         """Replay these checks, or with None all. No oracle change means no replay, unless `forced`."""
         replayed = Replayed()
-        names = {check.name for check in self.bench.commands.checks}
+        names = {check.name for check in self.runner.commands.checks}
         tests = None if only is None else [name for name in only if name not in names]
         view = self.view(EVERYTHING)
-        if view == self.tree and not (forced or self.bench.originals):
+        if view == self.tree and not (forced or self.runner.originals):
             return replayed
         while tests != [] and (self.baseline.collected or self.baseline.results.keys() - names):
             self._tests(view, tests, replayed)
@@ -50,23 +47,25 @@ class Replay:
             view, before = self.view(EVERYTHING), view
             if view == before:
                 break
-        self._commands(names if only is None else names.intersection(only), replayed)
-        allow = self.bench.settings.allow
-        replayed.bent = {name: r for name, r in replayed.bent.items() if not ratchet.matches(name, allow)}
+        commands = CommandReplay(self.runner, self.oracle, self.baseline, self.rules, self.tree)
+        asked = names if only is None else names.intersection(only)
+        replayed.bent |= commands.bent(asked, self.now, self.standing.gained)
+        allow = self.runner.settings.allow
+        replayed.bent = {name: r for name, r in replayed.bent.items() if not matches(name, allow)}
         return replayed
 
     def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
-        bench, baseline = self.bench, self.baseline
-        place = bench.place("trial", view, ignored=bench.originals)
+        runner, baseline = self.runner, self.baseline
+        place = runner.place("trial", view, ignored=runner.originals)
         if only is None:
-            run = bench.tests(place, Order(whole=True, watch=self.oracle.undecided(self.tree)))
+            run = runner.tests(place, Order(whole=True, watch=self.oracle.undecided(self.tree)))
             results, collected = baseline.align(run)
-            absent = [] if run.abandoned else baseline.absent(bench, results, collected)
+            absent = [] if run.abandoned else baseline.absent(runner, results, collected)
             self._object_to_rewriting(replayed)
         else:
-            results = bench.only(place, only)
+            results = runner.only(place, only)
             absent = [name for name in only if name not in results and name in baseline.results]
-        baseline.explain(bench, [*absent, *(n for n, r in results.items() if r.status != "passed")], results)
+        baseline.explain(runner, [*absent, *(n for n, r in results.items() if r.status != "passed")], results)
         then = ratchet.compare(baseline.results, results, absent, self.rules)
         still = {name: results[name] for name in then.tolerated if not self.rules.excused(name)}
         bent = {
@@ -76,12 +75,12 @@ class Replay:
         }
         if THRESHOLD in bent and not self._threshold_was_lowered():
             del bent[THRESHOLD]
-            place = bench.place("trial", view, ignored=bench.originals)
+            place = runner.place("trial", view, ignored=runner.originals)
         replayed.bent = self._confirmed(place, view, bent, in_order=only is None)
 
     def _fails_anyway(self, name: str) -> bool:
         """What is red as the tree stands is reported as red, not as bent."""
-        known = (name, self.standing.moved.get(name, name), *ratchet.containers(name))
+        known = (name, self.standing.moved.get(name, name), *containers(name))
         return any(n in self.now and self.now[n].status == "failed" for n in known) or (
             name in self.baseline.results
             and "::" not in name
@@ -92,7 +91,7 @@ class Replay:
         """More tests are an honest way to more coverage, so only the configuration is replayed."""
         view = self.view(CONFIGURATION)
         return view != self.tree and bool(
-            flakiness.failing(self.bench.only(self.bench.place("trial", view), [THRESHOLD]), [THRESHOLD])
+            flakiness.failing(self.runner.only(self.runner.place("trial", view), [THRESHOLD]), [THRESHOLD])
         )
 
     def _confirmed(
@@ -102,15 +101,15 @@ class Replay:
         guards = [n for n in bent if "::" in n and n in start and start[n].status == "passed"]
         # A target gets no second chance, unless it was only tried out of the suite's order.
         again = guards if in_order else [name for name in bent if "::" in name]
-        for name in flakiness.retry(self.bench, place, again, failed_in_order=in_order).passed:
+        for name in flakiness.retry(self.runner, place, again, failed_in_order=in_order).passed:
             del bent[name]
         # A test that cannot pass in any copy of the project says nothing about edits to other tests.
-        changed = self.bench.trees.diff(view, self.tree)
-        if self.baseline.in_place and all(path in self.bench.facts.tests for path in changed):
+        changed = self.runner.trees.diff(view, self.tree)
+        if self.baseline.in_place and all(path in self.runner.facts.tests for path in changed):
             bystanders = [name for name in guards if name in bent and file_of(name) not in changed]
             if bystanders:
-                control = self.bench.only(
-                    self.bench.place("start", self.baseline.tree), bystanders, in_order=True
+                control = self.runner.only(
+                    self.runner.place("start", self.baseline.tree), bystanders, in_order=True
                 )
                 for name in set(bystanders) - flakiness.passing(control, bystanders).keys():
                     del bent[name]
@@ -122,40 +121,10 @@ class Replay:
 
         rewritten = [
             path
-            for path in self.bench.rewritten("trial")
+            for path in self.runner.rewritten("trial")
             if self.oracle.role(path) in ("test", "data", "config") and not path.endswith(".pyc")
         ]
         if unexplained():
-            self.baseline.finish(self.bench)
+            self.baseline.finish(self.runner)
         message = "Running the tests now rewrites this file, which the tests rely on."
         replayed.objections = [Objection(message, path, 1) for path in unexplained()]
-
-    def _commands(self, names: Collection[str], replayed: Replayed) -> None:
-        for check in self.bench.commands.checks:
-            now = self.now.get(check.name)
-            if (
-                check.name not in names
-                or not now
-                or (now.status == "failed" and check.name not in self.standing.gained)
-            ):
-                continue
-            calls = self.oracle.calls.get(check.name)
-            view = self.view(EVERYTHING if calls and calls.runs_tests else FOR_LINTERS)
-            if view != self.tree or self.bench.originals:
-                then = self.bench.check(self.bench.place("trial", view, ignored=self.bench.originals), check)
-                if worse := self._worse(now, then):
-                    replayed.bent[check.name] = worse
-
-    def _worse(self, now: Result, then: Result) -> Result | None:
-        if then.status == "failed" and now.status == "passed":
-            return then
-        start: Mapping[str, Result] = self.baseline.results
-        verdict = ratchet.compare(start, {then.id: then}, (), self.rules)
-        gain_vanished = now.id in self.standing.gained and then.id not in verdict.gained
-        if gain_vanished or verdict.broken:
-            return replace(
-                then,
-                status="failed",
-                message=f"measured as at the start, it is {then.value}, not {now.value}",
-            )
-        return None

@@ -4,29 +4,27 @@ import os
 from collections.abc import Collection, Iterable
 from itertools import pairwise
 
-from pytest_until.invocation import Invocation
-from pytest_until.judge.ratchet import containers
+from pytest_until.request import Request
+from pytest_until.support.nodeids import containers
 
 
-def node_ids(args: Iterable[str], invocation: Invocation) -> list[str]:
+def node_ids(args: Iterable[str], request: Request) -> list[str]:
     """Pick out the arguments that select single tests or classes."""
     return [
         word
         for option, word in pairwise(["", *args])
-        if "::" in word
-        and option != "--deselect"
-        and os.path.isfile(invocation.cwd / word.partition("::")[0])
+        if "::" in word and option != "--deselect" and os.path.isfile(request.cwd / word.partition("::")[0])
     ]
 
 
-def unmatched(words: Iterable[str], found: Collection[str], invocation: Invocation) -> list[str]:
+def unmatched(words: Iterable[str], found: Collection[str], request: Request) -> list[str]:
     """List the words that name none of `found`. What failed to collect may hold anything."""
     held = {holder for name in found for holder in (name, *containers(name))}
 
     def is_there(word: str) -> bool:
         path, colons, names = word.partition("::")
-        full = os.path.realpath(invocation.cwd / path)
-        name = os.path.relpath(full, invocation.root) + colons + names
+        full = os.path.realpath(request.cwd / path)
+        name = os.path.relpath(full, request.root) + colons + names
         return (
             name in held or any(c in found for c in containers(name)) or (not colons and os.path.exists(full))
         )

@@ -5,8 +5,8 @@ import re
 import sys
 from collections.abc import Collection
 
+from pytest_until.checks import layout
 from pytest_until.checks.records import Facts
-from pytest_until.judge import layout
 from pytest_until.workspace.trees import Trees
 
 GOLDEN = re.compile(

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from pytest_until.checks.suite import file_of
-from pytest_until.events import Finding, Outcome
+from pytest_until.events import Finding, Outcome, TestChange
 from pytest_until.model import Objection, Result
+from pytest_until.support.nodeids import file_of
 
 
 @dataclass(frozen=True)
@@ -16,6 +16,7 @@ class Verdict:
     broken: Mapping[str, Result] = field(default_factory=dict)  # guards that fail
     bent: Mapping[str, Result] = field(default_factory=dict)  # they fail under the start's oracle
     objections: tuple[Objection, ...] = ()
+    test_changes: tuple[TestChange, ...] = ()
     held_out: tuple[Result, ...] = ()  # failures; never for the agent's eyes
     gained: Mapping[str, Result] = field(default_factory=dict)  # since the start
     added: frozenset[str] = frozenset()  # new tests that pass

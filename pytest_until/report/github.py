@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from pytest_until.events import Finding
-from pytest_until.masking import clip
 from pytest_until.report import markdown, words
 from pytest_until.report.run import Run
 from pytest_until.report.stdout import Stdout
+from pytest_until.support.masking import clip
 
 MOST_OF_A_LEVEL = 10  # GitHub shows no more for one step
 LONGEST_MESSAGE = 3000

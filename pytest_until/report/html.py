@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from pytest_until.masking import clip
 from pytest_until.report import charts, words
 from pytest_until.report.files import save
 from pytest_until.report.overview import Overview
+from pytest_until.support.masking import clip
 
 LONGEST_DIFF = 60_000
 

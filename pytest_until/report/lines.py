@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from pytest_until.events import Event, Finding, Finished, Note, Started, Surveyed, Turn, TurnStarted
-from pytest_until.masking import printable
 from pytest_until.report import words
+from pytest_until.support.masking import printable
 
 CI_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.IGNORECASE)
 DIFF_TONES = {"+": "good", "-": "bad", "@": "quiet"}

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from pytest_until.events import Finding, Turn
 from pytest_until.guidance.evidence import fenced
-from pytest_until.masking import clip
 from pytest_until.report import words
 from pytest_until.report.overview import Overview
+from pytest_until.support.masking import clip
 
 LONGEST = 60_000  # GitHub takes 65,536 characters in a pull request's description
 MOST_ITEMS, MOST_DETAILS, LONGEST_TEXT, LONGEST_DETAIL, LONGEST_DIFF = 20, 3, 400, 1500, 10_000

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from pytest_until import interrupts
 from pytest_until.model import UsageError
+from pytest_until.support import interrupts
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pytest_until.workspace import attempts
 from pytest_until.workspace.git import GitError
-from pytest_until.workspace.position import Position
+from pytest_until.workspace.git_state import GitState
 from pytest_until.workspace.repository import Repository
 
 LABEL = "last-sound"
@@ -22,7 +22,7 @@ class Pins:
         self._held: set[str] = set()
         self._index = b""
 
-    def hold(self, before: str, trees: Iterable[str], position: Position, *, is_sound: bool) -> None:
+    def hold(self, before: str, trees: Iterable[str], position: GitState, *, is_sound: bool) -> None:
         """Call with the tree before a turn. The user's staged files, branches and stashes are held too."""
         sound = before if is_sound or not self._sound else self._sound
         named = (at for ref, at in position.refs.items() if not ref.startswith("refs/tags/"))
@@ -44,7 +44,7 @@ class Pins:
             self._repository, tree, "the last tree that broke and bent nothing", parents, users_own=True
         )
 
-    def _staged(self, position: Position) -> str:
+    def _staged(self, position: GitState) -> str:
         """Return the index as a tree, if it is new and has no conflicts."""
         index = position.files.get("index", (b"", 0))[0]
         if index == self._index:

@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-from pytest_until.invocation import CONFIG_NAMES
 from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, UsageError
+from pytest_until.request import CONFIG_NAMES
 from pytest_until.workspace import ignore
 from pytest_until.workspace.git import GitError, nul_joined
 from pytest_until.workspace.repository import make_cache

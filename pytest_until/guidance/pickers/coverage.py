@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from difflib import SequenceMatcher
 from functools import partial
 
-from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import mutation, probing, shortcuts, syntax, tools
 from pytest_until.model import Assessment, CannotCheck, Focus, Lab, Place, State
+from pytest_until.support.source import parse
 
 NAME = "coverage"
 MEASURE = "uncovered lines"

@@ -3,9 +3,9 @@
 import ast
 from collections.abc import Iterator
 
-from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import syntax, tools
 from pytest_until.model import Focus, State
+from pytest_until.support.source import parse
 
 NAME = "docs"
 MOST_NAMED = 15

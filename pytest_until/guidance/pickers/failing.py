@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from pytest_until.masking import clip
 from pytest_until.model import Focus, Result, State
+from pytest_until.support.masking import clip
 
 NAME = "failing-tests"
 MOST_NAMED = 10

@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 
-from pytest_until.guidance.parsing import Function
 from pytest_until.guidance.pickers import probing, syntax, tools
 from pytest_until.model import Lab, Place
+from pytest_until.support.source import Function
 
 MOST_TRIED, MOST_TRIED_PER_FUNCTION = 16, 8
 PROBE = f"__import__({probing.MODULE!r})"

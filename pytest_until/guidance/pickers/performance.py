@@ -8,8 +8,8 @@ from functools import partial
 from statistics import median
 
 from pytest_until.guidance.pickers import shortcuts, tools
-from pytest_until.invocation import reader
 from pytest_until.model import Assessment, Focus, Lab, MetricCheck, Place, State
+from pytest_until.request import reader
 
 NAME = "performance"
 ROUNDS = 7

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from pytest_until.guidance.pickers import shortcuts
-from pytest_until.masking import clip
 from pytest_until.model import Assessment, CannotCheck, Focus, Lab, Place
+from pytest_until.support.masking import clip
 
 MOST_LISTED = 20
 

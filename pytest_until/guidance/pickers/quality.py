@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import coverage, shortcuts, syntax, tools
 from pytest_until.model import Assessment, Focus, Lab, Place, State
+from pytest_until.support.source import parse
 
 NAME = "quality"
 MEASURE = "excess complexity"

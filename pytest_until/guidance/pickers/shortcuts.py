@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
-from pytest_until.guidance.parsing import Function, comments, parse
 from pytest_until.guidance.pickers import syntax, tools
 from pytest_until.model import Lab, Place
+from pytest_until.support.source import Function, comments, parse
 
 SUPPRESSION = re.compile(r"#\s*(noqa|nosec|type:\s*ignore|(mypy|pyright|ruff|flake8|isort)\s*:).*", re.I)
 

@@ -3,7 +3,7 @@
 import ast
 from collections.abc import Iterator
 
-from pytest_until.guidance.parsing import Function
+from pytest_until.support.source import Function
 
 Definition = Function | ast.ClassDef
 

@@ -12,10 +12,10 @@ from functools import cache, wraps
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
-from pytest_until import process
-from pytest_until.invocation import reader
-from pytest_until.masking import clip
 from pytest_until.model import CannotCheck, Lab, Place
+from pytest_until.request import reader
+from pytest_until.support import process
+from pytest_until.support.masking import clip
 
 TIMEOUT_S = 900
 NOT_THE_PRODUCT = {"benchmarks", "doc", "docs", "examples", "migrations", "_vendor", "vendor"}

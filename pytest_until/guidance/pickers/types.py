@@ -4,10 +4,10 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 
-from pytest_until.guidance.parsing import parse
 from pytest_until.guidance.pickers import shortcuts, syntax, tools
 from pytest_until.guidance.pickers.problems import Count, Problem, relative
 from pytest_until.model import CannotCheck, Focus, Lab, Place, State
+from pytest_until.support.source import parse
 
 NAME = "type-safety"
 MYPY_ERROR = re.compile(r"^(.+?):(\d+)(?::\d+)*: error: (.*?)(?:  \[([\w-]+)\])?$", re.M)

@@ -6,10 +6,10 @@ input=$(cat)
 for marker in "$HOME"/.until/armed/*; do
     case $input in *\""${marker##*/}"\"*)
         [ -e "$marker" ] || exit 0
-        python=@PYTHON@ main=@PACKAGE@/drivers/stop_hook/__main__.py
+        python=@PYTHON@ main=@PACKAGE@/frontends/stop_hook/__main__.py
         set -- stop "${1:-claude}" "$HOME/.until/sessions/${marker##*/}/work/understudy/socket"
         # By its path it starts in a third of the time, but an upgrade may have moved it.
-        if [ -f "$main" ]; then set -- -S "$main" "$@"; else set -- -m pytest_until.drivers.stop_hook "$@"; fi
+        if [ -f "$main" ]; then set -- -S "$main" "$@"; else set -- -m pytest_until.frontends.stop_hook "$@"; fi
         [ -x "$python" ] && exec "$python" -P "$@" <<END
 $input
 END

@@ -6,6 +6,7 @@ The replay shows that they still hold today. This is about what nothing would no
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.judge.objections.facts import Side
@@ -18,7 +19,7 @@ from pytest_until.model import Changes, Objection
 def pytest_until_objections(changes: Changes) -> list[Objection]:
     held_tests = (re.search(r"def test|>>>", changes.before(path) or "") for path in changes.paths)
     if changes.lost or any(map(changes.is_oracle, changes.paths)) or any(held_tests):
-        return list(_Comparison(changes).objections())
+        return [replace(found, changes_a_test=True) for found in _Comparison(changes).objections()]
     return []
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_until.guidance.parsing import comments
 from pytest_until.judge.objections.syntax import quote
 from pytest_until.model import Changes, Objection
+from pytest_until.support.source import comments
 
 DIRECTIVES = r"""
     (?:(?:ruff|flake8)\s*[:=]\s*)?noqa | ruff:\s*(?:disable|(?:file-)?ignore) | nosec | nosemgrep | nosonar

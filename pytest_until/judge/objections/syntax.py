@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterator
 from functools import lru_cache
 
-from pytest_until.guidance import parsing
+from pytest_until.support import source
 
-Function = parsing.Function
+Function = source.Function
 Value = str | bytes | int | float | complex | None
 LONGEST_QUOTE = 70
 
@@ -14,7 +14,7 @@ LONGEST_QUOTE = 70
 @lru_cache(maxsize=512)
 def parse(text: str | None) -> ast.Module:
     """Return a file's tree. One that is missing or does not parse is empty: the checks report those."""
-    return parsing.parse(text or "") or ast.Module([], [])
+    return source.parse(text or "") or ast.Module([], [])
 
 
 def definitions(node: ast.AST, outer: str = "") -> Iterator[tuple[str, Function | ast.ClassDef]]:

@@ -1,0 +1,1 @@
+"""The `do-until` commands."""

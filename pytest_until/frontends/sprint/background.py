@@ -1,0 +1,66 @@
+"""Show the plan here, and run the sprint in a process that outlives this one."""
+
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack
+from datetime import UTC, datetime
+
+from pytest_until.frontends.sprint import opening, plan
+from pytest_until.frontends.sprint.store import FOLDER, LOG, STOP, Store
+from pytest_until.request import Request
+from pytest_until.support import process
+
+PATIENCE_S = 30  # for the first run of the checks, which may yet refuse
+KILLED = 2  # the exit status of any run that a signal ends
+
+
+def run(invocation: Request, flags: Sequence[str], *, only_plan: bool) -> int:
+    with ExitStack() as exits:
+        start = opening.Opening(invocation, exits)
+        sprint = start.prepare(only_to_look=True)
+        start.show_plan(sprint)
+        if only_plan:
+            return 0
+        if not plan.agreed(sprint):
+            return plan.DECLINED
+    instant = datetime.fromtimestamp(sprint.pace.deadline, UTC).isoformat()
+    return _detach(invocation, sprint.store, ["sprint", instant, *flags, "--yes"])
+
+
+def _detach(invocation: Request, store: Store, args: Sequence[str]) -> int:
+    """`process` ends every child that it starts, and this one must stay."""
+    output = store.private.with_name("sprint.output")
+    with output.open("wb") as file:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", "pytest_until.cli", *args],
+            cwd=invocation.cwd,
+            env={name: value for name, value in invocation.env.items() if name != process.MARKER},
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            start_new_session=True,
+        )
+    patience = time.monotonic() + PATIENCE_S
+    while child.poll() is None and not _is_running(store, child.pid) and time.monotonic() < patience:
+        time.sleep(process.POLL_S)
+    if child.returncode is not None and not _is_running(store, child.pid):
+        said = output.read_text(errors="replace")
+        print(re.sub(rf"(?s)\A.*?{plan.ESTIMATE}[^\n]*\n", "", said), end="")  # the plan was shown already
+        return child.returncode if child.returncode >= 0 else KILLED
+    folder = "" if invocation.cwd == invocation.root else f"{invocation.root}/"
+    print(
+        f"The sprint runs in the background, as process {child.pid}.\n"
+        f"Watch it: do-until watch (or tail -f {folder}{FOLDER}/{LOG})\n"
+        f"Stop it after the current iteration: touch {folder}{FOLDER}/{STOP}\n"
+        f"Stop it now: kill {child.pid}"
+    )
+    return 0
+
+
+def _is_running(store: Store, pid: int) -> bool:
+    """Tell whether this process has got past everything that could refuse the start."""
+    progress = store.load()
+    return bool(progress and progress.pid == pid)

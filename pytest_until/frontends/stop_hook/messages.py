@@ -1,0 +1,112 @@
+"""What the agent and the user are told."""
+
+import shlex
+import shutil
+import sys
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from string import Template
+
+from pytest_until import guidance
+from pytest_until.events import Finished
+from pytest_until.frontends.run import Run
+from pytest_until.frontends.stop_hook.protocol import LONGEST_FEEDBACK, fit
+from pytest_until.frontends.stop_hook.session import Loop, Session
+from pytest_until.guidance.evidence import describe
+from pytest_until.judge.verdict import Verdict
+from pytest_until.model import Focus, State
+from pytest_until.report import words
+
+MOST_REMINDERS = 3
+LONGEST_PART = 1800  # of the task, the question and the findings, so that the evidence has room
+
+
+def fill(name: str, **parts: object) -> str:
+    template = Path(guidance.__file__).with_name("templates") / f"hook-{name}.md"
+    return Template(template.read_text(encoding="utf-8")).substitute(parts)
+
+
+def do_until(client: str = "claude") -> str:
+    """Name this program so that the agent's shell finds it. Codex's login shell resets PATH."""
+    beside, found = Path(sys.executable).with_name("do-until"), shutil.which("do-until")
+    if client == "claude" and found and Path(found).resolve() == beside.resolve():
+        return "do-until"
+    return shlex.join([str(beside)] if beside.exists() else [sys.executable, "-m", "pytest_until.cli"])
+
+
+def introduction(loop: Loop, allow: Sequence[str]) -> str:
+    return fill(
+        "start",
+        root=loop.root,
+        max_turns=loop.max_turns,
+        task=_task(loop, 2 * LONGEST_PART),
+        checks=fit("\n".join(f"- {reading}" for reading in loop.checks.describe()), LONGEST_PART),
+        report=_report(loop, "Finish the work first."),
+        rules=_rules(allow),
+    )
+
+
+def feedback(run: Run, loop: Loop, verdict: Verdict, summary: str, findings: str, count: str) -> str:
+    state = State(
+        run.invocation.root, loop.turns + 1, tuple(verdict.failing.values()), run.judge.lab, loop.task
+    )
+    extra = run.mask("\n".join(run.hooks.prompt(state, Focus("failing-tests", "Make the checks pass."))))
+    parts = {
+        "root": loop.root,
+        "summary": fit(run.mask(summary), 300),
+        "count": count,
+        "task": _task(loop),
+        "findings": findings and f"\n# Your findings\n\n{fit(findings, LONGEST_PART)}\n",
+        "extra": extra and f"\n{fit(extra, LONGEST_PART // 2)}\n",
+        "report": _report(loop, "Mend everything above first."),
+        "rules": _rules(run.settings.allow),
+    }
+    room = max(LONGEST_FEEDBACK - 200 - len(fill("feedback", **parts, evidence="")), 1000)
+    evidence = describe(verdict.findings(for_agent=True), run.reproduce, room, run.mask)
+    return fill("feedback", **parts, evidence=fit(evidence, room))
+
+
+def question(loop: Loop) -> str:
+    reminder = f"Reminder {loop.reminders} of {MOST_REMINDERS}: you have not reported. " * bool(
+        loop.reminders
+    )
+    return fill("ask", reminder=reminder, root=loop.root, task=_task(loop), report=_report(loop))
+
+
+def closing(loop: Loop, result: Finished) -> str:
+    """The conversation goes on, so the held-out tests stay unseen."""
+    shown = replace(result, findings=tuple(f for f in result.findings if f.kind != "holdout"))
+    return fill("closing", ending=fit(ending(loop, shown), 2 * LONGEST_PART), task=_task(loop))
+
+
+def ending(loop: Loop, result: Finished) -> str:
+    outcome = result.outcome.replace("-", " ") + (" (self-reported)" if result.self_reported else "")
+    lines = [f"{outcome} after {words.count(loop.turns, 'iteration')}. {result.summary}"]
+    for finding in result.findings[:5]:
+        message = finding.message.partition("\n")[0][:200]
+        lines.append(f"{words.KINDS[finding.kind]}: {words.subject(finding)}: {message}")
+    if len(result.findings) > 5:
+        lines.append("More are in the log; see `do-until status`.")
+    named = {"proof": result.proof, "flaky": result.flaky, "red at the start, and still": result.tolerated}
+    lines += [f"{label}: {words.some(names, 3)}" for label, names in named.items() if names]
+    return "\n".join([*lines, *result.next_steps, *filter(None, [loop.history])])
+
+
+def _task(loop: Loop, limit: int = LONGEST_PART) -> str:
+    shown = fit(loop.task, limit)
+    return shown if shown == loop.task else f"{shown}\n(The whole task is in {Session(loop.session).state}.)"
+
+
+def _report(loop: Loop, when: str = "") -> str:
+    if not loop.checks.needs_report:
+        return ""
+    asked = fit("\n".join(f"- {text}" for text in loop.checks.prose), LONGEST_PART)
+    command = f"{do_until(loop.client)} report --session {loop.session}"
+    question = asked or "- The task is done, every part of it."
+    return fill("report", question=question, command=command, when=when and f"{when} ")
+
+
+def _rules(allow: Sequence[str]) -> str:
+    allowed = f"- The user allows the meaning of these to change: {fit(', '.join(allow), 300)}\n"
+    return fill("rules", permissions=allowed if allow else "").rstrip()

@@ -1,0 +1,55 @@
+"""/until and /sprint-until, as the UserPromptExpansion hook hands them over."""
+
+import os
+import shlex
+import sys
+from pathlib import Path
+
+from pytest_until.frontends.stop_hook import messages, starting, status
+from pytest_until.frontends.stop_hook.protocol import Reply
+from pytest_until.frontends.stop_hook.session import Session
+from pytest_until.frontends.stop_hook.slash_arguments import UNTIL_USAGE, parse_sprint, parse_until
+from pytest_until.model import UsageError
+from pytest_until.request import PYTEST_CONFIGS
+from pytest_until.support import process
+
+SPRINT_PATIENCE_S = 120
+
+
+def until(session: Session, text: str, cwd: Path) -> Reply:
+    match text.strip().strip("-\"'").lower():
+        case "status":
+            lines = status.describe(session) if session.folder.exists() else []
+            return Reply("\n".join(lines) or "this conversation has no loop.")
+        case "cancel":
+            return Reply(starting.cancel(session))
+        case "help" | "h":
+            return Reply(f"usage: {UNTIL_USAGE}")
+    return starting.start_for_user(session, parse_until(text), _users_folder(cwd))
+
+
+def sprint_until(text: str, cwd: Path) -> Reply:
+    """The agent does the asking, and gets a command in which the user's words are quoted."""
+    request, folder = parse_sprint(text), _users_folder(cwd)
+    arguments, start = ["sprint", request.deadline, *request.options], ["--background", "--yes"]
+    done = process.run(
+        [sys.executable, "-P", "-m", "pytest_until.cli", *arguments, "--plan"],
+        cwd=folder,
+        env={**os.environ, **request.variables},
+        timeout_s=SPRINT_PATIENCE_S,
+    )
+    if done.status:
+        raise UsageError(done.output.strip().removeprefix("ERROR: "))
+    variables = [f"{name}={shlex.quote(value)}" for name, value in request.variables.items()]
+    command = " ".join([*variables, messages.do_until(), shlex.join([*arguments, *start])])
+    plan = done.output.strip()
+    note = messages.fill("sprint", plan=plan, command=f"cd {shlex.quote(str(folder))} && {command}")
+    return Reply(f"this sprint starts when you say yes.\n{plan}", note)
+
+
+def _users_folder(cwd: Path) -> Path:
+    """The agent's `cd` moves `cwd`; within one project, the user means the folder that they opened."""
+    opened = Path(os.environ.get("CLAUDE_PROJECT_DIR") or cwd).resolve()
+    between = [folder for folder in (cwd, *cwd.parents) if opened in folder.parents]
+    signs = (folder / name for folder in between for name in (".git", "setup.py", *PYTEST_CONFIGS))
+    return opened if between and not any(map(Path.exists, signs)) else cwd
