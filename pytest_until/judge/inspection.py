@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
-from pytest_until.judge import flakiness
+from pytest_until.judge import flakiness, outside
 from pytest_until.judge.baseline import Baseline
 from pytest_until.judge.changes import TreeChanges, standing_objections
 from pytest_until.judge.evidence import Evidence
@@ -52,7 +52,10 @@ class Inspection:
             known = (name for name in found.fresh if name in self.baseline.results)
             edited = (name for name in known if shared or file_of(name) in changed)
             replayed = replay.run({*standing.gained, *standing.lost, *was_bent, *edited})
-        raised: list[Objection | str] = [*replayed.objections]
+        raised: list[Objection | str] = [
+            *replayed.objections,
+            *outside.objections(runner, self.oracle, verdict),
+        ]
         if changed:
             raised += self.objections_to(TreeChanges(runner, self.oracle, tree, now, standing, self.rules))
         objections = tuple(standing_objections(raised, runner.settings.allow))
