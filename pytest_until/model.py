@@ -214,6 +214,7 @@ class Focus:
     assess: Callable[[Lab], Assessment] | None = None
     # failing-test: a new test is red on the old source. worth: the reviewer finds it worth having.
     needs: Literal["", "failing-test", "worth"] = ""
+    command: str = ""  # a shell command that does the work for free, in place of an agent
     users_own: bool = False  # the user asked for this very item, so a test's meaning may change for it
 
 
