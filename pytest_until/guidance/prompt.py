@@ -7,16 +7,13 @@ from pathlib import Path
 from string import Template
 
 from pytest_until.events import Finding, Turn
+from pytest_until.guidance import agent_report
 from pytest_until.guidance.evidence import Mask, Reproduce, describe, fenced
 from pytest_until.model import Focus, State
 from pytest_until.support.masking import clip
 
 LONGEST_PROMPT = 29_000  # bytes
 RECENT_TURNS = 6
-BLOCKED = re.compile(
-    r"^[\s*_`>#-]*(?:BLOCKED[*_`]*\s*[:,—-]|(?i:blocked,? because)\b)[*_`]*\s*(.*)", re.MULTILINE
-)
-NOT_BLOCKED = ("no", "none", "nothing", "n/a", "false")
 FATES = {
     "kept": "kept",
     "open": "still in the tree, but it gained nothing",
@@ -66,9 +63,7 @@ def fit(render: Callable[[int], str], size: int) -> str:
 
 def blocked_because(message: str) -> str | None:
     """Return the agent's reason, if its last lines say that it is blocked."""
-    said = (reason.strip() for reason in BLOCKED.findall("\n".join(message.strip().splitlines()[-8:])))
-    reasons = [reason for reason in said if reason.strip(".*_`").lower() not in NOT_BLOCKED]
-    return (reasons[0] or "it gave no reason") if reasons else None
+    return agent_report.read(message).blocked or None
 
 
 def _section(title: str, body: str) -> str:

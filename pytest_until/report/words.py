@@ -21,6 +21,7 @@ KINDS = {
     "bent": "bent",
     "objection": "objection",
     "holdout": "held out",
+    "review": "reviewer",
 }
 KIND_MEANINGS = {
     "red": "This check fails",
@@ -28,6 +29,7 @@ KIND_MEANINGS = {
     "bent": "This check fails as it was written at the start",
     "objection": "A person should look at this change",
     "holdout": "Held-out tests fail",
+    "review": "The reviewer objects to this change",
 }
 REASONS = {
     "max-turns": "the cap on turns was reached",
@@ -39,11 +41,17 @@ REASONS = {
     "nothing-left": "nothing was left to improve",
     "agent-blocked": "the agent said that it is blocked",
     "interrupted": "it was interrupted",
+    "tests-changed": "a test has a new meaning",
+    "review": "the reviewer has not agreed to the change",
+    "unfinished": "unverified work from an earlier run is waiting",
+    "users-work": "the checks pass only without your uncommitted edit",
 }
 # Reports choose their own colours for these.
 TONES = {
     **dict.fromkeys(("verified", "kept"), "good"),
-    **dict.fromkeys(("needs-review", "blocked", "repair", "sent-back", "bent", "objection"), "warn"),
+    **dict.fromkeys(
+        ("needs-review", "blocked", "repair", "sent-back", "bent", "objection", "review"), "warn"
+    ),
     **dict.fromkeys(("not-met", "error", "undone", "red", "broken", "holdout"), "bad"),
     **dict.fromkeys(("open", "unchanged", "running", "unfinished"), "quiet"),
 }
