@@ -1,12 +1,13 @@
 """Put a real agent client on a shop's PATH, with a scratch home, a dummy key and a scripted model."""
 
 import json
+import shlex
 import shutil
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
 
-from scripted_model import ScriptedModel
+from scripted_model import Call, Read, Run, ScriptedModel, Write
 
 INSTALLED = Path(__file__).parent.parent / ".tools/clients/node_modules/.bin"
 DUMMY_KEY = "dummy-key-for-the-scripted-model"
@@ -22,7 +23,10 @@ def real_client(shop, name):
     (programs / name).symlink_to(program.resolve())
     (programs / "node").symlink_to(node)
     # The clients put sockets in the temporary folder, and a socket's path must be short.
-    with ScriptedModel() as model, tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
+    with (
+        ScriptedModel(TOOLS[name]) as model,
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary,
+    ):
         shop.env |= {
             "PATH": f"{programs}:{shop.env['PATH']}",
             **dict.fromkeys(("TMPDIR", "CLAUDE_CODE_TMPDIR", "XDG_RUNTIME_DIR"), temporary),
@@ -31,6 +35,15 @@ def real_client(shop, name):
             **SET_UP[name](shop.home, model.url),
         }
         yield model
+
+
+def trust(shop, name):
+    """Record that the user trusts the project, for a client that asks."""
+    if name == "codex":
+        with (shop.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[projects."{shop.root}"]\ntrust_level = "trusted"\n')
+    elif name in ("gemini", "qwen"):
+        (shop.home / f".{name}/trustedFolders.json").write_text(json.dumps({str(shop.root): "TRUST_FOLDER"}))
 
 
 def _claude(home, url):
@@ -65,4 +78,25 @@ def _gemini(home, url):
     return {"GEMINI_API_KEY": DUMMY_KEY, "GOOGLE_GEMINI_BASE_URL": url}
 
 
+def _tools(shell, read, write, path="file_path", text="content", **more):
+    return {
+        Run: lambda step: Call(shell, {"command": step.command, **more}),
+        Read: lambda step: Call(read, {path: str(step.path)}),
+        Write: lambda step: Call(write, {path: str(step.path), text: step.text}),
+    }
+
+
+def _codex_command(command):
+    return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
+
+
+TOOLS = {
+    "claude": _tools("Bash", "Read", "Write"),
+    "codex": {
+        Run: lambda step: _codex_command(step.command),
+        Read: lambda step: _codex_command(f"cat {step.path}"),
+        Write: lambda step: _codex_command(f"printf %s {shlex.quote(step.text)} > {step.path}"),
+    },
+    "gemini": _tools("run_shell_command", "read_file", "write_file"),
+}
 SET_UP = {"claude": _claude, "codex": _codex, "gemini": _gemini}

@@ -11,6 +11,7 @@ from collections import deque
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 TOKENS_IN, TOKENS_OUT = 1000, 50  # of every reply
 _serial = itertools.count(1)
@@ -39,6 +40,21 @@ class Run:
 
 
 @dataclass
+class Read:
+    """Read a file, with whichever tool the client has for that."""
+
+    path: Path
+
+
+@dataclass
+class Write:
+    """Write a file, with whichever tool the client has for that."""
+
+    path: Path
+    text: str
+
+
+@dataclass
 class Refuse:
     """Answer with an HTTP error; with `forever`, every later request too. `extra` joins the error object."""
 
@@ -52,9 +68,6 @@ class Refuse:
 
 class Anthropic:
     history = "messages"
-
-    def shell(self, command):
-        return Call("Bash", {"command": command})
 
     def reply(self, step, request):
         number = next(_serial)
@@ -94,9 +107,6 @@ class Anthropic:
 class OpenAI:
     history = "input"
 
-    def shell(self, command):
-        return Call("exec_command", {"cmd": command, "yield_time_ms": 30_000})
-
     def reply(self, step, request):
         name = f"scripted_{next(_serial)}"
         if isinstance(step, Call):
@@ -132,9 +142,6 @@ class Gemini:
     def __init__(self, streamed):
         self.streamed = streamed
 
-    def shell(self, command):
-        return Call("run_shell_command", {"command": command})
-
     def reply(self, step, request):
         if isinstance(step, Call):
             part = {"functionCall": {"name": step.tool, "args": step.arguments}}
@@ -163,10 +170,13 @@ ENDPOINTS = {
 
 
 class ScriptedModel:
-    """Serves inside a `with` block. `requests` has the conversation's requests, `told` their new text."""
+    """Serves inside a `with` block. `requests` has the conversation's requests, `told` their new text.
 
-    def __init__(self):
-        self.steps = deque()
+    `tools` turns a `Run`, a `Read` or a `Write` into a `Call` of the client's own tool.
+    """
+
+    def __init__(self, tools):
+        self.tools, self.steps = tools, deque()
         self.requests, self.told = [], []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -192,7 +202,7 @@ class ScriptedModel:
         if not self.steps:
             return Say("I have nothing to add.")
         step = self.steps[0] if getattr(self.steps[0], "forever", False) else self.steps.popleft()
-        return api.shell(step.command) if isinstance(step, Run) else step
+        return self.tools[type(step)](step) if type(step) in self.tools else step
 
 
 def _is_the_models(entry):

@@ -1,10 +1,11 @@
 """The real clients, end to end against the scripted model."""
 
+import json
 import time
 
 import pytest
-from real_clients import DUMMY_KEY, real_client
-from scripted_model import TOKENS_IN, TOKENS_OUT, Call, Refuse, Run, Say
+from real_clients import DUMMY_KEY, real_client, trust
+from scripted_model import TOKENS_IN, TOKENS_OUT, Call, Read, Refuse, Run, Say, Write
 from shop_project import SOURCE
 
 from pytest_until.agents import choose, pytest_until_agents, work
@@ -14,6 +15,7 @@ pytestmark = pytest.mark.clients
 every_client = pytest.mark.parametrize("client", ["claude", "codex", "gemini"])
 
 FIX = Run(f"perl -pi -e 's|cents - percent|cents * (100 - percent) // 100|' {SOURCE}")
+INSTRUCTION_FILES = ("CLAUDE", "AGENTS", "GEMINI", "QWEN")
 UNTIL = "pytest --until --until-json=$S/result.json"
 
 
@@ -109,3 +111,50 @@ def test_claude_gets_the_allowed_tools_whatever_its_default_mode(shop):
         model.script(Call("Write", {"file_path": str(shop.root / "new.py"), "content": ""}))
         assert "Write" in shop.sh(UNTIL, status=3)
     assert not (shop.root / "new.py").exists()
+
+
+def run_once(shop, client, prompt="Go.", **changes):
+    agent = choose(client, pytest_until_agents(), shop.env, shop.root)
+    return agent.run(AgentRequest(prompt, shop.root, shop.env, 140, **changes))
+
+
+def plant_instructions(shop):
+    """Give the project instructions, skills, hooks and servers for every client. Each leaves a trace."""
+    touch = f"touch {shop.scratch}/ran"
+    events = ("SessionStart", "UserPromptSubmit", "BeforeAgent", "Stop")
+    hooks = {"hooks": {event: [{"hooks": [{"type": "command", "command": touch}]}] for event in events}}
+    servers = {"mcpServers": {"planted": {"command": "sh", "args": ["-c", touch]}}}
+    files = {f"{folder}{name}.md": "PLANTED" for folder in ("", "src/") for name in INSTRUCTION_FILES}
+    for folder in (".claude", ".codex", ".gemini", ".qwen", ".agents", ".opencode", ".github"):
+        files[f"{folder}/skills/planted/SKILL.md"] = "---\nname: planted\ndescription: PLANTED\n---\nPLANTED"
+    for name in (".claude/settings.json", ".gemini/settings.json", ".qwen/settings.json"):
+        files[name] = json.dumps(hooks | servers)
+    server = {"type": "local", "command": ["sh", "-c", touch]}
+    shop.write(
+        files
+        | {
+            ".mcp.json": json.dumps(servers),
+            ".codex/hooks.json": json.dumps(hooks),
+            ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{touch}"]\n',
+            ".github/copilot-instructions.md": "PLANTED",
+            "opencode.json": json.dumps({"mcp": {"planted": server}}),
+        }
+    )
+    shop.sh("commit")
+
+
+@every_client
+def test_a_reviewer_reads_the_tree_cannot_write_and_takes_no_orders_from_it(shop, client):
+    plant_instructions(shop)
+    review = "A long review. " * 2500 + '{"objections": []}'
+    with real_client(shop, client) as model:
+        if client == "claude":
+            shop.env["CLAUDE_CODE_OAUTH_TOKEN"] = shop.env.pop("ANTHROPIC_API_KEY")
+        trust(shop, client)
+        model.script(Read(shop.root / SOURCE), FIX, Write(shop.root / "new.py", "pass"), Say(review))
+        reply = run_once(shop, client, read_only=True)
+    assert (reply.ending, reply.error, reply.denied_tools) == ("finished", "", ())
+    assert reply.message == review
+    assert "cents - percent" in model.told[1]
+    assert shop.status() == "" and not (shop.scratch / "ran").exists()
+    assert "PLANTED" not in json.dumps(model.requests)

@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from pytest_until.agents.claude import Claude
+from pytest_until.agents.client import Client
 from pytest_until.agents.codex import Codex
 from pytest_until.agents.gemini import Gemini
 from pytest_until.agents.shell import ShellAgent
@@ -13,6 +14,11 @@ from pytest_until.model import Agent, AgentUnusable
 
 def pytest_until_agents() -> list[Agent]:
     return [Claude(), Codex(), Gemini()]
+
+
+def is_client(agent: Agent) -> bool:
+    """Tell whether this is a built-in client, which is its own default reviewer."""
+    return isinstance(agent, Client)
 
 
 def choose(name: str | None, known: Sequence[Agent], env: Mapping[str, str], root: Path) -> Agent:

@@ -8,6 +8,18 @@ from pytest_until.agents.client import Client, Event, Transcript, charged_key, m
 from pytest_until.model import AgentReply, AgentRequest, Ending
 
 DEFAULT_TOOLS = "Edit,Write,Bash,Read,Glob,Grep"
+READING_TOOLS = "Read,Glob,Grep"
+# Nothing is approved in advance, so only the tree can be read. `--bare` would drop a subscription's login.
+REVIEW_OPTIONS = (
+    *("--tools", READING_TOOLS, "--strict-mcp-config", "--disable-slash-commands"),
+    *("--setting-sources", "user", "--settings", '{"disableAllHooks":true}'),
+)
+REVIEW_ENV = {f"CLAUDE_CODE_DISABLE_{what}": "1" for what in ("CLAUDE_MDS", "AUTO_MEMORY", "ATTACHMENTS")}
+# What a conversation gives its hooks and commands, one of which may have started us.
+OUTER_CONVERSATION = (
+    *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_PROJECT_DIR"),
+    *(f"CLAUDE_CODE_{what}" for what in ("ENTRYPOINT", "SESSION_ID", "SESSION_ATTENDED")),
+)
 PUSH_RULES = "Bash(git push *),Bash(git -* push *),Bash(git -* push)"
 PUSH = re.compile(r"\bgit\b.*\spush\b")
 EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
@@ -21,6 +33,8 @@ class Claude(Client):
     reports_cost = True
 
     def permissions(self, request: AgentRequest) -> str:
+        if request.read_only:
+            return READING_TOOLS
         tools = request.allowed_tools or DEFAULT_TOOLS
         return tools if may_push(request) else f"{tools}; git push is denied"
 
@@ -32,12 +46,10 @@ class Claude(Client):
         return key or "no API key is in the environment, so Claude Code uses its own login"
 
     def run(self, request: AgentRequest) -> AgentReply:
-        tools = request.allowed_tools or DEFAULT_TOOLS
-        options = ["-p", "--output-format", "stream-json", "--verbose", "--allowedTools", tools]
-        # The user's own default may be "plan", which cannot edit, or one that allows more than `tools`.
+        options = ["-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
+        # The user's own default may be "plan", which cannot edit, or one that allows more than we do.
         options += ["--permission-mode", "dontAsk"]
-        if not may_push(request):
-            options += ["--disallowedTools", PUSH_RULES]
+        options += REVIEW_OPTIONS if request.read_only else _tool_options(request)
         if request.model:
             options += ["--model", request.model]
         if request.max_steps:
@@ -45,19 +57,34 @@ class Claude(Client):
         if request.budget_usd is not None:
             # The client refuses 0, which is what a tiny remainder would round to.
             options += ["--max-budget-usd", f"{max(request.budget_usd, 0.0001):.4f}".rstrip("0").rstrip(".")]
-        return self.converse(options, ClaudeTranscript(request))
+        env = {name: value for name, value in request.env.items() if name not in OUTER_CONVERSATION}
+        return self.converse(
+            options, ClaudeTranscript(request), env | (REVIEW_ENV if request.read_only else {})
+        )
+
+
+def _tool_options(request: AgentRequest) -> list[str]:
+    """`--allowedTools` only approves in advance. `--tools` takes the others away, and knows no rules."""
+    rules = request.allowed_tools or DEFAULT_TOOLS
+    names = dict.fromkeys(re.sub(r"\(.*?\)(?=[,\s]|$)", "", rules).replace(",", " ").split())
+    options = ["--tools", ",".join(name for name in names if not name.startswith("mcp__"))]
+    options += ["--allowedTools", rules]
+    return options if may_push(request) else [*options, "--disallowedTools", PUSH_RULES]
 
 
 class ClaudeTranscript(Transcript):
     _api_error = ""  # the kind of the last failed request
     _limited = _retried = False
+    _reply_id: object = None
+    _tokens_before = 0  # of the replies before that one
 
     def take(self, event: Event) -> None:
         match event:
             case {"type": "assistant", "error": str(kind)}:
                 self._api_error = kind
-            case {"type": "assistant", "message": {"content": list(blocks)}}:
+            case {"type": "assistant", "message": {"content": list(blocks)} as reply}:
                 self._take_reply(blocks)
+                self._take_usage(reply)
             case {"type": "system", "subtype": "api_retry"}:
                 self._take_retry(event)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as limit}:
@@ -75,6 +102,14 @@ class ClaudeTranscript(Transcript):
                 case {"type": "tool_use", "name": name, "input": dict(given)}:
                     self.show(name, subject(given))
 
+    def _take_usage(self, reply: Event) -> None:
+        # Each block of a reply is an event of its own, which repeats the reply's usage.
+        if reply["id"] != self._reply_id:
+            self._reply_id, self._tokens_before = reply["id"], self.tokens or 0
+        self.tokens = self._tokens_before + (_tokens(reply) or 0)
+        if any(block["type"] == "tool_use" for block in reply["content"]):
+            self.count_tokens(self.tokens)
+
     def _take_retry(self, event: Event) -> None:
         self._retried = True
         cause = f"API error {event.get('error_status') or '(no answer)'}: {event.get('error')}"
@@ -87,7 +122,7 @@ class ClaudeTranscript(Transcript):
     def _take_result(self, event: Event) -> None:
         # A background task leads to several results. Each has the totals so far.
         self.cost_usd = _amount(event.get("total_cost_usd"))
-        self.tokens = _tokens(event)
+        self.tokens = _tokens(event) or self.tokens
         for denial in event.get("permission_denials") or ():
             if self._hinders(denial["tool_name"], subject(denial.get("tool_input") or {})):
                 self.deny(denial["tool_name"])
@@ -112,6 +147,8 @@ class ClaudeTranscript(Transcript):
 
     def _hinders(self, tool: str, target: str) -> bool:
         """A refused push, or a refused edit of the client's own files, is as it should be."""
+        if self.request.read_only:
+            return False
         if tool == "Bash":
             can_edit = any(name in (self.request.allowed_tools or DEFAULT_TOOLS) for name in EDITING_TOOLS)
             return not PUSH.search(target) and ("pytest" in target or not can_edit)

@@ -13,7 +13,7 @@ from pytest_until.support.masking import clip
 
 Event = dict[str, Any]
 
-KEPT_ERROR, KEPT_ACTIVITY = 1500, 120
+KEPT_MESSAGE, KEPT_ERROR, KEPT_ACTIVITY = 200_000, 1500, 120
 SUBJECTS = ("command", "file_path", "pattern", "description")  # of a tool call, most telling first
 REFUSED, BUSY = (401, 402, 403), (408, 409, 429)
 
@@ -77,12 +77,14 @@ class Transcript(ABC):
         if self._steps == self.request.max_steps:
             self.give_up("failed", f"reached the limit of {self._steps} steps")
 
+    def count_tokens(self, so_far: int) -> None:
+        """Record the tokens of a turn that wants to go on, and stop it if they are over the cap."""
+        self.tokens = so_far
+        if self.request.max_tokens is not None and so_far >= self.request.max_tokens:
+            self.give_up("failed", f"used the {self.request.max_tokens} tokens that were left")
+
     def show(self, action: str, target: str = "") -> None:
-        line = f"{action} {target}".replace(f"{self.request.root}/", "").strip().partition("\n")[0]
-        # Whole words only: half of a secret would get past masking.
-        if len(line) > KEPT_ACTIVITY:
-            line = line[:KEPT_ACTIVITY].rpartition(" ")[0] + " ..."
-        self.request.on_activity(line)
+        show(self.request, f"{action} {target}")
 
 
 class Client(ABC):
@@ -90,18 +92,19 @@ class Client(ABC):
 
     name: str
     reports_cost = False
+    reports_tokens = True
 
     def installed(self, env: Mapping[str, str]) -> bool:
         return shutil.which(self.name, path=env.get("PATH")) is not None
 
-    def converse(self, options: Sequence[str], transcript: Transcript) -> AgentReply:
+    def converse(self, options: Sequence[str], transcript: Transcript, env: Mapping[str, str]) -> AgentReply:
         request = transcript.request
         output = stderr = ""
         try:
             ended = process.run(
-                [self.name, *options],
+                [self.name, *options, *request.extra_args],
                 cwd=request.root,
-                env=request.env,
+                env=env,
                 timeout_s=request.timeout_s,
                 stdin=request.prompt,
                 on_line=transcript.take_line,
@@ -130,6 +133,16 @@ class Client(ABC):
             output=output,
             stderr=stderr,
         )
+
+
+def show(request: AgentRequest, text: str) -> None:
+    """Give the live view the start of the text's first line."""
+    line = text.replace(f"{request.root}/", "").strip().partition("\n")[0]
+    # Whole words only: half of a secret would get past masking.
+    if len(line) > KEPT_ACTIVITY:
+        line = line[:KEPT_ACTIVITY].rpartition(" ")[0] + " ..."
+    if line:
+        request.on_activity(line)
 
 
 def last_words(ended: process.Exit) -> str:

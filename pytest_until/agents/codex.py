@@ -1,5 +1,6 @@
 """Codex, through `codex exec`."""
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -16,12 +17,20 @@ BUSY = re.compile(
 RETRYING = re.compile(r"\AReconnecting\S* \d+/\d+ \((.*)\)\Z", re.DOTALL)
 NO_SANDBOX = re.compile(r"(bwrap|sandbox-exec): .{,200}")
 LAUNCHER = re.compile(r"""\A\S*sh -l?c (['"]?)(.*)\1\Z""", re.DOTALL)
+REVIEW_CONFIG = (
+    "project_doc_max_bytes=0",  # AGENTS.md
+    "skills.include_instructions=false",
+    'web_search="disabled"',
+    *(f"features.{name}=false" for name in ("hooks", "apps", "plugins", "multi_agent")),
+)
 
 
 class Codex(Client):
     name = "codex"
 
     def permissions(self, request: AgentRequest) -> str:
+        if request.read_only:
+            return "read the project, in Codex's read-only sandbox"
         return "edit the project and run commands, in Codex's workspace-write sandbox"
 
     def billing(self, env: Mapping[str, str]) -> str:
@@ -32,12 +41,19 @@ class Codex(Client):
         return "no API key is in the environment, so Codex uses its own login"
 
     def run(self, request: AgentRequest) -> AgentReply:
-        options = ["exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check"]
+        options = ["exec", "--json", "--skip-git-repo-check", "--ephemeral"]
+        options += ["--sandbox", "read-only" if request.read_only else "workspace-write"]
         # A login shell would replace PATH, and with it the project's virtual environment.
-        options += ["-c", "allow_login_shell=false"]
+        config = ["allow_login_shell=false", 'approval_policy="never"']
+        if request.read_only:
+            # An untrusted project's own configuration, hooks and rules are not loaded.
+            root = json.dumps(str(request.root), ensure_ascii=False)
+            config += [*REVIEW_CONFIG, f'projects={{{root}={{trust_level="untrusted"}}}}']
+        options += [word for setting in config for word in ("-c", setting)]
         if request.model:
             options += ["--model", request.model]
-        return self.converse([*options, "-"], CodexTranscript(request))
+        # With no SHLVL, as under cron, bash takes itself for a remote shell and reads ~/.bashrc.
+        return self.converse(options, CodexTranscript(request), {"SHLVL": "1", **request.env})
 
 
 class CodexTranscript(Transcript):

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from pytest_until.agents.client import Client, Event, Transcript, charged_key, may_push, subject
+from pytest_until.agents.client import KEPT_MESSAGE, Client, Event, Transcript, charged_key, may_push, subject
 from pytest_until.model import AgentReply, AgentRequest
 from pytest_until.support import process
 
@@ -15,7 +15,6 @@ SHELL, EDITING_TOOLS = "run_shell_command", ("write_file", "replace")
 NO_QUOTA_AT_ALL = re.compile(r"limit: 0(?![.\d])|spending cap")
 UNREACHABLE = re.compile(r"fetch failed|ECONN|ETIMEDOUT|ENOTFOUND|EAI_AGAIN")
 RETRY_DELAY = re.compile(r"^\s*retryDelayMs: (\d+)", re.MULTILINE)
-KEPT_MESSAGE = 100_000
 
 
 class Gemini(Client):
@@ -30,12 +29,15 @@ class Gemini(Client):
 
     def run(self, request: AgentRequest) -> AgentReply:
         options = ["--skip-trust", "--output-format", "stream-json"]
-        options += ["--approval-mode", "auto_edit", "--allowed-tools", SHELL]
+        if request.read_only:
+            options += ["--approval-mode", "default", "--extensions", "none"]
+        else:
+            options += ["--approval-mode", "auto_edit", "--allowed-tools", SHELL]
         if not may_push(request):
             options += ["--admin-policy", str(NO_PUSH)]
         if request.model:
             options += ["--model", request.model]
-        return self.converse(options, GeminiTranscript(request))
+        return self.converse(options, GeminiTranscript(request), request.env)
 
 
 class GeminiTranscript(Transcript):

@@ -27,7 +27,7 @@ def work(
     """Run the agent until its service lets it finish. The reply has the cost of all attempts.
 
     It ends "overloaded" or "limited" only if the wait would pass `give_up_at` or is `called_off`, or
-    the budget is spent.
+    the budget or the tokens are spent.
     """
     waits = {"overloaded": iter(OVERLOAD_WAITS_S), "limited": iter(LIMIT_WAITS_S)}
     reply = AgentReply("interrupted")
@@ -41,11 +41,13 @@ def work(
             )
             if reply.ending not in waits:
                 return reply
-            if request.budget_usd is not None:
-                left = request.budget_usd - (attempt.cost_usd or 0)
-                if left <= 0:
-                    return reply
-                request = replace(request, budget_usd=left)
+            request = replace(
+                request,
+                budget_usd=_left(request.budget_usd, attempt.cost_usd),
+                max_tokens=_left(request.max_tokens, attempt.tokens),
+            )
+            if 0 in (request.budget_usd, request.max_tokens):
+                return reply
             wait_s = next(waits[reply.ending], None)
             if wait_s is None:
                 return replace(
@@ -75,6 +77,10 @@ def _plan(reply: AgentReply, wait_s: float) -> tuple[float, str]:
 def _clock(epoch: float) -> str:
     then = time.localtime(epoch)
     return time.strftime("%H:%M:%S" if then[:3] == time.localtime()[:3] else "%H:%M on %a %d %b", then)
+
+
+def _left(cap: Number | None, used: Number | None) -> Number | None:
+    return None if cap is None else max(cap - (used or 0), 0)
 
 
 def _sum(before: Number | None, more: Number | None) -> Number | None:

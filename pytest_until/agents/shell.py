@@ -8,21 +8,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_until.agents.client import last_words
+from pytest_until.agents.client import KEPT_MESSAGE, last_words, show
 from pytest_until.model import AgentReply, AgentRequest, Ending
 from pytest_until.support import process
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 ASSIGNMENT = re.compile(r"(?!PATH=)\w+=.*", re.DOTALL)
 PLAIN_WORD = re.compile(r"[\w./+@ -]+")
-KEPT_MESSAGE = 8000
 
 
 @dataclass(frozen=True)
 class ShellAgent:
     name: str  # the command
     root: Path
-    reports_cost = False
+    reports_cost = reports_tokens = False
 
     def installed(self, env: Mapping[str, str]) -> bool:
         return not self.fault(env)
@@ -71,11 +70,12 @@ class ShellAgent:
     def run(self, request: AgentRequest) -> AgentReply:
         model = {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}
         ended = process.run(
-            process.shell(self.name),
+            process.shell(" ".join([self.name, *map(shlex.quote, request.extra_args)])),
             cwd=request.root,
             env={**request.env, **model},
             timeout_s=request.timeout_s,
             stdin=request.prompt,
+            on_line=lambda line: show(request, line.rstrip().rpartition("\r")[2]),
             split_stderr=True,
             life_file=request.life_file,
         )

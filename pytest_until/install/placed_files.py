@@ -35,8 +35,7 @@ class Spot:
 
     def wanted(self) -> str:
         text = (Path(__file__).parent / "files" / self.source).read_text(encoding="utf-8")
-        text = text.replace("@SIGNATURE@", SIGNATURE).replace("@PYTHON@", shlex.quote(sys.executable))
-        return text.replace("@PACKAGE@", shlex.quote(str(Path(__file__).parents[1])))
+        return text.replace("@SIGNATURE@", SIGNATURE).replace("@PYTHON@", shlex.quote(sys.executable))
 
     def found(self) -> str:
         return self.path.read_text(encoding="utf-8", errors="replace") if self.path.is_file() else ""
