@@ -1,6 +1,7 @@
 """Children have a clock and bounded output, and end with everything that they started."""
 
 import os
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -8,7 +9,7 @@ import tracemalloc
 import psutil
 import pytest
 
-from pytest_until.support import process
+from pytest_until.support import interrupts, process
 
 DAEMON = "import os, time; os.setsid(); print(os.getpid(), flush=True); open('up', 'w'); time.sleep(100)"
 
@@ -76,12 +77,13 @@ def test_a_program_that_cannot_start_is_an_os_error(tmp_path):
         run("true", tmp_path / "gone")
 
 
-def test_every_child_of_a_killed_loop_is_found_again(tmp_path):
+def test_the_next_run_finds_the_children_of_a_loop_that_was_killed_with_its_watchdog(tmp_path):
     loop = """if True:
         import os, pathlib
-        from pytest_until.support import process
+        from pytest_until.support import process, watchdog
         process.sign(pathlib.Path("life"))
         print(process.Child(["sleep", "100"], cwd=".", env=os.environ).pid, flush=True)
+        watchdog._dismiss(watchdog._watchdog)
         os._exit(0)
     """
     pid = subprocess.check_output([sys.executable, "-c", loop], cwd=tmp_path)
@@ -103,3 +105,69 @@ def test_a_damaged_life_file_ends_nobody(tmp_path, damage):
 def test_a_child_hears_a_hangup_as_it_would_in_a_shell(tmp_path):
     ended = process.run(process.shell("kill -HUP $$; echo deaf"), cwd=tmp_path, env=os.environ, timeout_s=60)
     assert (ended.status, ended.output) == (-1, "")
+
+
+KILLED_DRIVER = """
+import os, pathlib, signal, threading
+from pytest_until.checks.lingering import Lingering
+from pytest_until.support import process
+
+here = pathlib.Path.cwd()
+for name in ("idle", "busy"):
+    (here / name).mkdir()
+    Lingering.start(["sleep", "100"], here, os.environ, here / name)
+while not (busy := Lingering.find(here / "busy")):
+    pass
+waiting = threading.Event()
+threading.Thread(target=busy.wait, args=(100, waiting.set)).start()
+waiting.wait()
+
+def die_once_it_is_up():
+    if (here / "up").exists():
+        os.kill(os.getpid(), signal.SIGKILL)
+
+last_act = process.shell(f"cd {here}; ps -o stat= -p $(cat stubborn) > seen; sleep 0.2; touch done")
+with process.after_death(["touch", str(here / "too early")], os.environ, holding=here / "lock"):
+    pass
+with process.after_death(last_act, os.environ, holding=here / "lock"):
+    process.run(["true"], cwd=here, env=os.environ, timeout_s=100)
+    assert not process.wait_for_watchdog(here / "lock", 0)
+    agent = "trap '' INT TERM; echo $$ >stubborn; (env -i sleep 99 & echo $! >unmarked); touch up; sleep 99"
+    process.run(process.shell(agent), cwd=here, env=os.environ, timeout_s=100, watch=die_once_it_is_up)
+"""
+
+
+def test_a_killed_driver_takes_its_children_along_and_then_its_last_command_runs(tmp_path):
+    driver = subprocess.run([sys.executable, "-c", KILLED_DRIVER], cwd=tmp_path, capture_output=True)
+    idle, busy = (int((tmp_path / name / "process").read_text().split()[0]) for name in ("idle", "busy"))
+    try:
+        assert driver.returncode == -signal.SIGKILL, driver.stderr
+        assert process.wait_for_watchdog(tmp_path / "lock", 60)
+        assert (tmp_path / "done").exists() and not (tmp_path / "too early").exists()
+        assert (tmp_path / "seen").read_text().strip()[:1] in ("", "Z")
+        assert not any(lives((tmp_path / name).read_text()) for name in ("stubborn", "unmarked"))
+        assert (lives(idle), lives(busy)) == (True, False)
+    finally:
+        os.kill(idle, signal.SIGKILL)
+
+
+def test_nobody_holds_a_lock_that_was_never_made(tmp_path):
+    assert process.wait_for_watchdog(tmp_path / "missing", 0)
+
+
+def test_quit_interrupts_like_the_other_signals():
+    with interrupts.interruptible(), pytest.raises(interrupts.Interrupted):
+        signal.raise_signal(signal.SIGQUIT)
+        interrupts.checkpoint()
+
+
+@pytest.mark.parametrize("error", [SystemError, psutil.AccessDenied])
+def test_children_end_where_environments_cannot_be_read(tmp_path, monkeypatch, error):
+    def refuse(self):
+        raise error
+
+    monkeypatch.setattr(psutil.Process, "environ", refuse)
+    assert "PATH" in process.launch_environment()
+    ended = run("sleep 100 & echo $!", tmp_path, life_file=tmp_path / "life")
+    assert not lives(ended.output)
+    assert not process.end_survivors(tmp_path / "life")

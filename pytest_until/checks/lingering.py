@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from pytest_until.support import interrupts, process, process_tree
+from pytest_until.support import interrupts, process, process_tree, watchdog
 
 POLL_S = 0.002
 AFTER_THE_REPLY = ["/bin/sh", "-c", 'sleep 0.05; exec "$@"', "sh"]  # or it would compete for the cores
@@ -40,13 +40,15 @@ class Lingering:
     @classmethod
     def find(cls, folder: Path) -> "Lingering | None":
         """The marker proves that the number still belongs to the process that we started."""
-        with suppress(OSError, ValueError, psutil.Error):
+        with suppress(OSError, ValueError):
             pid, token = (folder / "process").read_text().split()
-            if psutil.Process(int(pid)).environ().get(process_tree.MARKER) == token:
+            if process_tree.marker_of(int(pid)) == token:
                 return cls(int(pid), token)
         return None
 
     def wait(self, timeout_s: float, watch: Callable[[], bool]) -> process.Exit:
+        """Wait for the tests that it was told to run. From here on, it ends with this process."""
+        watchdog.watch(self._token)
         began, cut_short = time.monotonic(), False
         try:
             with suppress(psutil.Error):
@@ -62,3 +64,4 @@ class Lingering:
     def end(self, *, gently: bool = True) -> None:
         steps = process_tree.ESCALATION if gently else process_tree.ESCALATION[-1:]
         process_tree.escalate(lambda: process_tree.marked(self._token), lambda: time.sleep(POLL_S), steps)
+        watchdog.release(self._token)

@@ -10,7 +10,7 @@ GLANCE_S = 0.1
 
 
 class Interrupted(BaseException):
-    """Ctrl-C, SIGTERM or SIGHUP."""
+    """Ctrl-C, SIGQUIT, SIGTERM or SIGHUP."""
 
 
 class OutOfTime(Interrupted):
@@ -41,7 +41,8 @@ def interruptible(first_ctrl_c: Callable[[], None] | None = None) -> Iterator[No
 
     # nohup ignores SIGHUP, and means it.
     hangup = [] if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN else [signal.SIGHUP]
-    before = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM, *hangup)}
+    numbers = (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, *hangup)
+    before = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield
     finally:

@@ -17,9 +17,11 @@ from pathlib import Path
 
 import psutil
 
-from pytest_until.support import process_tree
+from pytest_until.support import process_tree, watchdog
 from pytest_until.support.interrupts import checkpoint
 from pytest_until.support.process_tree import ESCALATION
+from pytest_until.support.watchdog import after_death as after_death
+from pytest_until.support.watchdog import wait_for_watchdog as wait_for_watchdog
 
 MARKER = process_tree.MARKER  # in each child's environment: this process's name, a dash, and the child's own
 KEPT_HEAD, KEPT_TAIL = 64 * 1024, 448 * 1024  # of each output stream
@@ -35,7 +37,10 @@ _starting = threading.RLock()
 
 def launch_environment() -> dict[str, str]:
     """Return the environment that this process was started with, before any plugin changed it."""
-    return dict(psutil.Process().environ())
+    with suppress(OSError):  # in a sandbox, /proc may know this process only as `self`
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+        return dict(entry.split("=", 1) for entry in entries if "=" in entry[1:])
+    return process_tree.environment_of(os.getpid()) or dict(os.environ)
 
 
 @dataclass(frozen=True)
@@ -107,6 +112,7 @@ class Child:
             life_file.write_text(self._token)
             argv = ["/bin/sh", "-c", WRAPPER, "sh", str(life_file), *argv]
         process_tree.adopt_orphans()
+        watchdog.watch(self._token)
         self._streams = [_Stream(on_line), *([_Stream(None)] if split_stderr else [])]
         self._awaited = False
         with _starting, ExitStack() as files:
@@ -142,6 +148,8 @@ class Child:
     def wait(self, timeout_s: float, watch: Callable[[], bool] | None = None) -> Exit:
         """Wait for the exit, the timeout, or `watch` to return True; then end what is left."""
         self._awaited = True
+        if self.alive():  # or its number may be another's by now
+            watchdog.watch(self._token, self.pid)
         began = touched = time.monotonic()
         cut_short = False
         try:
@@ -175,11 +183,14 @@ class Child:
         drained = time.monotonic() + 1
         while self._pump(0) and time.monotonic() < drained:
             pass
-        self.alive()
+        if self.alive():  # in a sandbox that lists no processes
+            with suppress(OSError):
+                os.killpg(self.pid, signal.SIGKILL)
         _running.discard(self)
         self._close()
 
     def _close(self) -> None:
+        watchdog.release(self._token)
         for stream in self._streams:
             os.close(stream.reader)
 
@@ -193,11 +204,11 @@ class Child:
 
     def _family(self) -> list[psutil.Process]:
         if sys.platform != "linux":
-            return process_tree.marked(self._token, self.pid)
-        with _starting:
+            return process_tree.marked(self._token, sessions=[self.pid])
+        with _starting, watchdog.own_pids() as shells:
             others = {child.pid: child for child in _running if child is not self}
             alone = not any(child._awaited for child in others.values())
-            return process_tree.adopted(self.pid, self._token, others, alone=alone)
+            return process_tree.adopted(self.pid, self._token, {*others, *shells}, alone=alone)
 
 
 def run(

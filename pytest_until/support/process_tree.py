@@ -24,10 +24,26 @@ def adopt_orphans() -> None:
         ctypes.CDLL(None).prctl(set_child_subreaper, 1, 0, 0, 0)
 
 
+def environment_of(pid: int) -> dict[str, str] | None:
+    """Return the environment that a process was started with, or None if the system will not tell."""
+    try:
+        return dict(psutil.Process(pid).environ())
+    except (psutil.Error, OSError, SystemError):  # the last on macOS, for a process that is exiting
+        return None
+
+
+def marker_of(pid: int) -> str | None:
+    """Return a process's marker: "" if it has none, and None if that is unknown."""
+    env = environment_of(pid)
+    return None if env is None else env.get(MARKER, "")
+
+
 def adopted(leader: int, token: str, others: Collection[int], *, alone: bool) -> list[psutil.Process]:
     """List the family of our child `leader`, as a subreaper sees it. `others` are our other children."""
-    family = []
-    for process in psutil.Process().children():
+    family, children = [], []
+    with suppress(psutil.Error):  # a sandbox may hide this process from itself
+        children = psutil.Process().children()
+    for process in children:
         with suppress(psutil.Error, OSError):
             if process.pid == leader or (
                 process.pid not in others and _is_orphan_of(process, leader, token, alone)
@@ -46,16 +62,16 @@ def _is_orphan_of(process: psutil.Process, leader: int, token: str, alone: bool)
     if session == leader:
         return True
     # An orphan that cleared its environment can only be this child's when no other is at work.
-    found = process.environ().get(MARKER)
-    return found == token or (alone and found in (None, os.environ.get(MARKER)))
+    found = marker_of(process.pid)
+    return found == token or (alone and found in ("", os.environ.get(MARKER)))
 
 
-def marked(token: str, session: int | None = None) -> list[psutil.Process]:
-    """List the processes whose marker begins with `token`, or that are in `session`, and their children."""
+def marked(*tokens: str, sessions: Collection[int] = ()) -> list[psutil.Process]:
+    """List the processes whose marker begins with a token, or that are in `sessions`, and their children."""
     found = []
     for process in psutil.process_iter():
         with suppress(psutil.Error, OSError):
-            if os.getsid(process.pid) == session or process.environ().get(MARKER, "").startswith(token):
+            if os.getsid(process.pid) in sessions or (marker_of(process.pid) or "").startswith(tokens):
                 found += [process, *process.children(recursive=True)]
     return [process for process in found if process.pid != os.getpid()]
 
