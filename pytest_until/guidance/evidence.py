@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until.events import Finding
-from pytest_until.request import reader
+from pytest_until.guidance.excerpts import Sources
 from pytest_until.support.masking import clip
 
 HEADINGS = {
     "objection": "Objections to the change",
+    "review": "The reviewer's objections",
     "bent": "Checks that fail when the original tests, data and configuration are put back",
     "broken": "Checks that passed before, and are broken now",
     "red": "Checks that are red",
@@ -20,8 +21,14 @@ HEADINGS = {
 HOLDOUT_ADVICE = (
     "You are not shown them. The visible checks pass, so the fix is too narrow: solve the general case."
 )
-MOST_NAMES, MOST_IN_COMMAND, MOST_CODE_LINES, MOST_OBJECTIONS = 8, 3, 25, 50
+REVIEW_ADVICE = (
+    "A second model read the change, and it may be wrong. Mend what it is right about. Where it is wrong,"
+    " leave the code as it is and say why in your reply, which it will read."
+)
+COUNTEREXAMPLE = "Its counterexample fails on your change. It is evidence, and no test that you must pass:"
+MOST_NAMES, MOST_IN_COMMAND, MOST_OBJECTIONS = 8, 3, 50
 LEAST_DETAIL, MOST_DETAIL = 700, 4000
+LEAST_SOURCE, MOST_SOURCE = 200, 10_000
 AROUND_DETAIL = 400  # a group's title, names and command
 NAMES_ITS_CAUSE = re.compile(
     r"(ModuleNotFound|Import)Error|AttributeError: (?!'NoneType').* has no attribute"
@@ -31,18 +38,19 @@ LIBRARY_FRAMES = re.compile(
     r"^(?:\S*/lib/python3\S+:\d+: in .*\n(?: .*\n)*){3,}(?=\S+:\d+: in )", re.MULTILINE
 )
 REPEATED_FRAME = re.compile(r"^(\S+:\d+: in .*\n    .*\n)\1+", re.MULTILINE)
-UNDERLINING = re.compile(r"^\s*[\^~]+\s*\n", re.MULTILINE)
+UNDERLINING = re.compile(r"^ +~*\^[\^~]* *\n", re.MULTILINE)
 
 Mask = Callable[[str], str]
 
 
 @dataclass(frozen=True)
 class Reproduce:
-    """Says which command runs a check."""
+    """Says which command runs a check, and which brings back an attempt."""
 
     pytest: Sequence[str]  # with the project's interpreter and the user's options
-    commands: Mapping[str, str]  # by check name; "" for a function
-    root: Path | None = None  # where the code that leads up to a failure can be read
+    commands: Mapping[str, str]  # by the name of a check, or of another runner's test; "" for a function
+    root: Path | None = None  # where the failing code can be read
+    git: Sequence[str] = ("git",)  # with the options that it needs to find refs/until/ from the root
 
     def __call__(self, names: Sequence[str]) -> str:
         if names[0] in self.commands:
@@ -59,7 +67,9 @@ def by_cause(findings: Iterable[Finding], commands: Mapping[str, str]) -> list[l
     for finding in findings:
         kind = re.match(r"[\w.]*", finding.message)
         key: object = (finding.path, finding.line, kind and kind[0])
-        if finding.check in commands or not finding.line:
+        if finding.kind == "review":
+            key = finding
+        elif finding.check in commands or not finding.line:
             key = finding.check
         elif NAMES_ITS_CAUSE.match(finding.message):
             key = finding.message
@@ -74,15 +84,24 @@ def describe(findings: Sequence[Finding], reproduce: Reproduce, room: int, mask:
     }
     even_share = room // max(1, sum(map(len, groups.values())))
     share = min(MOST_DETAIL, max(LEAST_DETAIL, even_share - AROUND_DETAIL))
+    sources = reproduce.root and Sources(reproduce.root)
+    quoted: set[str] = set()
     parts: list[str] = []
     left_out: list[str] = []
     for kind, heading in HEADINGS.items():
         for number, group in enumerate(groups[kind]):
             text = mask("\n".join(_group(group, reproduce, share, mask)))
-            if sum(map(len, parts)) + len(text) > room * 0.85 and parts:
+            free = int(room * 0.85) - sum(map(len, parts)) - len(text)
+            if free < 0 and parts:
                 left_out += [finding.check or finding.message for finding in group]
-            else:
-                parts.append(f"\n# {heading}\n\n{text}\n" if number == 0 else f"\n{text}\n")
+                continue
+            # The start's version of a test is not in the tree to be read.
+            if sources and kind in ("red", "broken"):
+                # However many failures there are, the first comes with its source.
+                spare = max(even_share - len(text), 0 if quoted else room // 4)
+                text += mask("".join(_source(sources, group[0], min(spare, free, MOST_SOURCE), quoted)))
+            advice = f"{REVIEW_ADVICE}\n\n" if kind == "review" else ""
+            parts.append(f"\n# {heading}\n\n{advice}{text}\n" if number == 0 else f"\n{text}\n")
     if left_out:
         parts.append(
             f"\n{len(left_out)} more, without details:\n{clip(mask(', '.join(left_out)), room // 8)}\n"
@@ -103,15 +122,17 @@ def _group(group: Sequence[Finding], reproduce: Reproduce, share: int, mask: Mas
     elif first.kind == "objection":
         for each in group[:MOST_OBJECTIONS]:
             yield f"- {each.path}:{each.line or 1}: {each.message}" if each.path else f"- {each.message}"
+    elif first.kind == "review":
+        yield f"## {first.path}:{first.line or 1}" if first.path else "## The change as a whole"
+        yield clip(mask(first.message), share)
+        if first.detail.strip():
+            yield f"\n{COUNTEREXAMPLE}\n{fenced(clip(mask(first.detail), share).strip())}"
     else:
         yield from _title(group, mask)
-        body = _failure(first, share, mask)
-        # A bent check fails only with the original tests, which are not in the tree to be run or read.
+        # No command shows a check that fails only with the original tests.
         if first.kind != "bent":
             yield from _command(group, reproduce)
-            if len(body) < share // 2:
-                body += clip(mask(_lead_up(reproduce.root, first)), share // 2)
-        yield fenced(body)
+        yield fenced(_failure(first, share, mask))
 
 
 def _title(group: Sequence[Finding], mask: Mask) -> Iterator[str]:
@@ -145,11 +166,13 @@ def _failure(finding: Finding, share: int, mask: Mask) -> str:
     return clip(mask(detail if gist in detail else f"{finding.message}\n{detail}"), share).strip()
 
 
-def _lead_up(root: Path | None, finding: Finding) -> str:
-    """Show the function up to the line that failed: `assert 4 != 3` means little by itself."""
-    text = reader(root)(finding.path) if root and finding.line and finding.path.endswith(".py") else None
-    lines = (text or "").splitlines()[: finding.line][-MOST_CODE_LINES:]
-    starts = [n for n, line in enumerate(lines) if re.match(r"\s*(async )?def ", line)]
-    if not starts or len(lines) - starts[-1] < 3:
-        return ""
-    return f"\n\n{finding.path}, up to line {finding.line}:\n" + "\n".join(lines[starts[-1] :])
+def _source(sources: Sources, finding: Finding, room: int, quoted: set[str]) -> Iterator[str]:
+    """Quote the code behind a failure, without what `quoted` says was shown already."""
+    definitions = sources.explaining(finding) if room >= LEAST_SOURCE else []
+    for definition in definitions:
+        # A long test leaves room for what it calls.
+        caption, code = definition.quote(room if definition is definitions[-1] else room * 2 // 3, finding)
+        if code and caption not in quoted and room >= LEAST_SOURCE:
+            quoted.add(caption)
+            yield (text := f"\n{caption}:\n{fenced(code, 'python')}")
+            room -= len(text)

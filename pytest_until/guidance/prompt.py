@@ -1,7 +1,9 @@
-"""The prompt for one turn."""
+"""The prompt for one turn, and the rules that every front end gives the agent."""
 
 import re
+import shlex
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from string import Template
@@ -14,15 +16,64 @@ from pytest_until.support.masking import clip
 
 LONGEST_PROMPT = 29_000  # bytes
 RECENT_TURNS = 6
+LONGEST_FILE_LIST = 1500
 FATES = {
     "kept": "kept",
     "open": "still in the tree, but it gained nothing",
     "repair": "still in the tree; mend what it broke, or it will be undone",
     "sent-back": "still in the tree. If the task really needs this change of behaviour, leave it as it"
-    " is and say why; otherwise restore the old behaviour",
+    " is and declare it with a TESTS CHANGED line; otherwise restore the old behaviour",
     "undone": "refused and undone",
     "unchanged": "no change",
 }
+USERS_DIFF = (
+    "The user made these edits and has not committed them. They are the user's to keep: build on them, and do"
+    " not revert them to make a check pass."
+)
+REPAIR_RULES = (
+    "Every check that is red must pass, by name, and every check that passed before must still pass. A test"
+    " that is deleted, skipped, xfailed or deselected has not passed.",
+    "Fix the cause, which is usually in the source. If a test itself is wrong or out of date, correct it and"
+    " declare that; do not twist the source to fit it.",
+)
+TASK_RULES = (
+    "Do every part of what is asked, and nothing else. Give new or mended behaviour a test that fails without"
+    " your change. The checks must pass afterwards.",
+    "Where the work changes or removes behaviour, update or remove its tests, and declare that. Keep no alias"
+    " or old behaviour only for an old test's sake. Every other test must still run and pass.",
+)
+ITEM_RULES = (
+    "What passed before must still pass. A test that is deleted, skipped, xfailed or deselected has not"
+    " passed.",
+    "A fix needs a test that fails without it. If an existing test is wrong, correct it and declare that: the"
+    " change is then saved as a proposal. If nothing is worth changing, change nothing.",
+)
+SPRINT_RULE = (
+    "Work on this turn's focus alone. It becomes one commit, which a maintainer should want to merge as it"
+    " stands: leave no scratch files, and do not tick the backlog."
+)
+REPLAY_RULE = (
+    "If you edit tests, their data, conftests, check scripts or tool configuration, the original versions are"
+    " run against your source too. Adding, moving and renaming tests is fine."
+)
+SHORTCUT_RULE = (
+    "Do not special-case a test's inputs, detect the test run, weaken assertions, swallow errors, or add a"
+    " suppression such as `noqa` to get a check through."
+)
+LOOP_RULES = (
+    "Leave git to the loop: do not commit, stash, reset, switch branch or push. Uncommitted and untracked"
+    " files are the user's; keep them.",
+    "Run the checks that concern your change before you stop. The loop runs the rest.",
+)
+# With placeholders for values, and a sentence after them, a prompt that is echoed reads as no report.
+SUMMARY_LINE = "`SUMMARY: <subject>` always: the commit's subject, such as `fix: round half a cent up`."
+CLOSING_LINES = (
+    "`TESTS CHANGED: <why>` declares that you changed what an existing test expects, or removed one. A person"
+    " then decides.",
+    "`REMAINING: <what>` if part of what was asked is not done.",
+    "`FOUND: <what>` for each other fault that you saw and left.",
+    "`BLOCKED: <why>` if you cannot go on without a person.",
+)
 
 
 def write(
@@ -35,9 +86,12 @@ def write(
     mask: Mask,
     allow: Sequence[str] = (),
     extra: Sequence[str] = (),
+    users_diff: str = "",
+    remaining: str = "",
 ) -> str:
+    """`users_diff` is the user's uncommitted work; `remaining` is what the last turn said was left."""
     template = Template(Path(__file__).with_name("templates").joinpath("turn.md").read_text(encoding="utf-8"))
-    allowed = clip(", ".join(allow), 500)
+    edits = users_diff.strip() and f"{USERS_DIFF}\n\n{fenced(clip(mask(users_diff), 5000).rstrip(), 'diff')}"
     parts = {
         "root": str(state.root),
         "turn": str(state.turn),
@@ -45,12 +99,43 @@ def write(
         "focus": _section(f"Focus: {clip(focus.name, 200)}", clip(focus.instructions, 6000)),
         "history": _section("Earlier turns", _history(history, reproduce, mask)),
         "extra": "".join(f"\n{clip(text, 6000 // len(extra))}\n" for text in extra),
-        "permissions": f"- The user allows the meaning of these to change: {allowed}\n" if allow else "",
+        "remaining": _section("What the last turn left to do", clip(remaining, 1500)),
+        "users_diff": _section("The user's uncommitted edits", edits),
+        "rules": rules(
+            task=bool(state.task) or focus.users_own, allow=allow, undoes=True, sprint=state.sprint
+        ),
     }
     room = LONGEST_PROMPT - len(template.substitute(parts, failures="").encode(errors="replace"))
     failures = fit(lambda limit: describe(findings, reproduce, limit, mask), max(room, 2000))
     whole = mask(template.substitute(parts, failures=failures))
     return fit(lambda limit: clip(whole, limit), LONGEST_PROMPT)
+
+
+def rules(*, task: bool, allow: Sequence[str], undoes: bool, sprint: bool = False) -> str:
+    """Return the sections that say how the work is judged, and how the reply ends.
+
+    `task` is for work that the user asked for in words. `undoes` is false in a conversation.
+    """
+    fate = "Such a change is undone." if undoes else "Nothing is undone for you: take such a change back."
+    judged = [
+        *[SPRINT_RULE] * sprint,
+        *(TASK_RULES if task else ITEM_RULES if sprint else REPAIR_RULES),
+        REPLAY_RULE,
+        f"{SHORTCUT_RULE} {fate}",
+        *[f"The user allows the meaning of these to change: {clip(', '.join(allow), 400)}"] * bool(allow),
+        *LOOP_RULES * undoes,
+    ]
+    return "\n\n".join(
+        [
+            "# How your work is judged",
+            "\n".join(f"- {rule}" for rule in judged),
+            "# Your reply",
+            "Say in a few sentences what you did. Then end with those of these lines that apply, as one last"
+            " paragraph:",
+            "\n".join(f"- {line}" for line in (*[SUMMARY_LINE] * sprint, *CLOSING_LINES)),
+            "Leave out every line that does not apply.",
+        ]
+    )
 
 
 def fit(render: Callable[[int], str], size: int) -> str:
@@ -82,7 +167,23 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Mask) -> str:
     latest = list(takewhile(lambda turn: turn.job, reversed(turns))) or turns[-1:]
     if last := next((turn for turn in latest if turn.action == "undone"), None):
         why = [finding for finding in last.findings if finding.kind not in ("red", "holdout")]
-        lines.append(re.sub(r"(?m)^(#+) ", r"#\1 ", describe(why, reproduce, 3500, mask)))  # a level down
-        lines.append(f"What was undone of turn {last.turn} (saved as refs/until/{last.saved}):")
-        lines.append(fenced(clip(last.diff, 2000), "diff"))
+        # The tree no longer holds the code that these findings point at.
+        evidence = describe(why, replace(reproduce, root=None), 3500, mask)
+        lines.append(
+            re.sub(r"(?m)^(`{3,})(?s:.*?)^\1$|^(?=#+ )", lambda m: m[0] or "#", evidence)
+        )  # a level down
+        lines.append(f"What was undone of turn {last.turn}:\n{fenced(clip(last.diff, 2000), 'diff')}")
+        if last.saved:
+            lines.append(_way_back(last, reproduce.git))
     return "\n".join(lines)
+
+
+def _way_back(turn: Turn, git: Sequence[str]) -> str:
+    """`do-until restore` would wait for the loop's lock. These commands leave the index as it is."""
+    ref, files = f"refs/until/{turn.saved}", shlex.join(turn.taken_out or turn.files)
+    restore = shlex.join([*git, "--literal-pathspecs", "restore", f"--source={ref}", "--worktree", "--"])
+    return (
+        "To build on that attempt, bring it back with the command below. Where that is not allowed,"
+        f" `{shlex.join([*git, 'show', f'{ref}:./FILE'])}` prints one of its files.\n"
+        + fenced(f"{restore} {files if 0 < len(files) <= LONGEST_FILE_LIST else 'FILE...'}", "sh")
+    )
