@@ -144,6 +144,15 @@ class Turn:
 
 
 @dataclass(frozen=True)
+class Spent:
+    """What one run of the agent or the reviewer used, whether or not a turn came of it."""
+
+    by: Literal["agent", "reviewer"]
+    cost_usd: float | None = None
+    tokens: int | None = None
+
+
+@dataclass(frozen=True)
 class Note:
     text: str
 
@@ -197,4 +206,4 @@ class Finished:
         return {"verified": 0, "error": 3}.get(self.outcome, 1)
 
 
-Event = Started | Surveyed | TurnStarted | Turn | Note | Activity | Finished
+Event = Started | Surveyed | TurnStarted | Turn | Spent | Note | Activity | Finished

@@ -101,7 +101,7 @@ def _masked(value: Any, mask: Callable[[str], str]) -> Any:
         return mask(value)
     if isinstance(value, dict):
         # A secret that happens to spell "kept" must not change what a record means.
-        fixed = ("kind", "mode", "action", "outcome", "reason", "root", "saved", "commit")
+        fixed = ("kind", "by", "tree", "mode", "action", "outcome", "reason", "root", "saved", "commit")
         masked = {name: item if name in fixed else _masked(item, mask) for name, item in value.items()}
         if "measures" in masked:
             masked["measures"] = {mask(name): number for name, number in masked["measures"].items()}

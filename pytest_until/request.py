@@ -2,6 +2,7 @@
 
 import configparser
 import os
+import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until.model import UsageError
+from pytest_until.support import source
 
 # In pytest's order of precedence, with the section that makes each one pytest's.
 PYTEST_CONFIGS = {
@@ -42,10 +44,17 @@ class Request:
     verbosity: int = 0
 
 
+def decode(name: str, content: bytes) -> str:
+    """Return a file's text. Python source names its own encoding."""
+    return (
+        source.decode(content) if name.endswith((".py", ".pyi")) else content.decode("utf-8-sig", "replace")
+    )
+
+
 def reader(folder: Path) -> Reader:
     def read(name: str) -> str | None:
         path = folder / name
-        return path.read_text(encoding="utf-8-sig", errors="replace") if os.path.isfile(path) else None
+        return re.sub("\r\n?", "\n", decode(name, path.read_bytes())) if os.path.isfile(path) else None
 
     return read
 

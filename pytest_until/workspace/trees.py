@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
+from pytest_until.request import decode
 from pytest_until.workspace.git import PLAIN_CONFIG, Git, GitError, nul_joined
 from pytest_until.workspace.repository import Repository
 
@@ -78,7 +79,7 @@ class Trees:
 
     def text(self, tree: str, path: str) -> str | None:
         content = self.content(tree, path)
-        return None if content is None else content.decode("utf-8-sig", errors="replace")
+        return None if content is None else decode(path, content)
 
     def is_executable(self, tree: str, path: str) -> bool:
         return self._mode(tree, path) in (EXECUTABLE, SYMLINK)
