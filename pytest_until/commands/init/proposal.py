@@ -1,82 +1,123 @@
-"""Try each check that a project suggests, show the settings, and write them if asked."""
+"""Keep the suggestions that can run here and are not set yet, show them, and write them if asked."""
 
 import os
-import shutil
-import tomllib
+import re
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
-import tomli_w
-
-from pytest_until.commands.init.project import Project
-from pytest_until.model import ShellCheck, UsageError
+from pytest_until.checks import linters
+from pytest_until.checks.project_files import ProjectFiles
+from pytest_until.commands.init import writing
+from pytest_until.commands.init.stacks import Stacks, Suggestion
+from pytest_until.interpreter import find_python
+from pytest_until.request import find_root
 from pytest_until.support import interrupts, process
 
 TRIAL_S = 60
+FIND_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
+
+
+class Environment:
+    """The project's own interpreter and programs."""
+
+    def __init__(self, root: Path) -> None:
+        self._root, self.python = root, find_python(root, os.environ)
+        path = os.pathsep.join([os.path.dirname(self.python), os.environ.get("PATH", os.defpath)])
+        self._env = {**os.environ, "PATH": path}
+
+    def lacks(self, suggestion: Suggestion) -> str:
+        if suggestion.program and not linters.program(suggestion.program, self.python, os.environ):
+            return f"there is no `{suggestion.program}` in the project's environment or on PATH"
+        if suggestion.module and self._run([self.python, "-c", FIND_MODULE, suggestion.module[0]]).status:
+            return f"the project's environment lacks {suggestion.module[1]}"
+        return ""
+
+    def trial(self, command: str) -> str:
+        tried = self._run(process.shell(command))
+        if tried.cut_short:
+            return f"it took over {TRIAL_S} s, and would slow every turn"
+        return "green now" if tried.status == 0 else "red now, so the next run will try to mend it"
+
+    def _run(self, argv: Sequence[str]) -> process.Exit:
+        with interrupts.interruptible():
+            return process.run(argv, cwd=self._root, env=self._env, timeout_s=TRIAL_S)
 
 
 def propose(*, write: bool) -> None:
-    project = Project(Path.cwd())
-    present = repr(project.table("tool.pytest-until.check"))
-    checks, missing = [], False
-    print("tests: pytest finds them by itself; they need no setting")
-    for check, evidence in project.checks():
-        tool = check.command.split()[0]
-        if _program(check) in present:
-            print(f"{check.name}: already a check")
-        elif not shutil.which(tool):
-            print(f"{check.name}: {evidence}, but left out: there is no `{tool}` on PATH")
-            missing = True
+    files = ProjectFiles(find_root(Path.cwd()))
+    stacks, environment, runner = Stacks(files), Environment(files.root), _runner(files)
+    print(f"python: {environment.python}")
+    taken, is_incomplete = [], False
+    for suggestion in (*stacks.suggestions(), *map(_linter, linters.used(files.root))):
+        if _is_set(suggestion, files):
+            remark = "already a check" if suggestion.check else "`prepare` is set already"
+        elif lack := environment.lacks(suggestion):
+            remark, is_incomplete = f"{suggestion.evidence}, but left out: {lack}", True
         else:
-            print(f"{check.name}: {evidence}; {_trial(check, project.root)}", flush=True)
-            checks.append(check)
-    if missing:
-        again = (
-            f"run `{project.runner}do-until init`" if project.runner else "activate it, and run this again"
-        )
-        print(f"For what was left out, install the tools in the project's environment, then {again}.")
+            taken.append(suggestion)
+            tried = (
+                suggestion.check and not suggestion.runs_tests and environment.trial(suggestion.check.command)
+            )
+            remark = f"{suggestion.evidence}; {tried}" if tried else suggestion.evidence
+        print(f"{suggestion.name}: {remark}", flush=True)
+    table = settings(taken, stacks, files)
+    if table.get("pytest", files.table("tool.pytest-until.pytest")) is False:
+        print("tests: other runners have them all, so pytest collects none")
+    else:
+        print("tests: those that pytest finds need no setting")
+    if is_incomplete:
+        print(f"Install what is missing in the project's environment, then run `{runner}do-until init`.")
     print()
-    print(_tables(checks) or "There is no check to add.")
-    if checks and write:
-        _append(project, _tables(checks))
-        print(f"Added to {project.file}.")
-    elif checks:
-        print(f"Nothing was written. `{project.runner}do-until init --write` adds this to pyproject.toml.")
-    print(f"Next: `{project.runner}pytest --until-gate` runs every check, with no agent;")
-    print(f"      `{project.runner}pytest --until` sets an agent to work on the red ones.")
+    print(writing.as_toml(table) or "There is nothing to add.")
+    if table and write:
+        writing.add(files.root / "pyproject.toml", table)
+        print(f"Added to {files.root / 'pyproject.toml'}.")
+    elif table:
+        print(f"Nothing was written. `{runner}do-until init --write` adds this to pyproject.toml.")
+    print(f"Next: `{runner}do-until gate` runs every check, with no agent;")
+    print(f"      `{runner}do-until run` sets an agent to work on the red ones.")
 
 
-def _program(check: ShellCheck) -> str:
-    """`ruff check` and `ruff format` are two checks."""
-    tool, _, rest = check.command.partition(" ")
-    return f"{tool} {rest.split()[0]}" if tool == "ruff" else tool
+def settings(taken: Sequence[Suggestion], stacks: Stacks, files: ProjectFiles) -> dict[str, Any]:
+    """Return what `[tool.pytest-until]` should gain. A value that the user has set stays theirs."""
+    table: dict[str, Any] = {}
+    has_other_tests = any(each.runs_tests for each in taken)
+    if any(each.replaces_pytest for each in taken) or (has_other_tests and not stacks.has_pytest_tests()):
+        table["pytest"] = False
+    if steps := list(dict.fromkeys(each.prepare for each in taken if each.prepare)):
+        inputs = dict.fromkeys(pattern for step in steps for pattern in step.inputs)
+        table["prepare"] = {"command": " && ".join(step.command for step in steps), "inputs": list(inputs)}
+    table = {key: value for key, value in table.items() if files.table(f"tool.pytest-until.{key}") is None}
+    if checks := [each.check for each in taken if each.check]:
+        table["check"] = [{key: text for key, text in asdict(check).items() if text} for check in checks]
+    return table
 
 
-def _trial(check: ShellCheck, root: Path) -> str:
-    with interrupts.interruptible():
-        tried = process.run(process.shell(check.command), cwd=root, env=os.environ, timeout_s=TRIAL_S)
-    if tried.cut_short:
-        return f"it took over {TRIAL_S} s, and would slow every turn"
-    return "green now" if tried.status == 0 else "red now, so the next run will try to mend it"
+def _linter(use: linters.Use) -> Suggestion:
+    words = use.check.command.split()
+    mark = " ".join(words[:2]) if use.program == "ruff" else use.program  # `ruff format` is another check
+    return Suggestion(use.check.name, use.evidence, use.check, mark=mark, program=use.program)
 
 
-def _tables(checks: Sequence[ShellCheck]) -> str:
-    """Unlike a list, these can be added at the end of the file, wherever [tool.pytest-until] stands."""
-    entries = ({key: text for key, text in asdict(check).items() if text} for check in checks)
-    return "\n".join(f"[[tool.pytest-until.check]]\n{tomli_w.dumps(entry)}" for entry in entries)
+def _is_set(suggestion: Suggestion, files: ProjectFiles) -> bool:
+    if not suggestion.check:
+        return bool(suggestion.prepare and files.table("tool.pytest-until.prepare"))
+    present = files.table("tool.pytest-until.check")
+    checks = [
+        each if isinstance(each, dict) else {"command": each}
+        for each in (present if isinstance(present, list) else [present])
+    ]
+    mark = rf"(?<![\w.-]){re.escape(suggestion.mark)}(?![\w.-])"
+    return any(
+        each.get("name") == suggestion.name or re.search(mark, str(each.get("command"))) for each in checks
+    )
 
 
-def _append(project: Project, added: str) -> None:
-    """Change no byte that the user wrote."""
-    before = project.file.read_bytes() if project.file.exists() else b""
-    gap = "" if not before else "\n" if before.endswith(b"\n") else "\n\n"
-    addition = (gap + added).replace("\n", "\r\n" if b"\r\n" in before else "\n").encode()
-    try:
-        tomllib.loads((before + addition).decode("utf-8-sig", "replace"))
-        with project.file.open("ab") as file:
-            file.write(addition)
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{project.file} has a list of checks already; add these to it by hand") from error
-    except OSError as error:
-        raise UsageError(f"cannot write {project.file}: {error.strerror}") from error
+def _runner(files: ProjectFiles) -> str:
+    """Return what the user types before `do-until`, where it is one of the project's own packages."""
+    for name in ("uv", "poetry") if files.depends_on("pytest-until") else ():
+        if files.has(f"{name}.lock") or files.table(f"tool.{name}") is not None:
+            return f"{name} run "
+    return ""
