@@ -171,3 +171,11 @@ def test_children_end_where_environments_cannot_be_read(tmp_path, monkeypatch, e
     ended = run("sleep 100 & echo $!", tmp_path, life_file=tmp_path / "life")
     assert not lives(ended.output)
     assert not process.end_survivors(tmp_path / "life")
+
+
+def test_a_child_can_be_answered_while_it_runs(tmp_path):
+    reader, writer = os.pipe()
+    with open(reader, "rb") as stdin, open(writer, "wb", buffering=0) as answers:
+        script = 'echo who; read -r name; echo "hello $name"'
+        ended = run(script, tmp_path, stdin=stdin, on_line=lambda line: answers.write(b"you\n"))
+    assert ended.output == "who\nhello you\n"

@@ -14,6 +14,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import psutil
 
@@ -85,6 +86,7 @@ class _Stream:
 class Child:
     """A running command, in a session of its own. Raises FileNotFoundError if there is no such program.
 
+    `stdin` is the whole input, or an open file that stays the caller's to close.
     `on_line` gets each line of standard output. Standard error joins it unless `split_stderr`.
     `life_file` lets `end_survivors` find the child after this process was killed.
     """
@@ -95,7 +97,7 @@ class Child:
         *,
         cwd: Path,
         env: Mapping[str, str],
-        stdin: str = "",
+        stdin: str | BinaryIO = "",
         on_line: Callable[[str], None] | None = None,
         split_stderr: bool = False,
         life_file: Path | None = None,
@@ -116,9 +118,11 @@ class Child:
         self._streams = [_Stream(on_line), *([_Stream(None)] if split_stderr else [])]
         self._awaited = False
         with _starting, ExitStack() as files:
-            given = files.enter_context(tempfile.TemporaryFile())
-            given.write(stdin.encode(errors="replace"))
-            given.seek(0)
+            given = stdin
+            if isinstance(stdin, str):
+                given = files.enter_context(tempfile.TemporaryFile())
+                given.write(stdin.encode(errors="replace"))
+                given.seek(0)
             ends = [files.enter_context(open(stream.writer, "wb")) for stream in self._streams]
             try:
                 self._process = sh.Command(argv[0])(
@@ -217,7 +221,7 @@ def run(
     cwd: Path,
     env: Mapping[str, str],
     timeout_s: float,
-    stdin: str = "",
+    stdin: str | BinaryIO = "",
     on_line: Callable[[str], None] | None = None,
     watch: Callable[[], bool] | None = None,
     split_stderr: bool = False,
