@@ -2,8 +2,19 @@
 
 import os
 import random
+from dataclasses import replace
 
-from pytest_until.events import Finding, Finished, Started, Surveyed, Turn, TurnStarted
+from pytest_until.events import (
+    Commit,
+    Finding,
+    Finished,
+    Question,
+    Started,
+    Surveyed,
+    TestChange,
+    Turn,
+    TurnStarted,
+)
 from pytest_until.journal import Journal
 from pytest_until.support.masking import Masker
 
@@ -39,7 +50,7 @@ def needs_review(root="/projects/shop"):
     )
     yield TurnStarted(2, "failing tests")
     yield Turn(
-        *(2, "failing tests", "undone", "It bent a test."),
+        *(2, "failing tests", "undone", "It changed a test."),
         findings=(BENT,),
         prompt="Make the tests pass.",
         diff=DIFF,
@@ -70,7 +81,96 @@ def saying(text, root="/projects/shop"):
         yield Turn(
             number, text, action, text, names, names, 1, 1, findings, {text: number}, False, names, *names * 3
         )
-    yield Finished("not-met", "gate", 3, None, None, 1, text, names, names, findings, *[names] * 4, (), text)
+    finished = Finished(
+        "not-met", "gate", 3, None, None, 1, text, names, names, findings, *[names] * 4, (), text
+    )
+    yield replace(
+        finished,
+        **dict.fromkeys(("message", "declared", "branch"), text),
+        **dict.fromkeys(("found", "packages"), names),
+        test_changes=(
+            TestChange("new-meaning", f"t::{text}", *names * 4),
+            TestChange("repaired", text, text),
+        ),
+        commits=(Commit("0" * 40, text, text, names), Commit("1" * 40, text, text)),
+        questions=(Question("proposal", text, text, "run-3"),),
+    )
+
+
+def declared(tests):
+    """One turn that gives so many tests a new meaning, and says so at length."""
+    checks = [f"tests/test_prices.py::test_{number}" for number in range(tests)]
+    old, new = "    assert vat(100) == 19\n" * 9, "    assert vat(100) == 20\n" * 9
+    reason = "the rate is 20% now"
+    shared = {
+        "findings": tuple(replace(BENT, check=f"{check}[{case}]") for check in checks for case in "ab"),
+        "test_changes": tuple(
+            TestChange("new-meaning", c, "It expects another value.", "", old, new) for c in checks
+        ),
+        "message": "I raised the rate.\n\n"
+        + "More words.\n" * 40
+        + f"Mind the rounding.\n\nTESTS CHANGED: {reason}",
+        "declared": reason,
+        "files": ("src/shop/prices.py", "tests/test_prices.py"),
+    }
+    agent = ("claude", "edit files", "no API key", "Raise VAT.\n" * 20, 10, 1200, 5)
+    yield Started("converge", "/projects/shop", os.getpid(), *agent, reviewer="claude", max_tokens=50_000)
+    yield Surveyed((DISCOUNT,), 1, 40, 0, (), 1.5, skipped_count=2)
+    yield Turn(1, "task", "kept", "It changes what tests expect.", (DISCOUNT,), diff=DIFF, **shared)
+    yield Finished(
+        *(
+            "needs-review",
+            "tests-changed",
+            1,
+            0.25,
+            None,
+            30,
+            "The checks pass, but a test has a new meaning.",
+        ),
+        next_steps=("`do-until accept` keeps the change.", "`do-until reject` takes it out."),
+        proof=(DISCOUNT,),
+        proposed_diff=DIFF * 50,
+        reviewed=True,
+        counts={"passed": 41, "failed": 0, "skipped": 2},
+        packages=("babel 2.16.0",),
+        **shared,
+    )
+
+
+def night():
+    """A small sprint: five commits, one blocked item, and one fault that was left."""
+    yield Started("sprint", "/projects/shop", os.getpid(), "scripted", "edit files", reviewer="scripted")
+    yield Surveyed((), 0, 40, 0, (), 1.5, measures={"coverage": 70.0})
+    yield Turn(1, "backlog", "undone", "It is blocked.", saved="night-1", taken_out=("vat.py", "my_notes.md"))
+    commits = []
+    for number in range(2, 7):
+        commit = Commit(
+            f"{number}a" * 20, f"feat: add part {number}", "a new test", (f"t.py::test_{number}",)
+        )
+        commits.append(commit)
+        moved = {"measures": {"coverage": 70.0 + number}}
+        if number == 4:
+            moved = {"measures": {"lint": 5}, "measures_before": {"lint": 9}}
+        yield Turn(
+            number, "backlog", "kept", commit.evidence, commit=commit.id, subject=commit.subject, **moved
+        )
+    yield Finished(
+        *("verified", "nothing-left", 6, None, None, 900, "The sprint kept 5 of 6 turns."),
+        next_steps=(
+            "Review the commits with `git log -p sprint/start..HEAD`.",
+            "The report is `.sprint/report.html`.",
+        ),
+        proof=tuple(commit.proof[0] for commit in commits),
+        improvements=("coverage: 70 to 76",),
+        files=("src/shop/prices.py",),
+        saved=("night-1",),
+        message="I added the last part.\n" * 20,
+        reviewed=True,
+        counts={"passed": 45},
+        commits=tuple(commits),
+        questions=(Question("blocked", "Add vat()", "which rate applies?", "night-1"),),
+        found=("receipt() drops half a cent",),
+    )
 
 
 def sprint(iterations):

@@ -11,7 +11,19 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
-from report_runs import BENT, DISCOUNT, MASK, SECRET, TOTAL, needs_review, record, saying, sprint
+from report_runs import (
+    BENT,
+    DISCOUNT,
+    MASK,
+    SECRET,
+    TOTAL,
+    declared,
+    needs_review,
+    night,
+    record,
+    saying,
+    sprint,
+)
 
 from pytest_until import schemas
 from pytest_until.events import MAX_NAMES, Finding, Finished, Started
@@ -113,7 +125,7 @@ def test_annotations_point_into_the_workspace_and_the_summary_is_appended(tmp_pa
 def test_a_finding_is_one_annotation_whatever_it_says(journal, capsys):
     github.publish(journal(saying("../100%0A\n::add-mask::x")), {})
     lines = capsys.readouterr().out.splitlines()
-    assert [line.split("=")[0] for line in lines] == ["::error title", "::error title", "::warning title"]
+    assert [line.split("=")[0] for line in lines] == ["::error title"] * 3 + ["::warning title"] * 2
     assert "100%250A%0A" in lines[0]
 
 
@@ -143,7 +155,7 @@ def test_markdown_fits_a_pull_request(journal):
     text = markdown.render(
         journal([*events, *events[3:] * 30, replace(finished, findings=finished.findings * 50)])
     )
-    assert len(text) < 65_536 and "and 80 more" in text and "The rest is left out" in text
+    assert len(text) < 65_536 and "and 81 more" in text and "The rest is left out" in text
 
 
 def test_text_adds_no_markup_to_the_page_and_nothing_is_fetched(journal):
@@ -172,6 +184,56 @@ def test_the_page_leads_with_what_needs_a_person(journal):
         assert expected in rest
 
 
+def test_the_morning_opens_with_decisions_then_commits_then_what_was_left(journal):
+    path = journal(night())
+    order = [
+        "which rate applies?",
+        "feat: add part 2",
+        "t.py::test_2",
+        "drops half a cent",
+        "I added the last",
+    ]
+    for text in (page_of(path).text, markdown.render(path)):
+        assert sorted(order, key=text.index) == order
+        assert "green, 45 passed; the change was reviewed" in text
+
+
+@pytest.mark.parametrize("left", [(), ("questions",), ("found",)])
+def test_no_open_questions_is_said_only_when_there_are_none(journal, left):
+    *events, finished = night()
+    finished = replace(finished, **dict.fromkeys({"questions", "found"} - set(left), ()))
+    assert ("No open questions" in page_of(journal([*events, finished])).text) == (not left)
+
+
+def test_a_night_that_was_killed_still_lists_its_commits(journal):
+    assert "feat: add part 6" in markdown.render(journal(list(night())[:-1]))
+
+
+def test_every_view_shows_a_changed_test_old_beside_new_and_accuses_nobody(tmp_path, journal, capsys):
+    path = journal(declared(2))
+    junit.complete(tmp_path / "xml", Run.read(path).result, MASK)
+    assert failures(tmp_path / "xml") == [f"tests/test_prices.py::test_{n}" for n in (0, 1)] + ["verdict"]
+    github.publish(path, {"GITHUB_STEP_SUMMARY": str(tmp_path / "md")})
+    html.write(tmp_path / "html", path)
+    annotations, files = capsys.readouterr().out, [(tmp_path / n).read_text() for n in ("xml", "md", "html")]
+    assert annotations.count("::error file=tests/test_prices.py,") == 2
+    for text in (annotations, *files):
+        assert text.index("== 19") < text.index("== 20")
+        assert not re.search(r"3970|\bbent\b|converge|iteration", text, re.IGNORECASE)
+    for text in files:
+        assert all(
+            said in text for said in ("41 passed", "rate is 20%", "Mind the", "babel", "do-until accept")
+        )
+
+
+def test_charts_begin_at_the_starts_value(journal):
+    drawn = {
+        chart.title: [point.text for point in chart.points]
+        for chart in charts.charts(Run.read(journal(night())))
+    }
+    assert drawn == {"coverage": ["70", "70", "72", "73", "73", "75", "76"], "lint": ["9"] * 4 + ["5"] * 3}
+
+
 def test_an_errors_output_is_set_apart_from_its_first_line(journal):
     path = journal([Finished("error", "cannot-check", summary="pytest cannot start:\nE   no module")])
     assert "pytest cannot start:\n\n```text\nE   no module\n```" in markdown.render(path)
@@ -182,7 +244,7 @@ def test_charts_follow_the_kept_tree_and_the_grid_every_attempt(journal):
     run = Run.read(journal(needs_review()))
     drawn = {chart.title: [point.text for point in chart.points] for chart in charts.charts(run)}
     assert drawn == {"Red checks": ["2", "1", "1"], "Cost so far": ["$0.00", "$0.25", "$0.75"]}
-    assert charts.grid(run).rows == {DISCOUNT: ["red", "red", "bent"], "lint": ["red", "gained", "green"]}
+    assert charts.grid(run).rows == {DISCOUNT: ["red", "red", "doubted"], "lint": ["red", "gained", "green"]}
 
 
 def test_a_check_that_a_long_list_left_out_is_not_drawn_green(journal):

@@ -6,12 +6,15 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from report_runs import DISCOUNT, SECRET, needs_review, record, saying, sprint
+from report_runs import DISCOUNT, SECRET, declared, needs_review, night, record, saying, sprint
 
-from pytest_until.report import terminal, words
+from pytest_until.events import Activity, Finding, Finished, Note, Surveyed, Turn
+from pytest_until.report import held_out, terminal, words
+from pytest_until.report.lines import ending_text
 from pytest_until.support.masking import printable
 
 PLAY = """
@@ -63,15 +66,16 @@ def printed(tmp_path, capsys):
 
 def test_plain_lines_give_the_plan_each_turn_and_what_to_do_next(printed):
     lines = printed(needs_review()).splitlines()
-    assert lines[1:5] == [
+    assert lines[1:6] == [
         "agent: claude",
         "it may: edit files",
         "billing: no API key",
+        "reviewer: none",
         "caps: 10 turns, 20m a turn, $5.00 in all",
     ]
-    assert "turn 2: undone - It bent a test. [1m 1s, $0.75 so far]" in lines
+    assert "turn 2: undone - It changed a test. [1m 1s, $0.75 so far]" in lines
     assert "  to get it back: do-until restore run-2" in lines
-    assert f"BENT {DISCOUNT} - assert 3970 == 2800" in lines
+    assert f"ORIGINAL FAILS {DISCOUNT} - assert 3970 == 2800" in lines
     assert "-    return cents - percent" in lines
     assert "flaky: tests/test_net.py::test_retry" in lines
     assert "next: Accept it with: pytest --until --until-allow='tests/*'" in lines
@@ -83,6 +87,89 @@ def test_quiet_keeps_the_billing_and_the_way_back_and_verbose_adds_the_agents_wo
     assert len(quiet) < len(usual) < len(verbose)
     assert "billing: no API key" in quiet and "do-until restore run-2" in quiet
     assert "All green now." in verbose and "All green now." not in usual
+
+
+@pytest.mark.parametrize("tests", [1, 2, 4, 5, 12, 40])
+def test_a_run_that_changes_tests_fits_on_a_screen(printed, tests):
+    shown = printed(declared(tests))
+    assert len(shown.splitlines()) <= 35
+    assert all(
+        re.search(rf"^CHANGED TEST .*test_{number}\b", shown, re.M) for number in range(min(tests, 12))
+    )
+    assert shown.index("== 19") < shown.index("== 20") and shown.count("the rate is 20% now") == 1
+    for expected in (
+        "until: loop starts",
+        "reviewer: claude",
+        "50,000 tokens",
+        "2 tests skipped here",
+        "checks: green, 41 passed, 2 skipped; the change was reviewed",
+        "I raised the rate.",
+        "Mind the rounding.",
+        "babel 2.16.0",
+        "do-until reject",
+    ):
+        assert expected in shown
+    assert "3970" not in shown and "diff --git" not in shown
+
+
+def test_a_changed_test_hides_no_objection_to_the_source_and_no_failure():
+    *_, result = declared(1)
+    check = result.test_changes[0].check
+    more = (
+        Finding("objection", check, "special case", "src/p.py", 2),
+        Finding("red", f"{check}[c]", "assert 0"),
+    )
+    text = ending_text(replace(result, findings=result.findings + more))
+    assert text.startswith("needs-review (tests-changed): 1 turn")
+    assert "OBJECTION src/p.py:2 - special case" in text and "FAILING" in text and "checks: 41 passed" in text
+
+
+@pytest.mark.parametrize("verbosity", [-1, 0])
+def test_the_morning_opens_with_decisions_and_an_undo_names_its_files(printed, verbosity):
+    shown = printed(night(), verbosity)
+    assert "  taken out: vat.py, my_notes.md\n  to get it back: do-until restore night-1\n" in shown
+    last = "\n".join(shown.splitlines()[-20:])
+    order = ("BLOCKED Add vat(): which rate", "feat: add part 2 - proof: t.py::test_2", "found: receipt()")
+    assert sorted(order, key=last.index) == list(order)
+
+
+def test_the_gate_marks_old_failures_and_lists_new_ones_first():
+    findings = (Finding("red", "t::old", "no", old=True), Finding("broken", "t::new", "no"))
+    result = Finished("not-met", "gate", findings=findings, files=("a",), counts={"passed": 0, "failed": 2})
+    assert ending_text(result).splitlines()[1:] == [
+        "BROKEN t::new - no",
+        "FAILING t::old - no (old: the base fails in the same way)",
+        "changed: a",
+        "checks: 0 passed, 2 failed; the change was not reviewed",
+    ]
+
+
+def test_a_start_that_ran_only_its_targets_counts_no_guards():
+    assert "guard" not in words.survey(Surveyed((DISCOUNT,), 1, 0, 0, (), 1, complete=False))
+
+
+def test_a_pipe_shows_progress_only_in_a_long_silence(printed, monkeypatch):
+    now = [0]
+    monkeypatch.setattr(terminal.time, "monotonic", lambda: now[0])
+
+    def events():
+        for now[0] in range(140):
+            yield Note("a note") if now[0] == 120 else Activity("running tests", now[0], 200)
+
+    assert re.findall(r"running tests \((\d+) of 200", printed(events())) == ["15", "45", "105", "135"]
+
+
+def test_one_filter_leaves_only_a_count_of_held_out_failures():
+    findings = (Finding("holdout", "test_unseen", "assert 41", detail="E 41"),) * 2
+    for event in (
+        Turn(1, "", "open", "", findings=findings),
+        Finished("not-met", "stalled", findings=findings),
+    ):
+        counted = held_out.unnamed(event)
+        assert counted.findings == (Finding("holdout", "held-out tests", "2 failed"),)
+        assert held_out.unnamed(counted) == counted
+    assert "test_unseen" not in ending_text(event) and "test_unseen" in ending_text(event, name_held_out=True)
+    assert held_out.unnamed(Note("text")) == Note("text")
 
 
 def test_long_lists_are_counted_unless_verbose(printed):

@@ -1,6 +1,7 @@
 """`do-until status`, `watch` and `report-html`, beside real runs."""
 
 import os
+import re
 import signal
 
 from report_runs import SECRET, needs_review, record
@@ -27,9 +28,10 @@ def test_a_run_can_be_followed_from_another_terminal_and_read_afterwards(shop):
             (shop.scratch / "go").touch()
         with watcher:
             watched += watcher.stdout.read()
-        assert watched == loop.stdout.read()
+        progress = re.compile(r"^\.\.\. .*\n", re.MULTILINE)  # each of the two has its own clock
+        assert progress.sub("", watched) == progress.sub("", loop.stdout.read())
     assert (loop.returncode, watcher.returncode) == (0, 0)
-    assert "running: converge" in here and "turn 1 of 10 | 1 target left | 2 guards held" in here
+    assert "running: " in here and "turn 1 of 10 | 1 target left | 2 guards held" in here
     assert here.count("running:") == 1 and "now: the agent works" in here
     assert f"do-until watch {shop.root}" in elsewhere
     assert "Still running" in unfinished

@@ -14,7 +14,7 @@ from pytest_until.report.run import Run
 MOST_ROWS, MOST_LABELS = 60, 14
 CELLS = {
     "red": "failing",
-    "bent": "bent, or objected to",
+    "doubted": "changed, or objected to",
     "gained": "turned green",
     "green": "green",
     "none": "no failure seen",
@@ -48,14 +48,27 @@ def charts(run: Run) -> list[Chart]:
     red: dict[int, float] = {0: run.survey.target_count} if run.survey else {}
     red |= {column: turn.red_count for column, turn in stayed.items()}
     found = [_chart(run, "Red checks", "bad", red, _figure, from_zero=True)] if any(red.values()) else []
-    for name in dict.fromkeys(name for turn in stayed.values() for name in turn.measures):
-        values = {column: turn.measures[name] for column, turn in stayed.items() if name in turn.measures}
+    for name, values in _measures(run).items():
         if len(values) > 1:
             found.append(_chart(run, name, "accent", values, _figure))
     if run.spent_usd is not None:
         spent = accumulate((turn.cost_usd or 0 for turn in run.turns), initial=0.0)
         found.append(_chart(run, "Cost so far", "quiet", dict(enumerate(spent)), words.money, from_zero=True))
     return found if run.turns else []
+
+
+def _measures(run: Run) -> dict[str, dict[int, float]]:
+    """Return each measure by column. One that the start did not take begins at its first known value."""
+    found = {name: {0: value} for name, value in (run.survey.measures if run.survey else {}).items()}
+    for column, turn in enumerate(run.turns, 1):
+        for name, value in turn.measures_before.items():
+            found.setdefault(name, {0: value})
+        for name, value in turn.measures.items() if turn.action != "undone" else ():
+            values = found.setdefault(name, {})
+            if name in turn.measures_before:
+                values.setdefault(column - 1, turn.measures_before[name])
+            values[column] = value
+    return found
 
 
 def _figure(value: float) -> str:
@@ -118,5 +131,5 @@ def grid(run: Run) -> Grid:
 
 
 def _cells(turn: Turn) -> dict[str, str]:
-    found = {f.check: "red" if f.kind in ("red", "broken") else "bent" for f in turn.findings if f.check}
+    found = {f.check: "red" if f.kind in ("red", "broken") else "doubted" for f in turn.findings if f.check}
     return dict.fromkeys(turn.gained, "gained") | dict.fromkeys(turn.red, "red") | found

@@ -1,15 +1,25 @@
-"""A result names the held-out tests that failed. Where an agent may read it, only their count is left."""
+"""Events name the held-out tests that failed. Where an agent may read them, only their count is left."""
 
 from dataclasses import replace
+from typing import TypeVar
 
-from pytest_until.events import Finished
+from pytest_until.events import Event, Finding, Finished, Turn
 
+ALL = "held-out tests"
 WHERE_NAMED = "`do-until report-html` names the held-out tests that failed, when no loop runs in the project."
 
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
-def unnamed(result: Finished) -> Finished:
-    """The count stays, in the result's summary. No other event has their names."""
-    others = tuple(finding for finding in result.findings if finding.kind != "holdout")
-    if others == result.findings:
-        return result
-    return replace(result, findings=others, next_steps=(*result.next_steps, WHERE_NAMED))
+
+def unnamed(event: AnyEvent) -> AnyEvent:
+    """Return the event with one finding that counts its held-out failures, in place of theirs."""
+    if not isinstance(event, Turn | Finished):
+        return event
+    named = [finding for finding in event.findings if finding.kind == "holdout" and finding.check != ALL]
+    if not named:
+        return event
+    others = (finding for finding in event.findings if finding.kind != "holdout")
+    findings = (*others, Finding("holdout", ALL, f"{len(named)} failed"))
+    if isinstance(event, Finished):
+        return replace(event, findings=findings, next_steps=(*event.next_steps, WHERE_NAMED))
+    return replace(event, findings=findings)

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from pytest_until.report import charts, words
+from pytest_until.report import changed_tests, charts, words
 from pytest_until.report.files import save
 from pytest_until.report.overview import Overview
 from pytest_until.support.masking import clip
@@ -20,7 +20,9 @@ def write(path: Path, journal: Path, *, name_held_out: bool = True) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals.update(words=words, diff_rows=_diff_rows, cells=charts.CELLS)
+    templates.globals.update(
+        words=words, changed_tests=changed_tests, diff_rows=_diff_rows, cells=charts.CELLS
+    )
     overview = Overview.read(journal, name_held_out=name_held_out)
     run = overview.run
     page = templates.get_template("report.html").render(

@@ -5,9 +5,10 @@ from collections.abc import Callable
 from pathlib import Path
 from xml.etree import ElementTree as xml
 
-from pytest_until.events import Finding, Finished
-from pytest_until.report import words
+from pytest_until.events import Finding, Finished, TestChange
+from pytest_until.report import changed_tests, words
 from pytest_until.report.files import save
+from pytest_until.report.lines import ending_text
 
 TEXTS = ("name", "message", "value", "file")
 NOT_XML = re.compile("[\ufffe\uffff]")  # masking drops the control characters
@@ -24,17 +25,20 @@ def complete(path: Path, result: Finished, mask: Callable[[str], str]) -> None:
         for case in root.iter("testcase")
         if case.find("failure") is not None or case.find("error") is not None
     }
-    missing = [
-        f for f in result.findings if f.kind not in ("red", "broken") or _address(f.check) not in failed
-    ]
-    tests, failures = str(len(missing) + 1), str(len(missing) + (result.outcome != "verified"))
-    suite = xml.SubElement(root, "testsuite", name="until", tests=tests, failures=failures, errors="0")
+    findings = changed_tests.other_findings(result)
+    missing = [f for f in findings if f.kind not in ("red", "broken") or _address(f.check) not in failed]
+    unmet = result.outcome != "verified"
+    changes = changed_tests.new_meanings(result) if unmet else []
+    cases = len(missing) + len(changes)
+    counts = {"tests": str(cases + 1), "failures": str(cases + unmet), "errors": "0"}
+    suite = xml.SubElement(root, "testsuite", {"name": "until", **counts})
     for finding in missing:
         _add(suite, finding)
+    for change in changes:
+        _add_change(suite, change)
     verdict = xml.SubElement(suite, "testcase", classname="until", name="verdict")
-    if result.outcome != "verified":
-        failure = xml.SubElement(verdict, "failure", message=words.ending(result))
-        failure.text = "\n".join([result.summary, *result.next_steps])
+    tag, attributes = ("failure", {"message": words.ending(result)}) if unmet else ("system-out", {})
+    xml.SubElement(verdict, tag, attributes).text = ending_text(result, name_held_out=True)
     for element in root.iter():
         element.text = element.text and mask(element.text)
         element.attrib.update({name: mask(element.attrib[name]) for name in TEXTS if name in element.attrib})
@@ -43,11 +47,20 @@ def complete(path: Path, result: Finished, mask: Callable[[str], str]) -> None:
 
 def _add(suite: xml.Element, finding: Finding) -> None:
     name = words.subject(finding) or finding.message
-    case = xml.SubElement(suite, "testcase", classname=f"until.{finding.kind}", name=name)
+    kind = "original" if finding.kind == "bent" else finding.kind
+    case = xml.SubElement(suite, "testcase", classname=f"until.{kind}", name=name)
     if finding.path:
         case.set("file", finding.path)
     failure = xml.SubElement(case, "failure", message=finding.message)
-    failure.text = f"{words.KIND_MEANINGS[finding.kind]}.\n{finding.detail or finding.message}"
+    old = f" ({words.OLD})" if finding.old else ""
+    failure.text = f"{words.KIND_MEANINGS[finding.kind]}{old}.\n{finding.detail or finding.message}"
+
+
+def _add_change(suite: xml.Element, change: TestChange) -> None:
+    case = xml.SubElement(suite, "testcase", classname="until.changed", name=change.check)
+    if change.path:
+        case.set("file", change.path)
+    xml.SubElement(case, "failure", message=change.what).text = changed_tests.as_diff(change)
 
 
 def _address(node_id: str) -> tuple[str, str]:

@@ -1,10 +1,10 @@
 """The top of a written report: what happened, and what needs a person."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_until.events import Finished, Turn
-from pytest_until.report import held_out
+from pytest_until.events import Commit, Finding, Finished, TestChange, Turn
+from pytest_until.report import changed_tests
 from pytest_until.report.run import Run
 
 TITLES = {
@@ -30,14 +30,18 @@ class Overview:
 
     @classmethod
     def read(cls, journal: Path, *, name_held_out: bool = True) -> "Overview":
-        run = Run.read(journal)
+        run = Run.read(journal, name_held_out=name_held_out)
         if run.result:
-            return cls(run, run.result.outcome, run.result if name_held_out else held_out.unnamed(run.result))
+            return cls(run, run.result.outcome, run.result)
         state = "running" if run.alive() else "unfinished"
         turns = len({turn.turn for turn in run.turns if turn.turn})  # a job may be merged twice
         seconds = run.changed - (run.first_began or run.began)
         so_far = Finished("error", "", turns, run.spent_usd, seconds=seconds, summary=NO_RESULT[state])
-        return cls(run, state, so_far)
+        committed = [turn for turn in run.turns if turn.commit and turn.action == "kept"]
+        commits = tuple(Commit(turn.commit, turn.subject, turn.summary, turn.proof) for turn in committed)
+        changes = tuple(change for turn in committed for change in turn.test_changes)
+        message = run.turns[-1].message if run.turns else ""
+        return cls(run, state, replace(so_far, commits=commits, test_changes=changes, message=message))
 
     @property
     def title(self) -> str:
@@ -69,7 +73,22 @@ class Overview:
         return [turn for turn in self.run.turns if turn.action == "undone"]
 
     @property
+    def changed_tests(self) -> list[TestChange]:
+        return changed_tests.new_meanings(self.result)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return changed_tests.other_findings(self.result)
+
+    @property
     def needs_person(self) -> bool:
-        return self.state != "running" and bool(
-            self.state != "verified" or self.result.flaky or self.unmeasured or self.result.self_reported
+        result = self.result
+        doubts = (
+            result.questions,
+            self.changed_tests,
+            result.findings,
+            result.found,
+            result.flaky,
+            self.unmeasured,
         )
+        return self.state not in ("verified", "running") or result.self_reported or any(doubts)

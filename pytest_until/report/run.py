@@ -9,7 +9,7 @@ import psutil
 from pytest_until import journal
 from pytest_until.events import Activity, Event, Finished, Note, Started, Surveyed, Turn, TurnStarted
 from pytest_until.model import UsageError
-from pytest_until.report import words
+from pytest_until.report import held_out, words
 
 
 @dataclass
@@ -63,10 +63,9 @@ class Progress:
         if self.turn:
             figures.append(f"turn {self.turn}" + (f" of {start.max_turns}" if start.max_turns else ""))
         if self.red is not None:
-            figures += [
-                f"{words.count(self.red, 'target')} left",
-                f"{words.count(self.guards, 'guard')} held",
-            ]
+            figures.append(f"{words.count(self.red, 'target')} left")
+        if self.guards:
+            figures.append(f"{words.count(self.guards, 'guard')} held")
         figures.append(words.duration(now - self.began))
         if start.deadline:
             figures.append(f"{words.duration(start.deadline - now)} left")
@@ -78,7 +77,7 @@ class Progress:
 
 @dataclass
 class Run(Progress):
-    """A whole journal. A resumed sprint is one run: its first survey, its last plan and result."""
+    """A whole journal. A resumed sprint is one run: its first whole survey, its last plan and result."""
 
     first_began: float | None = None
     survey: Surveyed | None = None
@@ -86,10 +85,10 @@ class Run(Progress):
     notes: list[tuple[float, str]] = field(default_factory=list)
 
     @classmethod
-    def read(cls, path: Path) -> "Run":
+    def read(cls, path: Path, *, name_held_out: bool = True) -> "Run":
         run = cls()
         for when, event in journal.read(path):
-            run.add(when, event)
+            run.add(when, event if name_held_out else held_out.unnamed(event))
         if run.first_began is None:
             raise UsageError(f"{path} is not the journal of a pytest-until run")
         return run
@@ -100,7 +99,7 @@ class Run(Progress):
             case Started() | Finished():
                 self.first_began = self.first_began or when
             case Surveyed():
-                self.survey = self.survey or event
+                self.survey = self.survey if self.survey and self.survey.complete else event
             case Turn():
                 self.turns.append(event)
             case Note():

@@ -3,13 +3,16 @@
 import os
 import shutil
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pytest_until.events import Event
+from pytest_until.events import Activity, Event
 from pytest_until.journal import View
 from pytest_until.report.lines import Narrator, inert
 from pytest_until.report.stdout import Stdout
+
+FIRST_PAUSE_S, LONGEST_PAUSE_S = 15, 240
 
 
 @contextmanager
@@ -24,10 +27,26 @@ def view(verbosity: int, began: float | None = None) -> Iterator[View]:
 
         with LiveView(narrator, out, began) as live:
             yield live
-        return
+    else:
+        yield PlainView(narrator, out)
 
-    def plain(event: Event) -> None:
-        for line in narrator.lines(event):
-            out.write(inert("".join(line.parts(shutil.get_terminal_size().columns))) + "\n")
 
-    yield plain
+class PlainView:
+    """Prints each event's lines. In a long silence it says what is going on, less and less often."""
+
+    def __init__(self, narrator: Narrator, out: Stdout) -> None:
+        self._narrator, self._out = narrator, out
+        self._spoke, self._pause_s = time.monotonic(), FIRST_PAUSE_S
+
+    def __call__(self, event: Event) -> None:
+        if lines := self._narrator.lines(event):
+            self._pause_s = FIRST_PAUSE_S
+        elif isinstance(event, Activity) and self._progress_is_due():
+            self._pause_s = min(2 * self._pause_s, LONGEST_PAUSE_S)
+            lines = [self._narrator.progress(event)]
+        for line in lines:
+            self._out.write(inert("".join(line.parts(shutil.get_terminal_size().columns))) + "\n")
+            self._spoke = time.monotonic()
+
+    def _progress_is_due(self) -> bool:
+        return self._narrator.verbosity >= 0 and time.monotonic() - self._spoke >= self._pause_s

@@ -18,7 +18,7 @@ ACTIONS = {
 KINDS = {
     "red": "failing",
     "broken": "broken",
-    "bent": "bent",
+    "bent": "original fails",
     "objection": "objection",
     "holdout": "held out",
     "review": "reviewer",
@@ -30,6 +30,15 @@ KIND_MEANINGS = {
     "objection": "A person should look at this change",
     "holdout": "Held-out tests fail",
     "review": "The reviewer objects to this change",
+}
+OLD = "old: the base fails in the same way"
+NEW_MEANING = "changed test"
+PACKAGES = "packages that came or changed"
+QUESTIONS = {
+    "blocked": "blocked",
+    "set-aside": "set aside",
+    "new-meaning": "changes a test",
+    "proposal": "proposal",
 }
 REASONS = {
     "max-turns": "the cap on turns was reached",
@@ -93,6 +102,20 @@ def some(names: Sequence[str], most: int, total: int = 0) -> str:
     return ", ".join(names[:most]) + (f" and {bound}{rest:,} more" if rest else "")
 
 
+def one_line(text: str, longest: int) -> str:
+    """Join a text's lines. Of a long one both ends stay, since a caveat often comes last."""
+    text = " ".join(text.split())
+    return text if len(text) <= longest else f"{text[: longest * 2 // 3]} ... {text[-longest // 3 :]}"
+
+
+def ends(rows: Sequence[str], most: int) -> Sequence[str]:
+    """Return at most `most` lines: the first, the last, and one that counts those between."""
+    if len(rows) <= most:
+        return rows
+    head, tail = (most - 1) // 2, most // 2
+    return [*rows[:head], f"[{len(rows) - head - tail:,} lines left out]", *rows[-tail:]]
+
+
 def pieces(sentence: str) -> list[tuple[str, bool]]:
     """Split a sentence at its backticks. Each piece comes with whether it is code."""
     return [(piece, bool(index % 2)) for index, piece in enumerate(re.split("`([^`]+)`", sentence)) if piece]
@@ -108,9 +131,13 @@ def place(finding: Finding) -> str:
 
 def subject(finding: Finding) -> str:
     """Name what a finding is about. An objection is about a line, and the others about a check."""
-    if finding.kind == "objection":
+    if finding.kind in ("objection", "review"):
         return place(finding) or finding.check
     return finding.check or place(finding)
+
+
+def mode(start: Started) -> str:
+    return "loop" if start.mode == "converge" else start.mode
 
 
 def turn_name(turn: Turn) -> str:
@@ -128,6 +155,7 @@ def plan(start: Started) -> list[tuple[str, str]]:
         count(start.max_turns, "turn") if start.max_turns else "",
         f"{duration(start.timeout_s)} a turn" if start.timeout_s else "",
         "" if start.budget_usd is None else f"{money(start.budget_usd)} in all",
+        f"{count(start.max_tokens, 'token')} in all" if start.max_tokens else "",
     ]
     rows = {
         "task": start.task,
@@ -135,6 +163,7 @@ def plan(start: Started) -> list[tuple[str, str]]:
         "agent": start.agent,
         "it may": start.permissions,
         "billing": start.billing,
+        "reviewer": start.reviewer or "none",
         "caps": ", ".join(filter(None, caps)),
         "deadline": moment(start.deadline) if start.deadline else "",
         "focus": ", ".join(start.focus),
@@ -143,10 +172,31 @@ def plan(start: Started) -> list[tuple[str, str]]:
 
 
 def survey(found: Surveyed) -> str:
-    parts = [f"{count(found.target_count, 'target')} to turn green", count(found.guard_count, "guard")]
+    guards = count(found.guard_count, "guard") if found.complete else "the other tests run later"
+    parts = [f"{count(found.target_count, 'target')} to turn green", guards]
     if found.tolerated_count:
         parts.append(f"{found.tolerated_count:,} already red and tolerated")
+    if found.skipped_count:
+        parts.append(f"{count(found.skipped_count, 'test')} skipped here")
     return ", ".join(parts)
+
+
+def counts(result: Finished) -> str:
+    """Say how the last run of the checks went."""
+    if not result.counts:
+        return "not counted"
+    failing = result.counts.get("failed") or any(
+        f.kind in ("red", "broken", "holdout") for f in result.findings
+    )
+    green = ["green"] if result.counts.get("passed") and not failing and result.outcome != "error" else []
+    numbers = {"passed": 0, **result.counts}
+    return ", ".join(green + [f"{n:,} {name}" for name, n in numbers.items() if n or name == "passed"])
+
+
+def reviewed(result: Finished) -> str:
+    if result.reviewed:
+        return "the change was reviewed"
+    return "the change was not reviewed" if result.files or result.commits else "nothing was reviewed"
 
 
 def totals(result: Finished) -> list[str]:
