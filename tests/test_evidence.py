@@ -151,3 +151,9 @@ def test_the_command_in_the_prompt_brings_an_undone_attempt_back(shop):
     shop.sh(re.search("```sh\n(.*)", prompted(shop.root, history=[undone]))[1])
     assert "100 - percent" in shop.read(files[0]) and shop.read(files[1]) == "new\n"
     shop.sh(f"test ! -e {files[2]}; grep -q mine $TESTS; git diff --cached --quiet")
+
+
+def test_only_a_turn_that_changed_tests_is_asked_to_declare_that(tmp_path):
+    for kind, asked in (("bent", True), ("review", False)):
+        turn = Turn(1, "task", "sent-back", "Look again.", findings=(Finding(kind, "t.py::a", "no"),))
+        assert (prompt.SENT_BACK in prompted(tmp_path, history=[turn])) == asked

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from report_runs import DISCOUNT, SECRET, declared, needs_review, night, record, saying, sprint
 
-from pytest_until.events import Activity, Finding, Finished, Note, Surveyed, Turn
+from pytest_until.events import Activity, Finding, Finished, Note, Spent, Surveyed, Turn
 from pytest_until.report import held_out, terminal, words
 from pytest_until.report.lines import ending_text
 from pytest_until.support.masking import printable
@@ -175,6 +175,11 @@ def test_one_filter_leaves_only_a_count_of_held_out_failures():
 def test_long_lists_are_counted_unless_verbose(printed):
     assert re.search(r"^proof: .* and 6 more$", printed(sprint(20)), re.M)
     assert "more" not in printed(sprint(20), 1)
+
+
+def test_the_cost_so_far_has_each_review_and_each_turn_once(printed):
+    events = [Spent("agent", 1.0), Spent("reviewer", 0.25), Turn(1, "task", "kept", "Done.", cost_usd=1.0)]
+    assert "$1.25 so far" in printed(events)
 
 
 def test_an_unknown_cost_is_not_shown_as_nothing(printed):

@@ -21,11 +21,14 @@ FATES = {
     "kept": "kept",
     "open": "still in the tree, but it gained nothing",
     "repair": "still in the tree; mend what it broke, or it will be undone",
-    "sent-back": "still in the tree. If the task really needs this change of behaviour, leave it as it"
-    " is and declare it with a TESTS CHANGED line; otherwise restore the old behaviour",
+    "sent-back": "still in the tree, and sent back to you",
     "undone": "refused and undone",
     "unchanged": "no change",
 }
+SENT_BACK = (
+    "\nThat changes what existing tests expect. If the work really needs it, leave it as it is and declare it"
+    " with a TESTS CHANGED line; otherwise restore the old behaviour.\n"
+)
 USERS_DIFF = (
     "The user made these edits and has not committed them. They are the user's to keep: build on them, and do"
     " not revert them to make a check pass."
@@ -163,6 +166,8 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Mask) -> str:
         lines.append(
             f"- Turn {turn.turn}: {FATES[turn.action]}. {clip(turn.summary, 300).rstrip('.')}.{files}{said}"
         )
+    if turns and turns[-1].action == "sent-back" and _changes_tests(turns[-1]):
+        lines.append(SENT_BACK)
     # Jobs end in any order, so the one that lost a clash need not be the last.
     latest = list(takewhile(lambda turn: turn.job, reversed(turns))) or turns[-1:]
     if last := next((turn for turn in latest if turn.action == "undone"), None):
@@ -176,6 +181,12 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Mask) -> str:
         if last.saved:
             lines.append(_way_back(last, reproduce.git))
     return "\n".join(lines)
+
+
+def _changes_tests(turn: Turn) -> bool:
+    """Tell whether a turn gave a test a new meaning, and did not say so."""
+    kinds = {finding.kind for finding in turn.findings} | {change.kind for change in turn.test_changes}
+    return not turn.declared and not kinds.isdisjoint(("bent", "new-meaning"))
 
 
 def _way_back(turn: Turn, git: Sequence[str]) -> str:

@@ -5,7 +5,7 @@ Column 0 is the start; column N is the run's Nth finished turn.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import pairwise
 
 from pytest_until.events import Turn
 from pytest_until.report import words
@@ -52,7 +52,7 @@ def charts(run: Run) -> list[Chart]:
         if len(values) > 1:
             found.append(_chart(run, name, "accent", values, _figure))
     if run.spent_usd is not None:
-        spent = accumulate((turn.cost_usd or 0 for turn in run.turns), initial=0.0)
+        spent = [0, *run.spent_by_turn[:-1], run.spent_usd]  # a last review may follow the last turn
         found.append(_chart(run, "Cost so far", "quiet", dict(enumerate(spent)), words.money, from_zero=True))
     return found if run.turns else []
 

@@ -21,6 +21,7 @@ from pytest_until.events import (
     TurnStarted,
 )
 from pytest_until.report import changed_tests, held_out, words
+from pytest_until.report.run import spent_after
 from pytest_until.support.masking import printable
 
 CI_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=(?:vso)?\[)", re.IGNORECASE)
@@ -67,6 +68,7 @@ class Narrator:
     height: int = 0
 
     def lines(self, event: Event) -> list[Line]:
+        self.spent_usd = spent_after(event, self.spent_usd)
         lines = self._lines(event)
         self.height += _height(lines)
         return lines
@@ -87,8 +89,6 @@ class Narrator:
             case TurnStarted() if self.verbosity > 0:
                 return [Line(f"turn {event.turn}", f" starts: {event.focus}", "quiet")]
             case Turn():
-                if event.cost_usd is not None:
-                    self.spent_usd = (self.spent_usd or 0) + event.cost_usd
                 return list(self._turn(event))
             case Note():
                 return [Line("", event.text)]

@@ -7,9 +7,17 @@ from pathlib import Path
 import psutil
 
 from pytest_until import journal
-from pytest_until.events import Activity, Event, Finished, Note, Started, Surveyed, Turn, TurnStarted
+from pytest_until.events import Activity, Event, Finished, Note, Spent, Started, Surveyed, Turn, TurnStarted
 from pytest_until.model import UsageError
 from pytest_until.report import held_out, words
+
+
+def spent_after(event: Event, usd: float | None) -> float | None:
+    """Add an event's cost to a total. A turn holds the agent's, and the reviewer's comes apart."""
+    cost = None
+    if isinstance(event, Turn) or (isinstance(event, Spent) and event.by == "reviewer"):
+        cost = event.cost_usd
+    return usd if cost is None else (usd or 0) + cost
 
 
 @dataclass
@@ -27,7 +35,7 @@ class Progress:
     result: Finished | None = None
 
     def add(self, when: float, event: Event) -> None:
-        self.changed = when
+        self.changed, self.spent_usd = when, spent_after(event, self.spent_usd)
         match event:
             case Started():
                 self.start, self.began, self.result = event, when, None
@@ -39,8 +47,6 @@ class Progress:
                 self.turn, self.now = max(self.turn, event.turn), Activity("between turns")
                 if event.action != "undone":
                     self.red, self.guards = event.red_count, event.guards_held or self.guards
-                if event.cost_usd is not None:
-                    self.spent_usd = (self.spent_usd or 0) + event.cost_usd
             case Activity():
                 self.now = event
             case Finished():
@@ -82,6 +88,7 @@ class Run(Progress):
     first_began: float | None = None
     survey: Surveyed | None = None
     turns: list[Turn] = field(default_factory=list)
+    spent_by_turn: list[float] = field(default_factory=list)  # the total after each of `turns`
     notes: list[tuple[float, str]] = field(default_factory=list)
 
     @classmethod
@@ -102,5 +109,6 @@ class Run(Progress):
                 self.survey = self.survey if self.survey and self.survey.complete else event
             case Turn():
                 self.turns.append(event)
+                self.spent_by_turn.append(self.spent_usd or 0)
             case Note():
                 self.notes.append((when, event.text))
