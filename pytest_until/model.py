@@ -166,6 +166,10 @@ class Lab(Protocol):
     @property
     def checks(self) -> Sequence[Check]: ...
 
+    @property
+    def cache(self) -> Path:
+        """A folder that outlives the run. Other packages or pytest arguments get another."""
+
     def files(self) -> Sequence[str]:
         """List the project's files, without the ignored ones."""
 
