@@ -1,6 +1,7 @@
 """What objections are shown: the difference between the start and the tree that is being judged."""
 
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -11,16 +12,29 @@ from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.ratchet import Comparison, Results, Rules
 from pytest_until.model import Objection
 from pytest_until.request import reader
+from pytest_until.support import source
 from pytest_until.support.nodeids import THRESHOLD, matches
 from pytest_until.workspace.snapshots import drop_bytecode
 
 
 class TreeChanges:
     def __init__(
-        self, runner: CheckRunner, oracle: Oracle, tree: str, now: Results, standing: Comparison, rules: Rules
+        self,
+        runner: CheckRunner,
+        oracle: Oracle,
+        tree: str,
+        now: Results,
+        standing: Comparison,
+        rules: Rules,
+        start: Results,
+        restated: Mapping[str, str] | None = None,
     ) -> None:
+        """`restated` are texts that stand for the start's: its tests after a rename or a repair."""
         self._runner, self._oracle, self._tree, self._now, self._rules = runner, oracle, tree, now, rules
-        self._changed = runner.trees.diff(oracle.start, tree)
+        self._changed, self._restated = runner.trees.diff(oracle.start, tree), restated or {}
+        self.was_red = [result for result in start.values() if result.status == "failed"]
+        self.red = [result for result in now.values() if result.status == "failed"]
+        self.python = runner.request.python
         self.paths = tuple(map(Path, self._changed))
         self.checks = [n for n in (*(check.name for check in runner.commands.checks), THRESHOLD) if n in now]
         self.lost = tuple(name for name in sorted(standing.lost) if "::" in name)
@@ -32,7 +46,7 @@ class TreeChanges:
         return tuple(map(Path, sorted((self._runner.facts.tests | self._runner.facts.doctests) - new)))
 
     def before(self, path: Path) -> str | None:
-        return self._text(self._oracle.start, os.fspath(path))
+        return self._restated.get(os.fspath(path)) or self._text(self._oracle.start, os.fspath(path))
 
     def after(self, path: Path) -> str | None:
         return self._text(self._tree, os.fspath(path))
@@ -42,6 +56,10 @@ class TreeChanges:
             return reader(self._runner.here.root)(path)
         text = self._runner.trees.text(tree, path)
         return text and text.replace("\r\n", "\n")
+
+    def mentioning(self, word: str) -> Sequence[Path]:
+        pattern = re.sub(r"[][\\.^$*+?(){}|]", r"\\\g<0>", word)
+        return list(map(Path, self._runner.trees.mentioning(self._tree, pattern)))
 
     def is_oracle(self, path: Path) -> bool:
         return self._oracle.role(os.fspath(path)) in ("test", "data", "config")
@@ -68,13 +86,17 @@ class TreeChanges:
         ]
 
 
+def as_bytes(path: str, text: str) -> bytes:
+    return source.encode(text) if path.endswith(".py") else text.encode()
+
+
 def write_over(root: Path, edits: Mapping[str, str]) -> None:
     for path, text in edits.items():
         file = root / path
         file.parent.mkdir(parents=True, exist_ok=True)
         if file.is_symlink():  # it may lead out of the scratch tree
             file.unlink()
-        file.write_text(text, encoding="utf-8")
+        file.write_bytes(as_bytes(path, text))
     drop_bytecode(root, edits, os.environ)
 
 

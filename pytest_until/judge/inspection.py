@@ -26,6 +26,7 @@ class Inspection:
     rules: Rules
     holdout: Holdout
     objections_to: Callable[[Changes], Iterable[Objection | str]]
+    task: str | None = None  # what was asked for; by default the `task` setting
 
     def accounts_for_lost_tests(self, tree: str) -> bool:
         """The oracle changed, or the user allowed a change to what decides which tests run."""
@@ -57,7 +58,10 @@ class Inspection:
             *outside.objections(runner, self.oracle, verdict),
         ]
         if changed:
-            raised += self.objections_to(TreeChanges(runner, self.oracle, tree, now, standing, self.rules))
+            start = self.baseline.results
+            raised += self.objections_to(
+                TreeChanges(runner, self.oracle, tree, now, standing, self.rules, start)
+            )
         objections = tuple(standing_objections(raised, runner.settings.allow))
         verdict = replace(verdict, bent=replayed.bent, objections=objections)
         if verdict.green and not verdict.objections:
