@@ -1,18 +1,24 @@
 """Scratch trees: a snapshot checked out elsewhere, as like the user's own tree as it can be made."""
 
 import os
+import re
 import shutil
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_until.workspace import ignore, ignored
+from pytest_until.support.folders import is_environment
+from pytest_until.workspace import ignore
 from pytest_until.workspace.git import PLAIN_CONFIG, Git, unbound
-from pytest_until.workspace.snapshots import Snapshots, drop_bytecode
-from pytest_until.workspace.trees import make_git_dir
+from pytest_until.workspace.snapshots import LARGEST_FILE, Snapshots, drop_bytecode
+from pytest_until.workspace.stand_ins import StandIns
+from pytest_until.workspace.trees import SYMLINK, make_git_dir
 
-MOST_COPIES = 5_000  # of ignored files; past that, they are linked
-MOST_NEIGHBOURS = 500
+# A line that climbs to a parent folder, and the names on it: `../shared`, `ROOT.parent / "shared"`.
+CLIMBING = ("../", '".."', "'..'", ".parent", "pardir", "dirname")
+NAMES = (re.compile(r"\.\./(?=([\w.@+-]+))"), re.compile(r"""["'/](?=([^"'/\n]+)["'/])"""))
+PROSE = (":!*.md", ":!*.rst")
+MOST_PATHSPECS = 200
 
 
 class Scratch:
@@ -20,25 +26,46 @@ class Scratch:
 
     def __init__(self, snapshots: Snapshots, folder: Path) -> None:
         self._snapshots, self._trees, self._repository = snapshots, snapshots.trees, snapshots.repository
-        self.top = folder / self._repository.top.name
+        self._folder, self.top = folder, folder / self._repository.top.name
         self.root = self.top / self._repository.root.relative_to(self._repository.top)
         self._git = Git(self.top, unbound(self._repository.git.env) | PLAIN_CONFIG)
+        self._mentioned: set[str] | None = None
+        self._environments: dict[Path, Path] = {}
+        self.left_out: list[str] = []  # from the top: the ignored files that could not be copied
 
-    def check_out(self, tree: str, originals: Mapping[str, Path] | None = None) -> None:
-        """`originals` names ignored files, from the top, that are to be copied from another place."""
+    def check_out(
+        self, tree: str, originals: Mapping[str, Path] | None = None, *, bare: bool = False
+    ) -> None:
+        """`originals` names ignored files, from the top, that are to be copied from another place.
+
+        A `bare` tree has the snapshot's files and nothing else: no history, and each symlink as a plain file.
+        """
+        if bare:
+            self._check_out_bare(tree)
+            return
         git_dir = self.top / ".git"
         if not (git_dir / "index").exists():
             shutil.rmtree(self.top, ignore_errors=True)
             self._make_repository(git_dir)
-            self._link_neighbours()
+            self._add_history(git_dir)
         stale = self._git.fields("diff-index", "-z", "--name-only", tree)
-        self._git("clean", "-qffdx", "-e", "__pycache__")
         self._git("read-tree", "--reset", "-u", tree)
         drop_bytecode(self.top, stale, self._git.env)
-        links = self._bring_ignored(originals or {})
-        rules = [*self._snapshots.rules, *ignore.ALWAYS, *map(ignore.literal, links)]
+        ignored = self._snapshots.left_out()
+        self._bring_stand_ins(ignored, originals or {}, self._neighbours(stale))
+        # A huge file or an environment is left out of snapshots though no rule may name it.
+        unnamed = [ignore.literal(path.rstrip("/")) for path in ignored if self._is_beyond_snapshots(path)]
+        rules = [*self._snapshots.rules, *ignore.ALWAYS, *unnamed]
         (git_dir / "info/exclude").write_bytes(os.fsencode("\n".join(rules) + "\n"))
         self._match_times()
+
+    def stand_in(self, path: str) -> str:
+        """Return this tree's own version of a path in the user's virtual environment, or else `path`."""
+        if os.path.isabs(path):
+            for above in (Path(path), *Path(path).parents):
+                if own := self._environments.get(above.resolve()):
+                    return str(own / Path(path).relative_to(above))
+        return path
 
     def rewritten(self) -> list[str]:
         """List the snapshot's files that something has changed here since, from the project's root."""
@@ -47,7 +74,9 @@ class Scratch:
     def _make_repository(self, git_dir: Path) -> None:
         make_git_dir(git_dir, self._repository, bare=False)
         (git_dir / "objects/info/alternates").write_bytes(os.fsencode(self._trees.objects))
-        # Versions made from tags, and tests that ask git, need the history.
+
+    def _add_history(self, git_dir: Path) -> None:
+        """Versions made from tags, and tests that ask git, need it."""
         refs = self._repository.git.ask("show-ref", "--heads", "--tags")
         (git_dir / "packed-refs").write_bytes(os.fsencode(refs and f"{refs}\n"))
         if head := self._repository.head():
@@ -55,33 +84,64 @@ class Scratch:
         with suppress(FileNotFoundError):
             shutil.copy(self._repository.common_dir / "shallow", git_dir)
 
-    def _link_neighbours(self) -> None:
-        """A symlink or a test may reach for `../shared`. Without it the copy would look red."""
-        with suppress(OSError):
-            beside = self._repository.top.parent
-            names = [name for name in os.listdir(beside) if not name.startswith(".")]
-            for name in names if len(names) <= MOST_NEIGHBOURS else ():
-                with suppress(FileExistsError):
-                    self.top.with_name(name).symlink_to(beside / name)
+    def _check_out_bare(self, tree: str) -> None:
+        shutil.rmtree(self._folder, ignore_errors=True)
+        git_dir = self.top / ".git"
+        self._make_repository(git_dir)
+        self._git("-c", "core.symlinks=false", "read-tree", "--reset", "-u", tree)
+        # An empty repository stays, or git would look for one in the folders above.
+        for name in ("index", "objects/info/alternates"):
+            (git_dir / name).unlink()
+        self._mentioned, self._environments, self.left_out = None, {}, []
 
-    def _bring_ignored(self, originals: Mapping[str, Path]) -> list[str]:
-        """Small files are copied, so that a test's writes never reach the user's database."""
-        links = []
-        found: Iterable[tuple[str, str]] = ignored.walk(self._repository.top, self._snapshots.left_out())
-        for count, (path, kind) in enumerate(found):
-            source, target = originals.get(path, self._repository.top / path), self.top / path
-            if os.path.lexists(target):
-                continue
-            with suppress(FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                if kind == "folder":
-                    target.mkdir()
-                elif kind == "file" and count < MOST_COPIES:
-                    shutil.copy2(source, target, follow_symlinks=False)
-                else:
-                    target.symlink_to(source)
-                    links.append(path)
-        return links
+    def _bring_stand_ins(
+        self, ignored: Collection[str], originals: Mapping[str, Path], neighbours: Collection[Path]
+    ) -> None:
+        top = self._repository.top
+        plan = StandIns(self._folder, top, self._repository.cache)
+        plan.add({f"{top.name}/{path}".rstrip("/"): top / path for path in ignored})
+        plan.add({f"{top.name}/{path}": source for path, source in originals.items()})
+        plan.add({neighbour.name: neighbour for neighbour in neighbours})
+        here = [f"{top.name}/{path}" for path in self._git.fields("ls-files", "-zo", "--directory")]
+        links = [path.name for path in self._folder.iterdir() if path.is_symlink()]
+        plan.prune({*here, *links, *(neighbour.name for neighbour in neighbours)})
+        plan.write()
+        self._environments = plan.environments
+        self.left_out = sorted(
+            path.removeprefix(f"{top.name}/") if path.startswith(f"{top.name}/") else f"../{path}"
+            for path in plan.left_out
+        )
+
+    def _is_beyond_snapshots(self, path: str) -> bool:
+        with suppress(OSError):
+            file = self._repository.top / path
+            return file.is_symlink() or is_environment(file) or file.stat().st_size > LARGEST_FILE
+        return False
+
+    def _neighbours(self, changed: Collection[str]) -> list[Path]:
+        """List what lies beside the user's tree and is named in it. Without that, the copy would look red."""
+        top, names = self._repository.top, set()
+        with suppress(OSError):
+            names = {name for name in os.listdir(top.parent) if not name.startswith(".")} - {top.name}
+        if not names:
+            return []
+        if self._mentioned is None or len(changed) > MOST_PATHSPECS:
+            self._mentioned = self._mentions(["."])
+        elif changed:
+            self._mentioned |= self._mentions([f":(literal){path}" for path in changed])
+        return [top.parent / name for name in sorted(names & self._mentioned)]
+
+    def _mentions(self, pathspecs: Collection[str]) -> set[str]:
+        patterns = (part for pattern in CLIMBING for part in ("-e", pattern))
+        texts = [self._git.ask("grep", "-IhF", *patterns, "--", *pathspecs, *PROSE)]
+        texts += (value for value in self._repository.git.env.values() if "../" in value)
+        for file in self._repository.root.glob(".env*"):
+            if file.is_file() and os.access(file, os.R_OK):
+                texts += (line for line in file.read_text(errors="replace").split("\n") if "../" in line)
+        for entry in self._git.fields("ls-files", "-zs", "--", *pathspecs):
+            if entry.startswith(SYMLINK):
+                texts.append(os.readlink(self.top / entry.partition("\t")[2]) + "/")
+        return {name for text in texts for pattern in NAMES for name in pattern.findall(text)}
 
     def _match_times(self) -> None:
         """A fresh pyproject.toml would have `make` reinstall the user's environment from this copy."""
