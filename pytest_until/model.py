@@ -127,6 +127,21 @@ class Changes(Protocol):
     def added(self) -> Sequence[str]:
         """Node ids that the start did not have, and that pass now."""
 
+    @property
+    def was_red(self) -> Sequence[Result]:
+        """The checks that are known to have failed at the start."""
+
+    @property
+    def red(self) -> Sequence[Result]:
+        """The checks that fail now."""
+
+    @property
+    def python(self) -> str:
+        """The project's interpreter."""
+
+    def mentioning(self, word: str) -> Sequence[Path]:
+        """List the files that hold this text now."""
+
     def before(self, path: Path) -> str | None:
         """Return any file's text at the start, or None if it was not there."""
 
