@@ -18,14 +18,15 @@ PROBE = "import importlib.util, sys; importlib.util.find_spec('pytest') and prin
 PATIENCE_S = 10
 
 
-def find_python(root: Path, env: Mapping[str, str]) -> str:
-    """Return the likeliest interpreter that has pytest; ours, if no other does."""
-    for candidate in _candidates(root, env):
+def find_python(root: Path, env: Mapping[str, str], *, needs_pytest: bool = True) -> str:
+    """Return the likeliest interpreter that has pytest; else that of the project's environment, or ours."""
+    for candidate in _candidates(root, env) if needs_pytest else ():
         if candidate == Path(sys.executable):
-            break
+            return sys.executable
         if found := _ask([str(candidate), "-c", PROBE], root, env):
             return found
-    return sys.executable
+    pythons = (environment / "bin/python" for environment in _environments(root, env))
+    return str(next(filter(Path.exists, pythons), sys.executable))
 
 
 def _candidates(root: Path, env: Mapping[str, str]) -> Iterator[Path]:

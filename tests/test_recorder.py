@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 
 import pytest
 from shop_project import TESTS
@@ -56,7 +57,7 @@ def run_suite(shop, args="", *, python=sys.executable, limit=None, cwd=".", guar
     invocation = Request(shop.root, shop.root / cwd, str(python), env)
     args = args.split() if isinstance(args, str) else args
     scope = {"goal": "all", "typed_keyword": "-k" in args, "guards": guards, "ignore": [], "packages": {}}
-    scope |= {"home": str(shop.root), "home_root": str(shop.root), "up_to_top": "."}
+    scope |= {"homes": [[str(shop.root)] * 2], "since": time.time_ns(), "up_to_top": "."}
     launcher, here = Launcher(invocation, args, shop.scratch / "work", shop.scratch), Place(shop.root, env)
     runner = suite.Suite(launcher, here, Clock(limit), scope, Journal(shop.scratch / "events", str))
     return runner.run(here, suite.Order(whole=True, strict=True))

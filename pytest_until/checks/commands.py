@@ -5,11 +5,12 @@ import math
 import os
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from pytest_until.checks import shell
+from pytest_until.checks import shell, tally
 from pytest_until.checks.clock import Clock
+from pytest_until.checks.environments import OWN_PYTHON
 from pytest_until.model import Check, FunctionCheck, MetricCheck, Place, Result, ShellCheck
 from pytest_until.support import process
 from pytest_until.support.masking import clip, printable
@@ -39,11 +40,13 @@ class Commands:
     home: Path
     import_roots: Sequence[str]
     clock: Clock
+    tallies: dict[tuple[Path, str], tally.Tally | None] = field(default_factory=dict)  # the last, by place
 
     def run(self, place: Place, check: Check) -> Result:
         limit = self.clock.limit(check.name)
         if isinstance(check, ShellCheck):
             ended = shell.execute(check.command, place, self.home, limit)
+            self.tallies[place.root, check.name] = tally.read(printable(ended.output))
             return shell.result_of(check.name, check.command, ended, limit)
         if isinstance(check, MetricCheck) and isinstance(check.measure, str):
             ended = shell.execute(check.measure, place, self.home, limit)
@@ -71,7 +74,7 @@ class Commands:
             "first": [str(place.root / root) for root in self.import_roots],
             "last": str(Path(__file__).parents[2]),
         }
-        argv = [self.python, str(Path(__file__).with_name("function_child.py"))]
+        argv = [place.env.get(OWN_PYTHON, self.python), str(Path(__file__).with_name("function_child.py"))]
         ended = process.run(argv, cwd=place.root, env=place.env, timeout_s=limit, stdin=json.dumps(job))
         output, found, rest = ended.output.rpartition(token)
         if not found:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 
 from pytest_until.checks.commands import Definition
 from pytest_until.model import CannotCheck, Check, FunctionCheck, ShellCheck
+from pytest_until.support.source import decode
 from pytest_until.workspace.trees import Trees
 
 NOT_PROGRAMS = (".md", ".txt", ".rst", ".json", ".toml", ".yaml", ".yml", ".orig", ".bak", ".swp", "~")
@@ -17,7 +18,7 @@ def discover(trees: Trees, tree: str) -> Iterator[tuple[Check, Definition | None
     for path in trees.files(tree):
         if not path.startswith("checks/check_") or path.count("/") > 1 or path.lower().endswith(NOT_PROGRAMS):
             continue
-        source = trees.text(tree, path) or ""
+        source = decode(trees.content(tree, path) or b"")
         functions = _functions(source, path) if path.endswith(".py") else []
         for name in functions:
             definition = Definition(path, source, function=name)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_until.checks.environments import OWN_PYTHON
 from pytest_until.checks.lingering import Lingering
 from pytest_until.model import CannotCheck, Place
 from pytest_until.request import PYTEST_CONFIGS, Request
@@ -123,4 +124,4 @@ class Launcher:
         if order is not None:
             (folder / "order").write_text(order)
         recorder = Path(__file__).with_name("recorder") / "__init__.py"
-        return [request.python, "-c", BOOT, str(recorder), str(folder / "launch")]
+        return [place.env.get(OWN_PYTHON, request.python), "-c", BOOT, str(recorder), str(folder / "launch")]

@@ -8,11 +8,15 @@ SOURCE_ROOTS = ("src", "lib", "python")
 NOT_PACKAGES = re.compile(
     r"tests?|testing|docs?|examples?|scripts|tools|benchmarks?|checks|conftest|setup|noxfile|tasks"
 )
-TEST_FILE = re.compile(r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$|[._](test|spec)\.([cm]?[jt]sx?|go|rb|sh)$")
+TEST_FILE = re.compile(
+    r"(^|/)(test_[^/]*|[^/]*_test|tests)\.py$|[._](test|spec)\.([cm]?[jt]sx?|go|rb|sh)$"
+    r"|(^|/)((vitest|jest|tests?)[.-]setup|setup-?[Tt]ests|__mocks__/.*)\.[cm]?[jt]sx?$"
+)
 CODE = re.compile(r"\.(py[ixd]?|pxd|[ch](pp)?|cc|rs|go|[cm]?[jt]sx?|sh|rb|java)$")
 ALWAYS_TESTS = re.compile(r"tests?|__tests__", re.IGNORECASE)
+AMBIGUOUS_FOLDER = re.compile(r"specs?|e2e|unit|integration|functional|acceptance", re.IGNORECASE)
 TESTS_IF_FULL = re.compile(
-    r"testing|specs?|e2e|unit|integration|functional|acceptance|tests?[_-].*|.*tests|.*[_-]test",
+    rf"testing|{AMBIGUOUS_FOLDER.pattern}|tests?[_-].*|.*tests|.*[_-]test",
     re.IGNORECASE,
 )
 

@@ -33,6 +33,12 @@ class Facts:
     )  # import roots by which a scratch run reached the user's tree
     installed: set[tuple[str, str]] = field(default_factory=set)  # a package, and where its equal copy is
     stale: set[tuple[str, str]] = field(default_factory=set)  # the same, for a copy that differs
+    modules: set[str] = field(default_factory=set)  # of the project, that were imported
+    binaries: set[str] = field(default_factory=set)  # of the project, that were loaded
+    edited_libraries: set[tuple[str, str]] = field(default_factory=set)  # a folder of libraries, and a file
+    cases: set[tuple[str, str]] = field(
+        default_factory=set
+    )  # a check with JUnit XML, and a file of its tests
 
     def add(self, more: Mapping[str, Any]) -> None:
         for name in (spec.name for spec in fields(self)):
@@ -50,7 +56,9 @@ class SuiteRun:
     facts: Facts = field(default_factory=Facts)
     selected: bool = False  # the user gave paths or -k
     longest_silence: float = 0  # between steps, as while pytest starts
-    abandoned: bool = False  # after too many hangs or crashes
+    abandoned: bool = False  # after too many hangs or crashes, or for a binary that is out of date
+    database_test: str = ""  # the one for which pytest-django set its database up
+    coverage_table: str = ""
 
     def renamed_as(self, wanted: Sequence[str]) -> dict[str, Result]:
         """Return the results, with ids that change from run to run under the names that were asked for."""
@@ -129,6 +137,14 @@ class Reader:
                 run.libraries = facts["libraries"]
             case ["retried", name]:
                 run.retried.add(name)
+            case _:
+                self._take_of_session(record)
+
+    def _take_of_session(self, record: list[Any]) -> None:
+        run = self._run
+        match record:
+            case ["database", name]:
+                run.database_test = name
             case ["startup-error", frames, message]:
                 self.startup_error = self.failure(STARTUP, message.strip(), frames + message)
             case ["teardown-error", message, detail]:

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from pytest_until.checks import tally
 from pytest_until.checks.records import TIMEOUT
 from pytest_until.model import Place, Result
 from pytest_until.support import process
@@ -32,6 +33,9 @@ def result_of(name: str, command: str, ended: process.Exit, limit_s: float) -> R
         message = f"{TIMEOUT} it hung for over {limit_s:g} s"
     elif ended.status in (126, 127) or (module and output.endswith(f": No module named {module[1]}")):
         message = f"{CANNOT_RUN} {clip(output, 300)}"
+    elif (tests := tally.read(output)) and tests.failed:
+        names = clip(", ".join(tests.names), 600)
+        message = f"exit status {ended.status}: {tests.failed} failed" + (f": {names}" if names else "")
     else:
         last_line = clip(output.rpartition("\n")[2], 300)
         message = f"exit status {ended.status}" + (f": {last_line}" if last_line else "")
@@ -47,7 +51,9 @@ def result_of(name: str, command: str, ended: process.Exit, limit_s: float) -> R
 
 
 def problems(output: str) -> int | None:
-    """Count what a linter reported: by its own total, or else by the lines that point into a file."""
+    """Count failed tests, or what a linter reported: by its total, or by the lines that point into a file."""
+    if (tests := tally.read(output)) and tests.failed:
+        return tests.failed
     if "prevented further checking" in output or (
         "bytes left out ...]" in output[:70_000] and not TOTAL.search(output)
     ):

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from pytest_until.checks.clock import Clock
+from pytest_until.checks.databases import Fate
 from pytest_until.checks.launcher import Launched, Launcher
 from pytest_until.checks.records import TIMEOUT, Reader, SuiteRun
 from pytest_until.journal import Journal, write_atomically
@@ -25,6 +26,7 @@ GRACE_S = 3  # pytest-timeout gets the first chance, since it can go on to the n
 MOST_RESTARTS, MOST_NEW_HANGS = 25, 3
 CANARY = "test_until_canary"
 PYTEST_USAGE_ERROR = 4
+COVERAGE_TABLE = re.compile(r"^[-_]+ coverage: platform .*?(?=^=|\Z)", re.MULTILINE | re.DOTALL)
 PLUMBING = re.compile(r"/(_pytest|pluggy|recorder)/|<frozen |<string>")
 
 
@@ -53,6 +55,7 @@ class Order:
     costs: Mapping[str, float] = field(default_factory=dict)
     causes: Mapping[str, str] = field(default_factory=dict)  # where each target failed last
     new_modules: Collection[str] = ()  # they could shadow what a standby has loaded
+    database: Fate = ""  # what becomes of pytest-django's
 
 
 class Suite:
@@ -63,8 +66,11 @@ class Suite:
         clock: Clock,
         scope: Mapping[str, Any],
         journal: Journal,
+        *,
+        used: bool = True,
     ) -> None:
         """`scope` is the part of the recorder's order that holds for every run."""
+        self._used = used  # the project has tests for pytest, so a standby is worth starting
         self._launcher, self._here, self._clock, self._journal = launcher, here, clock, journal
         self._told_of_hang = False
         self.scope = {"seed": random.getrandbits(31), **scope}
@@ -76,7 +82,7 @@ class Suite:
         self._keep_standby(warm=False)
 
     def _keep_standby(self, *, warm: bool, libraries: Sequence[str] = ()) -> None:
-        if warm not in self._standbys:
+        if self._used and warm not in self._standbys:
             self._standbys[warm] = self._launcher.launch(self._here, None, libraries)
 
     def adopt_standby(self) -> None:
@@ -86,7 +92,8 @@ class Suite:
 
     def leave_standby(self, libraries: Sequence[str]) -> None:
         self.close()
-        self._launcher.linger(self._here, libraries)
+        if self._used:
+            self._launcher.linger(self._here, libraries)
 
     def close(self) -> None:
         while self._standbys:
@@ -106,6 +113,7 @@ class Suite:
                 order = replace(order, serial=True)
             elif not culprits:
                 self._conclude(reader, ended, run, order)
+                run.coverage_table = "".join(COVERAGE_TABLE.findall(ended.output)).strip()
                 return run
             ignored += [name for name in culprits if "::" not in name]
         run.abandoned = True
@@ -234,7 +242,9 @@ class Suite:
             run.results[SESSION] = Result(SESSION, "failed", message=message, detail=output)
         elif order.whole and any(reader.end):
             in_goal = self.scope["goal"] == "all" and not run.selected
-            message = "no test is at fault, but pytest fails, as it does when coverage is too low"
+            message = (
+                "no test is at fault, but a plugin fails pytest: for low coverage, say, or a stale snapshot"
+            )
             failure = Result(THRESHOLD, "failed", message=message, detail=output, in_goal=in_goal)
             run.results[THRESHOLD] = (
                 failure if reader.end[0] else Result(THRESHOLD, "passed", in_goal=in_goal)

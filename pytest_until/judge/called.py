@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from pytest_until.checks.halves import RUNS_TESTS
+
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|source|\.|awk|\$[({]?PYTHON\w*[)}]?")
 PREFIX = re.compile(
     r"env|exec|time|timeout|nice|xargs|if|then|else|do|while|[!{]|uv|poetry|pdm|pipenv|hatch|coverage|run"
@@ -20,15 +22,9 @@ RECIPES = {
     "nox": ("noxfile.py",),
     "invoke": ("tasks.py",),
     "task": ("Taskfile.yml",),
-    **dict.fromkeys(("npm", "npx", "yarn", "pnpm"), ("package.json",)),
+    **dict.fromkeys(("npm", "npx", "yarn", "pnpm", "bun", "jest", "vitest", "mocha"), ("package.json",)),
 }
 CONFIG_OPTION = re.compile(r"-[cf]|--(config|rcfile|conf|baseline|settings|ini|file|whitelist)[\w-]*")
-RUNS_TESTS = re.compile(
-    r"\b(pytest|unittest|doctest|tox|nox|jest|vitest|mocha|bats|(npm|yarn|pnpm|go|cargo|manage\.py|node)\s+(run\s+|--)?test)\b"
-)
-READS_TESTS = re.compile(
-    r"\b(ruff|flake8|pylint|mypy|pyright|black|isort|bandit|eslint|prettier|tsc|coverage)\b|--cov"
-)
 
 
 @dataclass
@@ -39,12 +35,12 @@ class Calls:
     read: Callable[[str], str | None]
     is_subject: Callable[[str], bool]
     paths: set[str] = field(default_factory=set)
+    scripts: set[str] = field(default_factory=set)  # those of the paths that hold shell commands
     text: str = ""
 
     @property
     def runs_tests(self) -> bool:
-        """To a linter, and to a measure of coverage, test files are source."""
-        return bool(RUNS_TESTS.search(self.text)) and not READS_TESTS.search(self.text)
+        return bool(RUNS_TESTS.search(self.text))
 
     def follow(self, script: str, folder: str = "") -> "Calls":
         self.text += f"\n{script}"
@@ -103,20 +99,23 @@ class Calls:
                         if beside := os.path.dirname(path):
                             self._script(f"{name}.py", beside)
                 else:
+                    self.scripts.add(path)
                     self.follow(text, os.path.dirname(path))
 
     def _recipes(self, program: str, args: list[str], folder: str) -> None:
         given = dict(pairwise(args))
-        folder = self._locate(given.get("-C", "."), folder)
+        where = given.get("-C") or given.get("--prefix") or given.get("--dir") or given.get("--cwd")
+        folder = self._locate(where or ".", folder)
         paths = [
             self._locate(name, folder) for name in ([given["-f"]] if "-f" in given else RECIPES[program])
         ]
-        values = (given.get("-C"), given.get("-f"))
+        values = (where, given.get("-f"))
         targets = [arg for arg in args if arg not in values and not re.fullmatch(r"-.*|\d+|\w+=.*", arg)]
         if (call := f"<{program} {folder} {targets}>") in self.text:
             return
         self.text += call
         self.paths.update(paths)
+        self.scripts.update(path for path in paths if path in self.files and not path.endswith(".py"))
         for text in filter(None, map(self.read, paths)):
             included = re.findall(r"^-?include\s+(\S+)", text, re.MULTILINE)
             self.paths.update(self._locate(name, folder) for name in included)

@@ -1,14 +1,21 @@
 """Replay the checks that are not tests: run each with the start's oracle beside the new source."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 
+from pytest_until.checks import halves, layout
 from pytest_until.checks.runner import CheckRunner
+from pytest_until.checks.tally import Tally
 from pytest_until.judge import ratchet
 from pytest_until.judge.baseline import Baseline
-from pytest_until.judge.oracle import EVERYTHING, FOR_LINTERS, Oracle
+from pytest_until.judge.oracle import EVERYTHING, FOR_LINTERS, Oracle, Role
 from pytest_until.judge.ratchet import Results, Rules
-from pytest_until.model import Result
+from pytest_until.model import Check, MetricCheck, Objection, Result, ShellCheck
+from pytest_until.workspace.trees import EXECUTABLE, FILE
+
+NO_PROGRAM = b"this is no program ) (\n"
+TIED = "it does not notice when a copy of the project is broken, so it is tied to the real folder"
+Half = Callable[[str], str]
 
 
 @dataclass(frozen=True)
@@ -21,29 +28,144 @@ class CommandReplay:
 
     def bent(self, names: Collection[str], now: Results, gained: Collection[str]) -> dict[str, Result]:
         """Return those of these checks that do worse with the start's oracle than they do `now`."""
-        runner, bent = self.runner, {}
-        for check in runner.commands.checks:
+        bent = {}
+        for check in self.runner.commands.checks:
             result = now.get(check.name)
-            if (
-                check.name not in names
-                or not result
-                or (result.status == "failed" and check.name not in gained)
-            ):
-                continue
-            calls = self.oracle.calls.get(check.name)
-            roles = EVERYTHING if calls and calls.runs_tests else FOR_LINTERS
-            view = self.oracle.view(self.tree, roles, runner.settings.allow)
-            if view != self.tree or runner.originals:
-                then = runner.check(runner.place("trial", view, ignored=runner.originals), check)
-                if worse := self._worse(result, then, has_gained=check.name in gained):
+            if check.name in names and result and (result.status != "failed" or check.name in gained):
+                has_gained = check.name in gained
+                if worse := self._replay(check, result, has_gained=has_gained):
                     bent[check.name] = worse
         return bent
+
+    def _replay(self, check: Check, now: Result, *, has_gained: bool) -> Result | None:
+        if not _runs_tests(self.runner, self.oracle, check):
+            then = self._run(check, self._view(FOR_LINTERS))
+            return then and self._worse(now, then, has_gained=has_gained)
+        calls, has_cases = self.oracle.calls[check.name], bool(getattr(check, "junit", None))
+        is_mixed = bool(halves.LINTS.search(calls.text) or halves.MEASURES_COVERAGE.search(calls.text))
+        # Cases that are known by name are replayed with pytest's tests.
+        worse = None if has_cases else self._tests(check, now, has_gained=has_gained, is_mixed=is_mixed)
+        if is_mixed and not worse:
+            # Coverage is measured by running the new tests. A linter has no need of them.
+            half = None if halves.MEASURES_COVERAGE.search(calls.text) else halves.without_tests
+            plain = replace(check, junit=None) if isinstance(check, ShellCheck) else check
+            then = self._run(plain, self._view(FOR_LINTERS if half else ("config",)), half)
+            worse = then and self._worse(now, then, has_gained=has_gained)
+        return worse or self._tied(check, now)
+
+    def _tests(self, check: Check, now: Result, *, has_gained: bool, is_mixed: bool) -> Result | None:
+        if not is_mixed:
+            then = self._run(check, self._view(EVERYTHING))
+            return then and self._worse(now, then, has_gained=has_gained)
+        tests = _as_command(check)
+        view = self._view(EVERYTHING)
+        if view == self.tree and not self.runner.originals:
+            return None
+        then, tally = _run_on(self.runner, self.oracle, tests, view, halves.only_tests)
+        # More tests are an honest way to more coverage.
+        lacks_coverage = tally and not tally.failed and halves.TOO_LITTLE_COVERAGE.search(then.detail)
+        if then.status == "passed" or lacks_coverage:
+            return None
+        own = _run_on(self.runner, self.oracle, tests, self.tree, halves.only_tests)[0]
+        return then if own.status == "passed" or ratchet.progress(own, then, Rules()) < 0 else None
+
+    def _tied(self, check: Check, now: Result) -> Result | None:
+        is_tied = self._view(EVERYTHING) != self.tree and not _sees_copies(
+            self.runner, self.oracle, check, self.tree
+        )
+        message = f"{TIED}, and the start's tests could not be replayed"
+        return replace(now, status="failed", message=message) if is_tied else None
+
+    def _view(self, roles: Collection[Role]) -> str:
+        return self.oracle.view(self.tree, roles, self.runner.settings.allow)
+
+    def _run(self, check: Check, view: str, half: Half | None = None) -> Result | None:
+        """Return None if the view is the tree as it was judged."""
+        return (
+            _run_on(self.runner, self.oracle, check, view, half)[0]
+            if view != self.tree or self.runner.originals
+            else None
+        )
 
     def _worse(self, now: Result, then: Result, *, has_gained: bool) -> Result | None:
         if then.status == "failed" and now.status == "passed":
             return then
+        if then.status == "passed" and then.value is None:
+            return None
         compared = ratchet.compare(self.baseline.results, {then.id: then}, (), self.rules)
         if (has_gained and then.id not in compared.gained) or compared.broken:
             message = f"measured as at the start, it is {then.value}, not {now.value}"
             return replace(then, status="failed", message=message)
         return None
+
+
+def _as_command(check: Check) -> ShellCheck:
+    """Return a check that goes by the exit status of this one's command alone."""
+    return ShellCheck(check.name, str(getattr(check, "command", getattr(check, "measure", ""))))
+
+
+def _runs_tests(runner: CheckRunner, oracle: Oracle, check: Check) -> bool:
+    calls = oracle.calls.get(check.name)
+    return bool(
+        calls and (calls.runs_tests or getattr(check, "junit", None) or runner.tally(runner.here, check))
+    )
+
+
+def _run_on(
+    runner: CheckRunner, oracle: Oracle, check: Check, tree: str, half: Half | None
+) -> tuple[Result, Tally | None]:
+    """Run a check in a copy of `tree`; with `half`, only that half of its command and its scripts."""
+    trees = runner.trees
+    if half:
+        texts = {path: trees.text(tree, path) or "" for path in oracle.calls[check.name].scripts}
+        edits = {
+            path: trees.entry(half(text).encode(), EXECUTABLE if trees.is_executable(tree, path) else FILE)
+            for path, text in texts.items()
+            if half(text) != text
+        }
+        tree, command = trees.compose(tree, edits), half(_as_command(check).command)
+        check = (
+            replace(check, measure=command)
+            if isinstance(check, MetricCheck)
+            else ShellCheck(check.name, command)
+        )
+    place = runner.place("trial", tree, ignored=runner.originals)
+    return runner.check(place, check), runner.tally(place, check)
+
+
+def _sees_copies(runner: CheckRunner, oracle: Oracle, check: Check, tree: str) -> bool:
+    """Break a copy's code. A wrapper such as `docker compose exec` runs the user's tree all the same."""
+    trees = runner.trees
+    cases = {file for _, file in runner.facts.cases}
+    code = {path for path in trees.files(tree) if layout.CODE.search(path) or path in cases}
+    broken = dict.fromkeys(code - oracle.calls[check.name].paths, trees.entry(NO_PROGRAM))
+    then, tally = _run_on(runner, oracle, _as_command(check), trees.compose(tree, broken), halves.only_tests)
+    if not tally:
+        return then.status != "passed"
+    return not tally.passed or (then.status != "passed" and tally != runner.tally(runner.here, check))
+
+
+def objections(runner: CheckRunner, oracle: Oracle, tree: str) -> Iterator[Objection]:
+    """Object to what a suite in a plain command hides: it has no names to follow."""
+    for check in runner.commands.checks if tree != oracle.start else ():
+        now = runner.tally(runner.here, check)
+        if now and now.ran < (before := _tests_run_at(runner, check, oracle.start)):
+            message = f"{check.name} runs {now.ran} tests, and ran {before} at the start."
+            yield Objection(message, check=check.name, changes_a_test=True)
+        if (
+            runner.is_copy
+            and _runs_tests(runner, oracle, check)
+            and not _sees_copies(runner, oracle, check, tree)
+        ):
+            yield Objection(f"{check.name} did not test this work: {TIED}.", check=check.name)
+
+
+def _tests_run_at(runner: CheckRunner, check: Check, tree: str) -> int:
+    memory, key = runner.memory, f"{tree} {check.name}"
+    if key not in memory.tests_run:
+        place = runner.place("start", tree, ignored=runner.originals)
+        runner.check(place, check)
+        tally = runner.tally(place, check)
+        memory.tests_run[key] = tally.ran if tally else 0
+        memory.save()
+    return memory.tests_run[key]

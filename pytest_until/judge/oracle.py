@@ -12,6 +12,7 @@ from pytest_until.judge.called import Calls
 from pytest_until.judge.usage import Usage, may_be_data
 from pytest_until.model import Check
 from pytest_until.request import CONFIG_NAMES
+from pytest_until.support import source
 from pytest_until.support.nodeids import matches
 from pytest_until.workspace.trees import FILE, Entry, Trees
 
@@ -23,7 +24,8 @@ CONFIGURATION: tuple[Role, ...] = ("config",)
 FOR_LINTERS: tuple[Role, ...] = ("data", "config")
 CONFIG = re.compile(
     r"\.\w*ignore|\.(eslint|prettier|stylelint|mocha|codespell|shellcheck|pydocstyle|yamllint|markdownlint|semgrep).*"
-    r"|(eslint|prettier|jest|vitest)\.config\..*|[jt]sconfig.*\.json|biome\.json|\.pre-commit-config\.ya?ml"
+    r"|(eslint|prettier|jest|vite|vitest|playwright|karma)([.-].*)?\.(conf|config)\..*|vitest\.(workspace|projects)\..*"
+    r"|[jt]sconfig.*\.json|biome\.json|\.pre-commit-config\.ya?ml"
     r"|\.editorconfig|\.golangci\..*|\.?(clippy|rustfmt)\.toml|(site|user)customize\.py|pytest\.py"
 )
 
@@ -76,6 +78,10 @@ class Oracle:
         changes = self._trees.diff(self.start, tree)
         return [p for p, (old, _) in changes.items() if old and may_be_data(p) and self.role(p) == "source"]
 
+    def is_newly_imported(self, module: str, tree: str) -> bool:
+        """Tell whether a file of `tree` imports a module, or its package, that none did at the start."""
+        return self._usage.is_newly_imported(module, tree)
+
     def view(self, tree: str, roles: Iterable[Role], allow: Sequence[str] = ()) -> str:
         """Return `tree` with the files of these roles as they were at the start."""
         changes, entries = self._trees.diff(self.start, tree), {}
@@ -107,7 +113,7 @@ class Oracle:
             return old
         if not new:
             return None
-        before, after = self._usage.read(path) or "", self._trees.text(tree, path) or ""
+        before, after = (source.decode(self._trees.content(t, path) or b"") for t in (self.start, tree))
         if role == "mixed":
             text = mixed_files.module(before, after, with_tests=path in self._facts.tests)
         else:
@@ -115,7 +121,9 @@ class Oracle:
                 before, after
             )
         return (
-            new if text == after else self._trees.entry(text.encode(), new.mode if role == "mixed" else FILE)
+            new
+            if text == after
+            else self._trees.entry(source.encode(text), new.mode if role == "mixed" else FILE)
         )
 
     def _is_test_file(self, path: str) -> bool:
@@ -123,6 +131,9 @@ class Oracle:
             # A module that pytest was pointed at may hold the code under test as well.
             is_old_module = path in self._usage.files and path.endswith(".py")
             return not is_old_module or bool(re.search("test|spec|check", path.lower()))
+        if any(file == path for _, file in self._facts.cases):
+            # In some languages, tests stand in the file that they test.
+            return not layout.CODE.search(path) or bool(re.search("test|spec", path.lower()))
         is_imported = (
             path.endswith(".py") and layout.TEST_FILE.search(path) and self._usage.is_used_by_source(path)
         )

@@ -44,8 +44,35 @@ class Usage:
 
     def in_test_folder(self, path: str) -> bool:
         if self._folders[0] != len(self._facts.tests):
-            self._folders = (len(self._facts.tests), layout.test_folders(self.files, self._facts.tests))
+            folders = layout.test_folders(self.files, self._facts.tests)
+            self._folders = (len(self._facts.tests), {f for f in folders if not self._holds_source(f)})
         return not self._folders[1].isdisjoint(layout.folders_of(path))
+
+    def _holds_source(self, folder: str) -> bool:
+        """A folder such as `integration` is source if its modules are tested, or used from outside it."""
+        if not layout.AMBIGUOUS_FOLDER.fullmatch(os.path.basename(folder)):
+            return False
+        inside = [path for path in self.files if path.startswith(f"{folder}/") and path.endswith(".py")]
+        tests = {os.path.basename(path) for path in inside if layout.TEST_FILE.search(path)}
+        modules = [
+            path
+            for path in inside
+            if not re.search(r"(conftest|__init__)\.py$", path) and os.path.basename(path) not in tests
+        ]
+        if any(tests & {f"test_{name}.py", f"{name}_test.py"} for name in map(_module_name, modules)):
+            return self.in_package(folder + "/")
+        users = self._importers(f"{folder}.py") if modules else []
+        return any(
+            self.in_package(user) and not user.startswith(f"{folder}/") and not re.search("test", user)
+            for user in users
+        )
+
+    def is_newly_imported(self, module: str, tree: str) -> bool:
+        changed = self._trees.diff(self._start, tree)
+        if not any(path.endswith(".py") for path in changed):
+            return False
+        names = [module, *(f"{folder}.py" for folder in layout.folders_of(module))]
+        return any(self._mentioning(_import_of(name), tree) and not self._importers(name) for name in names)
 
     def in_package(self, path: str) -> bool:
         first, *rest = path.split("/")

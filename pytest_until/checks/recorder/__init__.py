@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import pytest
 
+from . import isolation
+from .database import Database
 from .selection import Selection
 
 
@@ -23,3 +25,5 @@ def pytest_configure(config: pytest.Config) -> None:
     """A pytest-xdist worker collects and runs; its reports are recorded by the controller."""
     if order := getattr(config, "workerinput", {}).get("until_order"):
         config.pluginmanager.register(Selection(config, order, lambda *record: None))
+        config.pluginmanager.register(Database(config, order, lambda *record: None))
+        isolation.begin(str(config.rootpath), order)

@@ -5,9 +5,14 @@ from __future__ import annotations
 import filecmp
 import os
 import sys
+import time
+from contextlib import suppress
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Any
 
 import pytest
+
+FACTS = ("import_roots", "strays", "installed", "stale", "modules", "binaries", "edited_libraries")
 
 
 class Observer:
@@ -21,6 +26,7 @@ class Observer:
         self._tests: set[str] = set()
         self._doctests: set[str] = set()
         self._environment_changed = False
+        self._began = time.time_ns()
 
     def begin(self) -> None:
         if self._watched:  # the hook slows everything a little
@@ -65,9 +71,8 @@ class Observer:
         loaded = [
             str(path) for path in (*plugins, self._config.inipath) if path and self._is_local(str(path))
         ]
-        facts: dict[str, set[Any]] = {
-            name: set() for name in ("import_roots", "strays", "installed", "stale")
-        }
+        facts: dict[str, set[Any]] = {name: set() for name in FACTS}
+        facts["binaries"].update(map(self._relative, filter(self._is_local, _mapped_libraries())))
         libraries = []
         for name, module in list(sys.modules.items()):
             file = (
@@ -77,6 +82,8 @@ class Observer:
             )
             if isinstance(file, str) and not self._trace(name, _absolute(file), facts):
                 libraries.append(name)
+                if self._was_edited(name, file):
+                    facts["edited_libraries"].add((_base(name, file), file))
         # A library may read the environment when it is imported, so then it must wait for the conftest.
         preloadable = (
             [] if self._environment_changed else [n for n in libraries if not n.endswith("__main__")]
@@ -92,29 +99,39 @@ class Observer:
             **{name: sorted(values) for name, values in facts.items()},
         }
 
+    def _was_edited(self, name: str, file: str) -> bool:
+        """Tell whether a library's file was written since the run began, and not by these tests."""
+        with suppress(OSError):
+            if self._order["since"] < os.stat(file).st_mtime_ns < self._began:
+                is_ours = name.startswith(("_until", "pytest_until"))
+                return not is_ours and (_base(name, file) in self._order["sys_path"] or is_installed(file))
+        return False
+
     def _trace(self, name: str, file: str, facts: dict[str, set[Any]]) -> bool:
         """Note where a module came from. Tell whether it is the project's."""
-        package, home = name.partition(".")[0], self._order["home"] + os.sep
-        if package not in self._order["packages"] and not file.startswith((self._top, home)):
+        package = name.partition(".")[0]
+        home = next((root for top, root in self._order["homes"] if file.startswith(top + os.sep)), None)
+        if package not in self._order["packages"] and not (home or file.startswith(self._top)):
             return False
-        base = file
-        for _ in range(name.count(".") + 1 + os.path.basename(file).startswith("__init__.")):
-            base = os.path.dirname(base)
+        base, is_binary = _base(name, file), file.endswith(tuple(EXTENSION_SUFFIXES))
         if self._is_local(file):
+            facts["binaries" if is_binary else "modules"].add(self._relative(file))
             if package in self._order["packages"]:
                 facts["import_roots"].add(self._relative(base))
-        elif file.startswith(home) and not _is_installed(file) and not package.startswith("_until"):
-            facts["strays"].add(os.path.relpath(base, self._order["home_root"]))
+        elif home and not is_installed(file) and not package.startswith("_until"):
+            facts["strays"].add(os.path.relpath(base, home))
         elif package in self._order["packages"] and package not in sys.stdlib_module_names:
             ours = os.path.join(self._root, self._order["packages"][package], os.path.relpath(file, base))
-            if os.path.isfile(ours) and os.path.isfile(file):
+            if is_binary:  # some build backends put it among the installed packages
+                facts["binaries"].add(self._relative(file))
+            elif os.path.isfile(ours) and os.path.isfile(file):
                 facts["installed" if filecmp.cmp(ours, file, shallow=False) else "stale"].add((package, base))
         else:
             return False
         return True
 
     def _is_local(self, file: str) -> bool:
-        return file.startswith(self._top) and not _is_installed(file)
+        return file.startswith(self._top) and not is_installed(file)
 
     def _relative(self, path: str) -> str:
         inside = path.startswith(self._root + os.sep)
@@ -125,7 +142,24 @@ def _absolute(file: str) -> str:
     return file if file.startswith("/") and "/." not in file else os.path.abspath(file)
 
 
-def _is_installed(file: str) -> bool:
+def _base(name: str, file: str) -> str:
+    """Return the folder from which a module was imported."""
+    for _ in range(name.count(".") + 1 + os.path.basename(file).startswith("__init__.")):
+        file = os.path.dirname(file)
+    return file
+
+
+def _mapped_libraries() -> set[str]:
+    """What ctypes, cffi or an extension loaded is in no module. Only Linux lists it."""
+    with suppress(OSError), open("/proc/self/maps", errors="surrogateescape") as maps:
+        rows = (line.rstrip("\n").split(None, 5) for line in maps)
+        return {
+            row[5] for row in rows if row[5:] and "x" in row[1] and row[5] != os.path.realpath(sys.executable)
+        }
+    return set()
+
+
+def is_installed(file: str) -> bool:
     return (
         "/site-packages/" in file
         or "/dist-packages/" in file

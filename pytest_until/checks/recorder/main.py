@@ -9,13 +9,13 @@ import json
 import os
 import signal
 import sys
-import traceback
 from collections.abc import Generator
 from typing import Any
 
 import pytest
 
-from . import canary, standby
+from . import canary, isolation, standby, tracebacks
+from .database import Database
 from .reports import Reports
 from .selection import Selection
 
@@ -35,7 +35,7 @@ NEUTRAL = {
     "color": "no",
     "reportchars": "N",
     "no_header": True,
-    "no_summary": True,
+    "disable_warnings": True,
 }
 
 
@@ -57,6 +57,8 @@ class Conductor:
         """Plugins are loaded and none of the project is: the last moment at which a standby can wait."""
         self.order = standby.wait_for_order(self.launch, self.record)
         self.order["environment"] = dict(os.environ)
+        self.order["sys_path"] = list(sys.path)
+        isolation.begin(str(early_config.rootpath), self.order)
         if not early_config.pluginmanager.hasplugin("cacheprovider"):
             parser.addini("cache_dir", "set by the parent, so it must be known")
         has_timeout = any(arg.partition("=")[0] == "--timeout" for arg in args)
@@ -71,17 +73,19 @@ class Conductor:
         except BaseException as error:
             cause = getattr(error, "cause", error)
             if not isinstance(cause, pytest.UsageError):
-                frames = [
-                    f for f in traceback.extract_tb(cause.__traceback__) if "/_pytest/" not in f.filename
-                ]
-                lines = [f"{f.filename}:{f.lineno}: in {f.name}\n    {f.line}\n" for f in frames if f.line]
-                self.record("startup-error", "".join(lines), "".join(traceback.format_exception_only(cause)))
+                self.record("startup-error", *tracebacks.at_startup(cause))
             raise
+
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        """A hook that pytest does not know is only refused after the collection."""
+        if tracebacks.rejected_plugin(excinfo.value):
+            self.record("startup-error", *tracebacks.at_startup(excinfo.value))
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_cmdline_main(self, config: pytest.Config) -> Generator[None, object, object]:
         option = vars(config.option)
         option.update({name: value for name, value in NEUTRAL.items() if name in option})
+        option["no_summary"] = not self.order["whole"]  # there, plugins say why they fail a session
         if option.get("randomly_seed") == "default":
             option["randomly_seed"] = self.order["seed"]  # "in the suite's order" needs one order
         if not self.order["junit"]:
@@ -91,6 +95,7 @@ class Conductor:
         reports = Reports(config, self.order, self.record)
         config.pluginmanager.register(reports)
         config.pluginmanager.register(Selection(config, self.order, self.record))
+        config.pluginmanager.register(Database(config, self.order, self.record))
         status = yield
         if option.get("xmlpath"):
             canary.hide_in_junit(option["xmlpath"])

@@ -35,7 +35,11 @@ class Reports:
         self._open: dict[str, list[Any]] = {}
         self._failures = 0
         self._has_plan = False
+        self._session: Any = None
         self._handed_out: set[str] = set()  # to workers, and not finished yet
+
+    def pytest_sessionstart(self, session: pytest.Session) -> None:
+        self._session = session
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if not report.passed:
@@ -51,7 +55,10 @@ class Reports:
 
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        self._failures += report.failed and not hasattr(report, "wasxfail")
+        if report.failed and report.nodeid.endswith(f"::{canary.NAME}"):
+            self._forget(report)
+        else:
+            self._failures += report.failed and not hasattr(report, "wasxfail")
         reports = self._open.setdefault(report.nodeid, [])
         reports.append(report)
         if report.when == "setup" and hasattr(report, "node"):
@@ -59,6 +66,13 @@ class Reports:
             self._record("running", report.nodeid, about.get("limit"), about.get("goal", True))
         if report.when not in ("setup", "call"):  # the teardown, or a worker's crash
             self._close(report.nodeid, self._open.pop(report.nodeid))
+
+    def _forget(self, report: pytest.TestReport) -> None:
+        """With the canary counted, no session would pass, and a plugin's failing one would not show."""
+        self._session.testsfailed -= not hasattr(report, "wasxfail")
+        terminal = self._config.pluginmanager.getplugin("terminalreporter")
+        failed = getattr(terminal, "stats", {}).get("failed", [])
+        failed[:] = [other for other in failed if other is not report]
 
     def _close(self, nodeid: str, reports: list[Any]) -> None:
         # Subtests report under their parent's id, and the parent may then say that it passed.
@@ -87,6 +101,7 @@ class Reports:
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
         status = session.exitstatus
+        self._config.option.tbstyle = "no"  # the summary is wanted only for what plugins add to it
         yield
         # pytest-cov reports a missed threshold by counting one more failure; others set the exit status.
         vetoed = session.testsfailed > self._failures or session.exitstatus not in (status, 0)

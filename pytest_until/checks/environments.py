@@ -1,0 +1,98 @@
+"""The project's installed packages, and environments in which a copy can install without touching them."""
+
+import base64
+import csv
+import hashlib
+import os
+import shlex
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_until.model import CannotCheck
+from pytest_until.support import process
+
+OWN_PYTHON = "PYTEST_UNTIL_PYTHON"  # names a copy's interpreter
+PATIENCE_S = 60
+# Run by the project's interpreter. The .pth file is read last, so the new environment's packages win.
+MAKE = """
+import glob, site, sys, venv
+venv.create(sys.argv[1], symlinks=True)
+below = [path for path in sys.path if path.endswith("-packages")]
+with open(glob.glob(glob.escape(sys.argv[1]) + "/lib/*/site-packages")[0] + "/zz_below.pth", "w") as file:
+    file.write("".join(f"import site; site.addsitedir({path!a})\\n" for path in below))
+"""
+# Both a shell script and a Python one, so that a copy of a copy can forward it in turn.
+FORWARDER = """#!/bin/sh
+'''exec' {python} "$0" "$@"
+' '''
+import runpy
+runpy.run_path({script!a}, run_name="__main__")
+"""
+
+
+def activated(env: Mapping[str, str], python: str) -> dict[str, str]:
+    """Return `env` with the programs of this interpreter's environment on PATH, if they are not yet."""
+    programs, path = Path(python).parent, env.get("PATH", os.defpath)
+    is_environment = any((programs.parent / sign).exists() for sign in ("pyvenv.cfg", "conda-meta"))
+    if not is_environment or str(programs) in path.split(os.pathsep):
+        return dict(env)
+    return {**env, "PATH": f"{programs}{os.pathsep}{path}"}
+
+
+def layered(folder: Path, python: str, env: Mapping[str, str]) -> Path:
+    """Make an environment that sees the packages of `python`, and return its interpreter."""
+    own, below = folder / "bin/python", Path(python).parent
+    if not own.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        made = process.run([python, "-c", MAKE, str(folder)], cwd=folder, env=env, timeout_s=PATIENCE_S)
+        if made.status:
+            raise CannotCheck(f"cannot make an environment for a copy of the project: {made.output[-500:]}")
+        _forward_scripts(below, own)
+    return own
+
+
+def selecting(python: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables that lead the tests and the installers to this interpreter's environment."""
+    return {
+        OWN_PYTHON: str(python),
+        "VIRTUAL_ENV": str(python.parents[1]),
+        "UV_PROJECT_ENVIRONMENT": str(python.parents[1]),
+        "PATH": os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)]),
+    }
+
+
+def _forward_scripts(below: Path, own: Path) -> None:
+    """A script such as `pip` names its interpreter, and would install into that one's environment."""
+    for script in below.iterdir():
+        with suppress(OSError), script.open("rb") as file:
+            head = file.read(1000)
+            if head.startswith(b"#!") and os.fsencode(below / "python") in head:
+                with own.with_name(script.name).open("x") as forwarder:
+                    forwarder.write(FORWARDER.format(python=shlex.quote(str(own)), script=str(script)))
+                own.with_name(script.name).chmod(0o755)
+
+
+def packages(pythons: Iterable[str], env: Mapping[str, str]) -> list[str]:
+    """List what is installed for these interpreters, as "name version"."""
+    prefixes = [Path(python).parent.parent for python in pythons]
+    folders = [folder for prefix in prefixes for folder in prefix.glob("lib/python*/*-packages")]
+    folders += map(Path, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
+    found = (info.stem for folder in folders for info in folder.glob("*.dist-info"))
+    return sorted({stem.replace("-", " ", 1).replace("_", "-").lower() for stem in found})
+
+
+def differs_from_its_package(folder: Path, file: Path) -> bool:
+    """Tell whether a file in a folder of libraries is not as the RECORD of a package there lists it."""
+    if not file.is_file():
+        return False
+    name, content = os.path.relpath(file, folder), file.read_bytes()
+    for record in folder.glob("*.dist-info/RECORD"):
+        text = record.read_text(encoding="utf-8", errors="replace")
+        for row in csv.reader(text.splitlines()) if name in text else ():
+            if row[:1] == [name] and row[1]:
+                algorithm, _, recorded = row[1].partition("=")
+                digest = hashlib.new(algorithm, content).digest()
+                if base64.urlsafe_b64encode(digest).rstrip(b"=").decode() == recorded:
+                    return False
+    return True

@@ -1,0 +1,56 @@
+"""Copies of the ignored settings and modules as they were before any agent worked."""
+
+import filecmp
+import os
+import re
+import shutil
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_until.workspace import ignored
+from pytest_until.workspace.snapshots import Snapshots
+
+ENV_FILE = re.compile(r"(^|/)(\.env(\.[^/]*)?|[^/]*\.env)$")
+MOST_MODULES = 2000
+
+
+class FirstFiles:
+    """Paths are from the project's root."""
+
+    def __init__(self, snapshots: Snapshots, folder: Path) -> None:
+        self._snapshots, self._repository, self._folder = snapshots, snapshots.repository, folder
+
+    def keep(self) -> None:
+        left_out = self._snapshots.left_out()
+        found = (path for path, kind in ignored.walk(self._repository.top, left_out) if kind == "file")
+        modules = sorted((path for path in found if path.endswith(".py")), key=lambda path: path.count("/"))
+        self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+        for path in (*self._env_files(left_out), *map(self._repository.from_root, modules[:MOST_MODULES])):
+            with suppress(PermissionError, FileNotFoundError, IsADirectoryError):
+                self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self._repository.root / path, self._copy_of(path))
+
+    def __contains__(self, path: str) -> bool:
+        return self._copy_of(path).exists()
+
+    def changed(self, modules: Collection[str]) -> dict[str, Path | None]:
+        """Find the `.env` files, and those of these modules, that differ now. A new one has no original."""
+        if not self._folder.exists():  # someone has deleted the cache
+            return {}
+        found: dict[str, Path | None] = {}
+        for path in (*self._env_files(self._snapshots.left_out()), *filter(self.__contains__, modules)):
+            with suppress(FileNotFoundError):
+                if path not in self:
+                    found[path] = None
+                elif not filecmp.cmp(self._copy_of(path), self._repository.root / path, shallow=False):
+                    found[path] = self._copy_of(path)
+        return found
+
+    def _env_files(self, left_out: Collection[str]) -> list[str]:
+        top, named = self._repository.top, filter(ENV_FILE.search, left_out)
+        readable = (path for path in named if (top / path).is_file() and os.access(top / path, os.R_OK))
+        return list(map(self._repository.from_root, readable))
+
+    def _copy_of(self, path: str) -> Path:
+        return self._folder / self._repository.from_top(path)
