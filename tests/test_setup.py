@@ -16,6 +16,8 @@ def home(tmp_path, monkeypatch):
     home = tmp_path / "it's a $home"
     home.mkdir()
     monkeypatch.setenv("HOME", str(home))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(clients, "MANAGED", tmp_path / "managed")
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "PYTEST_UNTIL_CHILD"):
         monkeypatch.delenv(name, raising=False)
     return home
@@ -166,6 +168,43 @@ def test_the_hook_starts_no_python_for_a_conversation_without_a_loop(home, monke
     assert stop() == payload + "\n"
     python.unlink()
     assert "nothing was verified" in json.loads(stop())["systemMessage"]
+
+
+def test_codexs_prompts_start_python_only_if_they_may_be_ours(home, monkeypatch):
+    python = put(home / "python", '#!/bin/sh\necho "$4 $5"; cat\n')
+    python.chmod(0o755)
+    monkeypatch.setattr("sys.executable", str(python))
+    install(clients.codex)
+    hook = inspection.installed_hook(clients.codex(), "UserPromptSubmit")
+    for prompt, ours in (("wait until $then", False), ("$until $(a) `b` \\ \nEND\n", True)):
+        payload = json.dumps({"prompt": prompt})
+        said = subprocess.check_output(hook["command"], shell=True, input=payload, text=True)
+        assert said == (f"prompt codex\n{payload}\n" if ours else "")
+
+
+@pytest.mark.parametrize(
+    "own", [{}, {"sandbox": {}}, {"sandbox": {"excludedCommands": ["do-until sprint *"]}}]
+)
+def test_two_commands_leave_a_sandbox_only_once_it_is_on_and_removal_puts_them_back(home, tmp_path, own):
+    put(home / ".claude/settings.json", json.dumps(own, indent=2) + "\n")
+    before = everything(home)
+    assert "sandbox" not in install()
+    local = put(tmp_path / ".claude/settings.local.json", '{"sandbox": {"enabled": true}}')
+    [fault] = inspection.faults(clients.claude(), tmp_path)
+    assert fault.startswith(f"{local} turns on the sandbox")
+    assert "excluded `do-until report *`" in install()
+    assert install() == "" and list(inspection.faults(clients.claude(), tmp_path)) == []
+    remove()
+    assert everything(home) == before
+
+
+@pytest.mark.parametrize("name", ["managed-settings.json", "managed-settings.d/10-hooks.json"])
+def test_a_policy_that_allows_only_its_own_hooks_is_a_fault(home, tmp_path, name):
+    put(home / ".claude/settings.json", '{"allowManagedHooksOnly": true}')  # means nothing there
+    install()
+    policy = put(clients.MANAGED / name, '{"allowManagedHooksOnly": true}')
+    [fault] = inspection.faults(clients.claude(), tmp_path)
+    assert fault.startswith(f"{policy} sets allowManagedHooksOnly")
 
 
 def test_other_stop_hooks_are_named_wherever_they_are(home):

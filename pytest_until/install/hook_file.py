@@ -1,4 +1,4 @@
-"""A client's JSON settings. Only hook entries are edited; the rest stays as the user saved it."""
+"""A client's JSON settings. Only our entries are edited; the rest stays as the user saved it."""
 
 import json
 import os
@@ -109,7 +109,10 @@ def _require_shape(content: object) -> None:
 
     if not isinstance(content, dict) or not isinstance(content.get("hooks", {}), dict):
         raise ValueError('it should be a JSON object, and so should its "hooks"')
-    for event in ("Stop", "UserPromptExpansion"):
+    sandbox = content.get("sandbox", {})
+    if not isinstance(sandbox, dict) or not isinstance(sandbox.get("excludedCommands", []), list):
+        raise ValueError('"sandbox" should be an object, and its "excludedCommands" a list')
+    for event in ("Stop", "UserPromptExpansion", "UserPromptSubmit"):
         groups = content.get("hooks", {}).get(event, [])
         if not objects(groups) or not all(objects(group.get("hooks", [])) for group in groups):
             raise ValueError(f'"hooks.{event}" should be a list of objects, each with a list of "hooks"')

@@ -2,19 +2,17 @@
 
 import json
 import os
-import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_until.install import placed_files
-from pytest_until.install.clients import Client
+from pytest_until.install import placed_files, sandbox
+from pytest_until.install.clients import Client, managed_files, settings_files
 from pytest_until.install.hook_file import HookFile, Json, command_of, is_until_hook
 from pytest_until.model import UsageError
 
 CLIENTS_DEFAULT_TIMEOUT_S = 600
-MANAGED = "/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code"
 
 
 def installed_hook(client: Client, event: str = "Stop") -> Json | None:
@@ -30,14 +28,14 @@ def stop_timeout_s(client: Client) -> float:
 
 
 def faults(client: Client, project: Path) -> Iterator[str]:
-    """Yield each reason why the client would not call our hooks."""
+    """Yield each reason why the client would not call our hooks, or let our commands work."""
     again = "run `do-until setup" + ("`" if client.name == "claude" else f" --agent {client.name}`")
-    for path in _settings_files(client, project):
-        try:
-            if HookFile(path).content.get("disableAllHooks"):
-                yield f"{path} sets disableAllHooks"
-        except UsageError as error:
-            yield str(error)
+    yield from _switches(client, project)
+    if sandbox.lacking(client, project):
+        yield (
+            f"{sandbox.enabled_by(client, project)} turns on the sandbox, in which a sprint cannot start "
+            f"and `do-until report` cannot write: {again} in this project"
+        )
     for event in client.hooks:
         if not installed_hook(client, event):
             yield f"{client.settings} has no {event} hook of ours: {again}"
@@ -50,9 +48,25 @@ def faults(client: Client, project: Path) -> Iterator[str]:
             yield f"{spot.path} is not executable: {again}"
 
 
+def _switches(client: Client, project: Path) -> Iterator[str]:
+    for path in settings_files(client, project):
+        try:
+            content = HookFile(path).content
+        except UsageError as error:
+            yield str(error)
+            continue
+        if content.get("disableAllHooks"):
+            yield f"{path} sets disableAllHooks"
+        if content.get("allowManagedHooksOnly") and path in managed_files(client):
+            yield (
+                f"{path} sets allowManagedHooksOnly, so your own hooks never run: ask its administrator "
+                "to add ours, or use `pytest --until`, which needs none"
+            )
+
+
 def cautions(client: Client, project: Path) -> Iterator[str]:
     """Yield what may get in the way, other Stop hooks first."""
-    for path in (*_settings_files(client, project), *_plugin_hook_files(client)):
+    for path in (*settings_files(client, project), *_plugin_hook_files(client)):
         with suppress(UsageError):
             for _, hook in HookFile(path).hooks("Stop"):
                 if path != client.settings or not is_until_hook(hook):
@@ -62,16 +76,7 @@ def cautions(client: Client, project: Path) -> Iterator[str]:
             if rival.exists() and not rival.is_relative_to(client.folder):
                 yield f"this project has a /{name} of its own: {rival}"
     if client.name == "codex" and not _has_trust_record(client):
-        yield "Codex has no record that you trust the hook, and will skip it: review it under /hooks"
-
-
-def _settings_files(client: Client, project: Path) -> list[Path]:
-    if client.name == "codex":
-        others = [project / ".codex/hooks.json"]
-    else:
-        others = [project / ".claude" / name for name in ("settings.json", "settings.local.json")]
-        others.append(Path(MANAGED, "managed-settings.json"))
-    return list(dict.fromkeys([client.settings, *others]))
+        yield "Codex has no record that you trust the hooks, and will skip them: review them under /hooks"
 
 
 def _plugin_hook_files(client: Client) -> Iterator[Path]:
@@ -86,5 +91,7 @@ def _plugin_hook_files(client: Client) -> Iterator[Path]:
 def _has_trust_record(client: Client) -> bool:
     with suppress(OSError, ValueError, LookupError):
         config = tomllib.loads((client.folder / "config.toml").read_text(encoding="utf-8-sig"))
-        return any(key.startswith(f"{client.settings}:stop") for key in config["hooks"]["state"])
+        trusted = config["hooks"]["state"]
+        events = (f"{client.settings}:{event}:" for event in ("stop", "user_prompt_submit"))
+        return all(any(key.startswith(event) for key in trusted) for event in events)
     return False

@@ -6,11 +6,12 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from pytest_until.install import placed_files
+from pytest_until.install import placed_files, sandbox
 from pytest_until.install.clients import STOP_SCRIPT, Client, script_path
 from pytest_until.install.home import private_folder, until_home
 from pytest_until.install.hook_file import HookFile, Json, command_of
 from pytest_until.journal import write_atomically
+from pytest_until.request import find_root
 
 FORMAT = 1
 RECEIPTS = "installed.json"
@@ -23,17 +24,19 @@ class Receipt:
     paths: list[str] = field(default_factory=list)
     keys: list[str] = field(default_factory=list)
     replaced: list[Json] = field(default_factory=list)  # the npm tool's Stop hooks
+    excluded: list[str] = field(default_factory=list)  # the patterns that we excluded from the sandbox
+    made_keys: list[str] = field(default_factory=list)  # to hold those
 
 
 def install(client: Client) -> Iterator[str]:
     settings = HookFile(client.settings)
     settings.require_writable()
     receipts = _read_receipts()
-    receipts.setdefault(str(client.settings), _look_before(client, settings))
+    receipt = receipts.setdefault(str(client.settings), _look_before(client, settings))
+    changes = _exclude_from_sandbox(settings, receipt, sandbox.lacking(client, find_root(Path.cwd())))
     _write_receipts(receipts)
     for spot in (*placed_files.scripts(), *placed_files.commands(client)):
         yield from spot.claim()
-    changes = []
     for event, group in client.hooks.items():
         present = settings.until_hooks(event)
         if present != [group]:
@@ -55,7 +58,7 @@ def remove(client: Client) -> Iterator[str]:
     # Without a receipt, an entry beside the npm tool's script is the npm tool's.
     if receipt or stop_script.is_ours():
         script_stays = stop_script.aside.exists() and not receipts
-        yield from _remove_hooks(client, settings, receipt or Receipt(), script_stays)
+        yield from _remove_entries(client, settings, receipt or Receipt(), script_stays)
     for spot in (*placed_files.commands(client), *([] if receipts else scripts)):
         yield from spot.release()
     if receipt and receipts:
@@ -65,8 +68,32 @@ def remove(client: Client) -> Iterator[str]:
     placed_files.remove_empty(*made, script_path(STOP_SCRIPT).parent, until_home())
 
 
-def _remove_hooks(client: Client, settings: HookFile, receipt: Receipt, script_stays: bool) -> list[str]:
-    changes = []
+def _exclude_from_sandbox(settings: HookFile, receipt: Receipt, patterns: list[str]) -> list[str]:
+    if not patterns:
+        return []
+    receipt.made_keys += ["sandbox"] * ("sandbox" not in settings.content)
+    section = settings.content.setdefault("sandbox", {})
+    receipt.made_keys += [sandbox.EXCLUDED] * (sandbox.EXCLUDED not in section)
+    section.setdefault(sandbox.EXCLUDED, []).extend(patterns)
+    receipt.excluded += patterns
+    return [f"excluded `{pattern}` from the sandbox, in {settings.path}" for pattern in patterns]
+
+
+def _return_to_sandbox(settings: HookFile, receipt: Receipt) -> list[str]:
+    section = settings.content.get("sandbox", {})
+    ours = [
+        pattern for pattern in dict.fromkeys(receipt.excluded) if pattern in section.get(sandbox.EXCLUDED, ())
+    ]
+    for pattern in ours:
+        section[sandbox.EXCLUDED].remove(pattern)
+    for holder, key in ((section, sandbox.EXCLUDED), (settings.content, "sandbox")):
+        if key in receipt.made_keys and not holder.get(key):
+            holder.pop(key, None)
+    return [f"put `{pattern}` back in the sandbox, in {settings.path}" for pattern in ours]
+
+
+def _remove_entries(client: Client, settings: HookFile, receipt: Receipt, script_stays: bool) -> list[str]:
+    changes = _return_to_sandbox(settings, receipt)
     for event in client.hooks:
         if settings.until_hooks(event):
             settings.drop_until_hooks(event)
