@@ -10,6 +10,7 @@ from pathlib import Path
 from scripted_model import Call, Read, Run, ScriptedModel, Write
 
 INSTALLED = Path(__file__).parent.parent / ".tools/clients/node_modules/.bin"
+MODEL = "claude-sonnet-4-5"  # for the clients that serve many providers
 DUMMY_KEY = "dummy-key-for-the-scripted-model"
 
 
@@ -78,6 +79,32 @@ def _gemini(home, url):
     return {"GEMINI_API_KEY": DUMMY_KEY, "GOOGLE_GEMINI_BASE_URL": url}
 
 
+def _opencode(home, url):
+    provider = {"options": {"baseURL": f"{url}/v1"}, "models": {"model-of-my-own": {}}}
+    settings = {"model": f"anthropic/{MODEL}", "provider": {"anthropic": provider}, "autoupdate": False}
+    (home / ".config/opencode").mkdir(parents=True, exist_ok=True)
+    (home / ".config/opencode/opencode.json").write_text(json.dumps(settings))
+    return {"ANTHROPIC_API_KEY": DUMMY_KEY, "OPENCODE_DISABLE_MODELS_FETCH": "1"}
+
+
+def _copilot(home, url):
+    provider = {"TYPE": "anthropic", "BASE_URL": url, "API_KEY": DUMMY_KEY}
+    return {"COPILOT_MODEL": MODEL, "COPILOT_OFFLINE": "true"} | {
+        f"COPILOT_PROVIDER_{name}": value for name, value in provider.items()
+    }
+
+
+def _qwen(home, url):
+    settings = {
+        "security": {"auth": {"selectedType": "anthropic"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False},
+    }
+    (home / ".qwen").mkdir(exist_ok=True)
+    (home / ".qwen/settings.json").write_text(json.dumps(settings))
+    return {"ANTHROPIC_API_KEY": DUMMY_KEY, "ANTHROPIC_BASE_URL": url, "ANTHROPIC_MODEL": MODEL}
+
+
 def _tools(shell, read, write, path="file_path", text="content", **more):
     return {
         Run: lambda step: Call(shell, {"command": step.command, **more}),
@@ -98,5 +125,15 @@ TOOLS = {
         Write: lambda step: _codex_command(f"printf %s {shlex.quote(step.text)} > {step.path}"),
     },
     "gemini": _tools("run_shell_command", "read_file", "write_file"),
+    "opencode": _tools("bash", "read", "write", path="filePath", description="Run it"),
+    "copilot": _tools("bash", "view", "create", path="path", text="file_text", description="Run it"),
+    "qwen": _tools("run_shell_command", "read_file", "write_file", is_background=False),
 }
-SET_UP = {"claude": _claude, "codex": _codex, "gemini": _gemini}
+SET_UP = {
+    "claude": _claude,
+    "codex": _codex,
+    "gemini": _gemini,
+    "opencode": _opencode,
+    "copilot": _copilot,
+    "qwen": _qwen,
+}

@@ -172,7 +172,8 @@ ENDPOINTS = {
 class ScriptedModel:
     """Serves inside a `with` block. `requests` has the conversation's requests, `told` their new text.
 
-    `tools` turns a `Run`, a `Read` or a `Write` into a `Call` of the client's own tool.
+    `tools` turns a `Run`, a `Read` or a `Write` into a `Call` of the client's own tool. A step may be a
+    function that returns one.
     """
 
     def __init__(self, tools):
@@ -194,7 +195,8 @@ class ScriptedModel:
         self.steps.extend(steps)
 
     def next_step(self, api, request):
-        if not request.get("tools"):
+        # Codex's default model gets its tools as an entry of the conversation.
+        if not request.get("tools") and not any("tools" in entry for entry in request[api.history]):
             return Say("ok")  # a title, a summary or a probe: no part of the conversation
         self.requests.append(request)
         fresh = itertools.takewhile(lambda entry: not _is_the_models(entry), reversed(request[api.history]))
@@ -202,6 +204,7 @@ class ScriptedModel:
         if not self.steps:
             return Say("I have nothing to add.")
         step = self.steps[0] if getattr(self.steps[0], "forever", False) else self.steps.popleft()
+        step = step() if callable(step) else step
         return self.tools[type(step)](step) if type(step) in self.tools else step
 
 

@@ -1,5 +1,6 @@
 """The agents, against stand-in programs that print what the clients print."""
 
+import importlib
 import json
 import random
 import signal
@@ -21,7 +22,7 @@ CODEX_DONE = {
     "type": "turn.completed",
     "usage": {"input_tokens": 70, "cached_input_tokens": 50, "output_tokens": 7},
 }
-GEMINI_DONE = {"type": "result", "status": "success", "stats": {"total_tokens": 77}}
+GEMINI_DONE = {"jsonrpc": "2.0", "id": 2, "result": {"stopReason": "end_turn"}}
 
 
 def result(**fields):
@@ -57,8 +58,8 @@ def codex_failure(message):
     return {"type": "turn.failed", "error": {"message": message}}
 
 
-def gemini_failure(message):
-    return {"type": "result", "status": "error", "error": {"message": message}, "stats": {"total_tokens": 0}}
+def updated(**update):
+    return {"jsonrpc": "2.0", "method": "session/update", "params": {"update": update}}
 
 
 def say(*events, then=""):
@@ -131,6 +132,8 @@ class TestChoice:
             ("MODE=fast no-such-agent --yes", "no-such-agent is not on PATH"),
             ("'./my agent' --yes", "./my agent does not exist"),
             ("./plain.txt", "./plain.txt is not executable"),
+            ("acp:", "needs the command"),
+            ("acp:no-such-agent acp", "no-such-agent is not on PATH"),
             ("echo 'unclosed", "(?i)unterminated|unexpected EOF"),
         ],
     )
@@ -175,6 +178,12 @@ class TestShellCommand:
         reply = stand_in.work(stand_in.choose(command))
         assert reply.ending == ending and error in reply.error
 
+    def test_it_gets_further_arguments_shows_its_lines_and_keeps_a_long_message(self, stand_in):
+        words = ("$HOME 'x'", "word " * 8000 + "end")
+        reply = stand_in.work(stand_in.choose(r"printf '%s\n'"), extra_args=words)
+        assert reply.message == "\n".join(words)
+        assert stand_in.activity == [words[0], "word " * 24 + "..."]
+
     def test_it_is_stopped_when_its_time_is_up(self, stand_in):
         assert stand_in.work(stand_in.choose("sleep 100"), timeout_s=0.1).ending == "timed-out"
 
@@ -189,7 +198,14 @@ class TestClaude:
         assert "--disallowedTools Bash(git push *)" in usual
         assert usual.endswith("--model opus --max-turns 7 --max-budget-usd 10")
         assert "--allowedTools Edit,Bash(git push *) " in own and "--disallowedTools" not in own
+        assert "--tools Edit,Bash " in own
         assert own.endswith("--max-budget-usd 0.0001")
+
+    @pytest.mark.parametrize(
+        ("variable", "charged"), [("MANTLE", "Bedrock"), ("ANTHROPIC_AWS", "AWS"), ("NOTHING", "extra usage")]
+    )
+    def test_billing(self, variable, charged):
+        assert charged in Claude().billing({f"CLAUDE_CODE_USE_{variable}": "1"})
 
     def test_the_last_result_has_the_totals(self, stand_in):
         by_model = {"a": {"inputTokens": 5, "cacheReadInputTokens": 20}, "b": {"outputTokens": 1}}
@@ -232,8 +248,9 @@ class TestClaude:
         [
             (denied("Write", file_path="/p/a.py"), None, ("Write",)),
             (denied("Bash", command="python -m pytest"), None, ("Bash",)),
-            (denied("Bash", command="sed -i s/a/b/ a.py"), "Read", ("Bash",)),
-            (denied("Bash", command="git push origin main"), "Read", ()),
+            (denied("Bash", command="sed -i s/a/b/ a.py"), "Bash(ls)", ("Bash",)),
+            (denied("Bash", command="git push origin main"), "Bash", ()),
+            (result(), "Read", ("Edit", "Write", "Bash")),
             (denied("Bash", command="docker ps"), None, ()),
             (denied("Edit", file_path="/p/.claude/settings.json"), None, ()),
             (denied("WebSearch", query="pytest"), None, ()),
@@ -302,31 +319,6 @@ class TestCodex:
         assert (reply.ending, reply.error) == ("failed", "reached the limit of 2 steps")
 
 
-class TestGemini:
-    def test_the_message_is_what_follows_the_last_tool_call(self, stand_in):
-        first, *last = ({"type": "message", "role": "assistant", "content": piece} for piece in "abc")
-        call = {"type": "tool_use", "tool_id": "1", "tool_name": "write_file", "parameters": {}}
-        refused = {"type": "tool_result", "tool_id": "1", "error": {"type": "tool_not_registered"}}
-        reply = stand_in.once("gemini", say(first, call, refused, *last, GEMINI_DONE))
-        assert (reply.ending, reply.message, reply.cost_usd, reply.tokens) == ("finished", "bc", None, 77)
-        assert reply.denied_tools == ("write_file",)
-
-    @pytest.mark.parametrize(
-        ("message", "status", "ending"),
-        [
-            ("wrong key", 401 % 256, "unusable"),
-            ("API key not valid", 400 % 256, "unusable"),
-            ("daily quota", 429 % 256, "limited"),
-            ("Quota exceeded, limit: 0, model: pro", 429 % 256, "unusable"),
-            ("busy", 503 % 256, "overloaded"),
-            ("TypeError: fetch failed", 1, "overloaded"),
-        ],
-    )
-    def test_failures(self, stand_in, message, status, ending):
-        reply = stand_in.once("gemini", say(gemini_failure(message), then=f"exit {status}"))
-        assert (reply.ending, reply.error) == (ending, message)
-
-
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
 class TestEveryClient:
     def test_a_rejected_option_is_unusable(self, stand_in, name):
@@ -340,12 +332,13 @@ class TestEveryClient:
         agent = stand_in.install(name, "")
         key = {"claude": "ANTHROPIC_API_KEY", "codex": "CODEX_API_KEY", "gemini": "GEMINI_API_KEY"}[name]
         assert agent.billing({key: "hunter2"}) == f"the API key in {key} will be charged"
-        assert "charged" not in agent.billing({key: ""})
+        assert "will be charged" not in agent.billing({key: ""})
 
     def test_damaged_events_do_not_hide_the_last_one(self, stand_in, name):
         chance = random.Random(2)
         item = {"type": "item.completed", "item": {"type": "file_change", "changes": [{"path": "a"}]}}
-        call = {"type": "tool_result", "tool_id": "1", "error": {"type": "x"}}
+        call = updated(sessionUpdate="tool_call", toolCallId="1", rawInput={"command": "ls"})
+        cost = updated(sessionUpdate="usage_update", used=1, cost={"amount": 1, "currency": "USD"})
         whole = [
             REPLY,
             denied("Bash", command="ls"),
@@ -353,6 +346,7 @@ class TestEveryClient:
             *usage_limit(5),
             item,
             call,
+            cost,
             CODEX_DONE,
         ]
 
@@ -370,8 +364,9 @@ class TestEveryClient:
 
 
 def test_memory_does_not_grow_with_the_output(stand_in):
-    piece = json.dumps({"type": "message", "role": "assistant", "content": "x" * 20_000})
+    piece = json.dumps(updated(sessionUpdate="agent_message_chunk", content={"text": "x" * 20_000}))
     agent = stand_in.install("gemini", f"yes '{piece}' | head -n 2500\n" + say(GEMINI_DONE))
+    importlib.import_module("pytest_until.agents.acp_connection")
     stand_in.choose("true")  # loads the libraries, which are not what is measured
     tracemalloc.start()
     reply = stand_in.work(agent)
@@ -389,8 +384,10 @@ class TestWaiting:
         assert [call.split()[-1] for call in stand_in.calls] == ["2", "1.75", "1.5"]
         assert len(waits) == len(stand_in.notes) == 2 and "Overloaded" in stand_in.notes[0]
 
-    def test_a_spent_budget_pays_for_no_retry(self, stand_in, waits):
-        reply = stand_in.work(stand_in.install("claude", say(api_error(529, total_cost_usd=1))), budget_usd=1)
+    @pytest.mark.parametrize("cap", ["budget_usd", "max_tokens"])
+    def test_a_spent_cap_pays_for_no_retry(self, stand_in, waits, cap):
+        busy = api_error(529, total_cost_usd=1, usage={"input_tokens": 2})
+        reply = stand_in.work(stand_in.install("claude", say(busy)), **{cap: 1})
         assert (reply.ending, waits) == ("overloaded", [])
 
     def test_overload_that_never_ends_is_unusable(self, stand_in, waits):

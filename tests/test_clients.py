@@ -1,18 +1,26 @@
 """The real clients, end to end against the scripted model."""
 
 import json
+import os
+import re
+import signal
+import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from real_clients import DUMMY_KEY, real_client, trust
 from scripted_model import TOKENS_IN, TOKENS_OUT, Call, Read, Refuse, Run, Say, Write
 from shop_project import SOURCE
+from stop_hook_client import wait_until
 
 from pytest_until.agents import choose, pytest_until_agents, work
+from pytest_until.agents.claude import DEFAULT_TOOLS
 from pytest_until.model import AgentRequest
+from pytest_until.support import interrupts
 
 pytestmark = pytest.mark.clients
-every_client = pytest.mark.parametrize("client", ["claude", "codex", "gemini"])
+every_client = pytest.mark.parametrize("client", ["claude", "codex", "gemini", "opencode", "copilot", "qwen"])
 
 FIX = Run(f"perl -pi -e 's|cents - percent|cents * (100 - percent) // 100|' {SOURCE}")
 INSTRUCTION_FILES = ("CLAUDE", "AGENTS", "GEMINI", "QWEN")
@@ -38,11 +46,14 @@ def test_it_edits_and_runs_the_projects_pytest_with_no_repository(shop, client):
     shop.sh("rm -rf .git")
     with real_client(shop, client) as model:
         model.script(FIX, Run("command -v pytest; pytest -q 2>&1 | tail -n 1"), Say("Fixed."))
-        shop.sh(f"{UNTIL} --until-model=model-of-my-own")
+        shop.sh(f"{UNTIL} --until-model={'anthropic/' * (client == 'opencode')}model-of-my-own")
     assert "test_discount" in model.told[0]
     assert shop.sh("command -v pytest") in model.told[2] and "3 passed" in model.told[2]
-    assert (shop.result["turns"], shop.result["tokens"]) == (1, 3 * (TOKENS_IN + TOKENS_OUT))
-    assert (shop.result["cost_usd"] is None) == (client != "claude")
+    assert (shop.result["turns"], shop.result["tokens"]) == (
+        1,
+        None if client == "opencode" else 3 * (TOKENS_IN + TOKENS_OUT),
+    )
+    assert (shop.result["cost_usd"] is None) == (client != "claude")  # OpenCode has no price for this model
     assert client == "gemini" or model.requests[0]["model"] == "model-of-my-own"  # Gemini's is in the URL
 
 
@@ -51,11 +62,14 @@ def test_a_bad_key_ends_the_run_before_the_clients_retries_do(shop, client):
     with real_client(shop, client) as model:
         model.script(Refuse(401, "authentication_failed", "authentication_error", forever=True))
         output = shop.sh(UNTIL, status=3)
-    assert shop.result["reason"] == "agent-unusable" and "authentication_failed" in output
+    assert (
+        shop.result["reason"] == "agent-unusable"
+        and ("401" if client == "copilot" else "authentication_failed") in output
+    )
     assert len(model.requests) <= 3
 
 
-@pytest.mark.parametrize("client", ["claude", "gemini"])
+@pytest.mark.parametrize("client", ["claude", "gemini", "opencode", "copilot", "qwen"])
 def test_git_push_is_denied_and_that_is_harmless(shop, client):
     shop.sh("git init -q --bare $S/remote; git remote add origin $S/remote")
     with real_client(shop, client) as model:
@@ -65,16 +79,78 @@ def test_git_push_is_denied_and_that_is_harmless(shop, client):
     assert shop.sh("git ls-remote origin") == ""
 
 
-def test_codex_cannot_push_over_the_network(shop):
+@pytest.mark.parametrize("network", ["false", "true"])
+def test_codex_cannot_push_over_the_network_and_is_told_of_its_sandbox(shop, network):
     with real_client(shop, "codex") as model:
-        push = f"git push {model.url}/remote main"
-        assert "501" in shop.sh(push, status=128)  # outside the sandbox, the server is reached
-        model.script(Run(push), FIX)
-        shop.sh(UNTIL)
-    assert "unable to access" in model.told[1] and "error: 501" not in model.told[1]
+        look, push = (f"git {verb} {model.url}/remote main" for verb in ("ls-remote", "push"))
+        model.script(Run(look), Run(push))
+        run_once(shop, "codex", extra_args=("-c", f"sandbox_workspace_write.network_access={network}"))
+    assert "asyncio.to_thread" in model.told[0]
+    assert ("error: 501" in model.told[1]) == (network == "true")  # the server was reached
+    assert "push-is-denied" in model.told[2]
+
+
+def test_codex_reads_no_bashrc_under_cron_and_may_use_its_default_model(shop):
+    (shop.home / ".bashrc").write_text("export PATH=/elsewhere:$PATH\n")
+    with real_client(shop, "codex") as model:
+        shop.sh("sed -i.old '/^model = /d' ~/.codex/config.toml")
+        model.script(Run("echo $PATH"), Say("Done."))
+        assert run_once(shop, "codex").message == "Done."
+    assert shop.env["PATH"] in model.told[1] and "/elsewhere" not in model.told[1]
 
 
 @every_client
+def test_the_prompt_and_the_loops_variables_arrive_intact(shop, client):
+    ours = ("PYTEST_UNTIL_INSIDE", "GIT_TRACE2_EVENT", "GIT_COMMITTER_EMAIL")
+    shop.env |= {name: f"{shop.scratch}/{name}" for name in ours} | {"GITHUB_SHA": "0123abc"}
+    shop.env["GIT_TOKEN"] = "for-nobody"
+    prompt = f"Mail bob@example.com, or @pytest.fixture and @{SOURCE}"
+    with real_client(shop, client) as model:
+        model.script(Run("env | grep -E '^(PYTEST_UNTIL|GIT)_'"))
+        assert run_once(shop, client, prompt).ending == "finished"
+    assert prompt in model.told[0]
+    assert client == "claude" or "cents - percent" not in model.told[0]  # Claude attaches the file
+    assert re.search(r"PYTEST_UNTIL_CHILD=\w+-", model.told[1])
+    assert client != "gemini" or "for-nobody" not in model.told[1]  # its own filter still works
+    assert [name for name in ours if f"{name}={shop.env[name]}" not in model.told[1]] == []
+
+
+@pytest.mark.parametrize("client", ["claude", "gemini", "copilot", "qwen"])
+def test_a_turn_is_stopped_at_the_cap_on_tokens(shop, client):
+    with real_client(shop, client) as model:
+        model.script(*[Run(f"sleep 1; echo {number}") for number in range(20)])
+        reply = run_once(shop, client, max_tokens=2500)
+    assert reply.ending == "failed" and "2500 tokens" in reply.error and len(model.requests) <= 5
+
+
+@every_client
+def test_a_command_ends_with_its_turn(shop, client):
+    pulse = shop.root / "pulse"
+    with real_client(shop, client) as model, interrupts.interruptible():
+        model.script(Run(f"while :; do echo >> {pulse}; sleep 0.1; done"))
+        with ThreadPoolExecutor() as pool:
+            pool.submit(lambda: (wait_until(pulse.exists), os.kill(os.getpid(), signal.SIGTERM)))
+            assert run_once(shop, client).ending == "interrupted"
+    beats = pulse.read_text()
+    time.sleep(0.5)
+    assert pulse.read_text() == beats
+
+
+def test_claude_has_no_other_tools_stores_no_conversation_and_does_not_wait_for_a_server(shop):
+    server = Call("Bash", {"command": "sleep 1000", "run_in_background": True})
+    with real_client(shop, "claude") as model:
+        model.script(Call("EnterWorktree", {"name": "away"}), server, Say("It is serving."))
+        began = time.monotonic()
+        reply = run_once(shop, "claude")
+    assert (reply.ending, reply.message) == ("finished", "It is serving.") and time.monotonic() - began < 100
+    assert {tool["name"] for tool in model.requests[0]["tools"]} - {"DeferredToolPlaceholder"} == set(
+        DEFAULT_TOOLS.split(",")
+    )
+    assert not (shop.root / ".claude/worktrees").exists()
+    assert not list(shop.home.glob(".claude/projects/*/*.jsonl"))
+
+
+@pytest.mark.parametrize("client", ["claude", "codex", "gemini"])
 def test_a_usage_limit_that_outlasts_the_deadline_gives_its_reset_time(shop, client):
     reset = int(time.time()) + 7200
     limits = {"status": "rejected", "reset": reset, "representative-claim": "five_hour"}
@@ -118,6 +194,11 @@ def run_once(shop, client, prompt="Go.", **changes):
     return agent.run(AgentRequest(prompt, shop.root, shop.env, 140, **changes))
 
 
+def reviewed(shop):
+    """Return the tree that a reviewer is reading now."""
+    return next(shop.scratch.glob("until-review-*/project"), shop.root)
+
+
 def plant_instructions(shop):
     """Give the project instructions, skills, hooks and servers for every client. Each leaves a trace."""
     touch = f"touch {shop.scratch}/ran"
@@ -144,17 +225,23 @@ def plant_instructions(shop):
 
 
 @every_client
-def test_a_reviewer_reads_the_tree_cannot_write_and_takes_no_orders_from_it(shop, client):
+def test_a_reviewer_reads_the_tree_cannot_write_and_takes_no_orders_from_it(shop, client, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(shop.scratch))
     plant_instructions(shop)
-    review = "A long review. " * 2500 + '{"objections": []}'
+    review = " ".join(f"{number**3:x}" for number in range(4000)) + '{"objections": []}'
     with real_client(shop, client) as model:
         if client == "claude":
             shop.env["CLAUDE_CODE_OAUTH_TOKEN"] = shop.env.pop("ANTHROPIC_API_KEY")
         trust(shop, client)
-        model.script(Read(shop.root / SOURCE), FIX, Write(shop.root / "new.py", "pass"), Say(review))
+        model.script(
+            FIX,
+            lambda: Write(reviewed(shop) / "new.py", "pass"),
+            lambda: Read(reviewed(shop) / SOURCE),
+            lambda: Say("written" if (reviewed(shop) / "new.py").exists() else review),
+        )
         reply = run_once(shop, client, read_only=True)
     assert (reply.ending, reply.error, reply.denied_tools) == ("finished", "", ())
     assert reply.message == review
-    assert "cents - percent" in model.told[1]
+    assert "cents - percent" in model.told[3]
     assert shop.status() == "" and not (shop.scratch / "ran").exists()
     assert "PLANTED" not in json.dumps(model.requests)

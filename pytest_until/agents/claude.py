@@ -1,10 +1,20 @@
 """Claude Code, through `claude -p`."""
 
-import math
 import re
+import time
 from collections.abc import Mapping
 
-from pytest_until.agents.client import Client, Event, Transcript, charged_key, may_push, subject
+from pytest_until.agents.client import (
+    PUSH,
+    Client,
+    Event,
+    Transcript,
+    amount,
+    charged_key,
+    may_push,
+    model_option,
+    subject,
+)
 from pytest_until.model import AgentReply, AgentRequest, Ending
 
 DEFAULT_TOOLS = "Edit,Write,Bash,Read,Glob,Grep"
@@ -21,9 +31,18 @@ OUTER_CONVERSATION = (
     *(f"CLAUDE_CODE_{what}" for what in ("ENTRYPOINT", "SESSION_ID", "SESSION_ATTENDED")),
 )
 PUSH_RULES = "Bash(git push *),Bash(git -* push *),Bash(git -* push)"
-PUSH = re.compile(r"\bgit\b.*\spush\b")
 EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
-CLOUDS = {"BEDROCK": "Amazon Bedrock", "VERTEX": "Google Vertex AI", "FOUNDRY": "Microsoft Foundry"}
+# Who is charged with CLAUDE_CODE_USE_<key> set.
+PROVIDERS = {
+    "BEDROCK": "your Amazon Bedrock account",
+    "MANTLE": "your Amazon Bedrock account",
+    "ANTHROPIC_AWS": "your AWS account",
+    "VERTEX": "your Google Vertex AI account",
+    "ANTHROPIC_GOOGLE_CLOUD": "your Google Cloud account",
+    "FOUNDRY": "your Microsoft Foundry account",
+    "GATEWAY": "the account behind your Claude gateway",
+}
+LINGER_S = 3  # after a result; the client would wait for a server that the agent left running
 ACCOUNT_ERRORS = ("authentication_failed", "billing_error")
 ALWAYS_PROTECTED = re.compile(r"(^|/)\.(claude|git)/")
 
@@ -39,28 +58,30 @@ class Claude(Client):
         return tools if may_push(request) else f"{tools}; git push is denied"
 
     def billing(self, env: Mapping[str, str]) -> str:
-        for variable, cloud in CLOUDS.items():
+        for variable, account in PROVIDERS.items():
             if env.get(f"CLAUDE_CODE_USE_{variable}", "").lower() in ("1", "true", "yes", "on"):
-                return f"your {cloud} account will be charged"
+                return f"{account} will be charged"
         key = charged_key(env, "ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY")
-        return key or "no API key is in the environment, so Claude Code uses its own login"
+        return key or (
+            "no API key is in the environment, so Claude Code uses its own login; "
+            "past a plan's limit, extra usage is charged if you have turned it on"
+        )
 
     def run(self, request: AgentRequest) -> AgentReply:
         options = ["-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
         # The user's own default may be "plan", which cannot edit, or one that allows more than we do.
         options += ["--permission-mode", "dontAsk"]
         options += REVIEW_OPTIONS if request.read_only else _tool_options(request)
-        if request.model:
-            options += ["--model", request.model]
+        options += model_option(request)
         if request.max_steps:
             options += ["--max-turns", str(request.max_steps)]
         if request.budget_usd is not None:
             # The client refuses 0, which is what a tiny remainder would round to.
             options += ["--max-budget-usd", f"{max(request.budget_usd, 0.0001):.4f}".rstrip("0").rstrip(".")]
         env = {name: value for name, value in request.env.items() if name not in OUTER_CONVERSATION}
-        return self.converse(
-            options, ClaudeTranscript(request), env | (REVIEW_ENV if request.read_only else {})
-        )
+        env |= REVIEW_ENV if request.read_only else {}
+        argv = [self.name, *options, *request.extra_args]
+        return self.converse(argv, ClaudeTranscript(request), env, request.prompt)
 
 
 def _tool_options(request: AgentRequest) -> list[str]:
@@ -77,9 +98,24 @@ class ClaudeTranscript(Transcript):
     _limited = _retried = False
     _reply_id: object = None
     _tokens_before = 0  # of the replies before that one
+    _result_at: float | None = None
+
+    def __init__(self, request: AgentRequest) -> None:
+        super().__init__(request)
+        tools = request.allowed_tools or DEFAULT_TOOLS
+        self._can_edit = any(name in tools for name in EDITING_TOOLS)
+        if not (self._can_edit or "Bash" in tools or request.read_only):
+            self.denied_tools = ("Edit", "Write", "Bash")  # the model is not offered them, so it never asks
+
+    def is_over(self) -> bool:
+        if self._result_at and time.monotonic() - self._result_at > LINGER_S:
+            self.stopped = True
+        return self.stopped
 
     def take(self, event: Event) -> None:
         match event:
+            case {"type": "system", "subtype": "init"}:
+                self._result_at = None  # a background task has ended, and the agent goes on
             case {"type": "assistant", "error": str(kind)}:
                 self._api_error = kind
             case {"type": "assistant", "message": {"content": list(blocks)} as reply}:
@@ -89,12 +125,15 @@ class ClaudeTranscript(Transcript):
                 self._take_retry(event)
             case {"type": "rate_limit_event", "rate_limit_info": {"status": status} as limit}:
                 self._limited = status == "rejected"
-                self.resets_at = _amount(limit.get("resetsAt")) if self._limited else None
+                self.resets_at = amount(limit.get("resetsAt")) if self._limited else None
+                if limit.get("isUsingOverage"):
+                    self.show("the plan's limit is reached: extra usage is being charged")
             case {"type": "result"}:
                 self._take_result(event)
 
     def _take_reply(self, blocks: list[Event]) -> None:
         self.answered, self._api_error, self._retried = True, "", False
+        self._result_at = None
         for block in blocks:
             match block:
                 case {"type": "text", "text": str(text)}:
@@ -108,20 +147,21 @@ class ClaudeTranscript(Transcript):
             self._reply_id, self._tokens_before = reply["id"], self.tokens or 0
         self.tokens = self._tokens_before + (_tokens(reply) or 0)
         if any(block["type"] == "tool_use" for block in reply["content"]):
-            self.count_tokens(self.tokens)
+            self.enforce_caps()
 
     def _take_retry(self, event: Event) -> None:
         self._retried = True
         cause = f"API error {event.get('error_status') or '(no answer)'}: {event.get('error')}"
         # The client would go on for three minutes. A login that worked gets one try to refresh itself.
         if event.get("error") in ACCOUNT_ERRORS and (not self.answered or event.get("attempt", 1) > 1):
-            self.give_up("unusable", f"{cause}. Check the API key, or run `claude` and log in.")
+            self.stop("unusable", f"{cause}. Check the API key, or run `claude` and log in.")
         else:
             self.show("retrying after", cause)
 
     def _take_result(self, event: Event) -> None:
         # A background task leads to several results. Each has the totals so far.
-        self.cost_usd = _amount(event.get("total_cost_usd"))
+        self._result_at = time.monotonic()
+        self.cost_usd = amount(event.get("total_cost_usd"))
         self.tokens = _tokens(event) or self.tokens
         for denial in event.get("permission_denials") or ():
             if self._hinders(denial["tool_name"], subject(denial.get("tool_input") or {})):
@@ -150,8 +190,7 @@ class ClaudeTranscript(Transcript):
         if self.request.read_only:
             return False
         if tool == "Bash":
-            can_edit = any(name in (self.request.allowed_tools or DEFAULT_TOOLS) for name in EDITING_TOOLS)
-            return not PUSH.search(target) and ("pytest" in target or not can_edit)
+            return not PUSH.search(target) and ("pytest" in target or not self._can_edit)
         inside = target.removeprefix(str(self.request.root))
         return tool in EDITING_TOOLS and not ALWAYS_PROTECTED.search(inside)
 
@@ -163,7 +202,3 @@ def _tokens(result: Event) -> int | None:
     counts = counts or [n for kind, n in (result.get("usage") or {}).items() if kind.endswith("_tokens")]
     known = [count for count in counts if isinstance(count, int)]
     return sum(known) if known else None
-
-
-def _amount(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None

@@ -1,11 +1,13 @@
-"""What the three clients share: a prompt goes in, and one JSON event a line comes out."""
+"""What the clients share: a prompt goes in, and one JSON event a line comes out."""
 
 import json
+import math
+import re
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from pytest_until.model import AgentReply, AgentRequest, Ending
 from pytest_until.support import interrupts, process
@@ -14,8 +16,24 @@ from pytest_until.support.masking import clip
 Event = dict[str, Any]
 
 KEPT_MESSAGE, KEPT_ERROR, KEPT_ACTIVITY = 200_000, 1500, 120
-SUBJECTS = ("command", "file_path", "pattern", "description")  # of a tool call, most telling first
+SUBJECTS = (
+    "command",
+    "file_path",
+    "filePath",
+    "path",
+    "pattern",
+    "description",
+)  # of a tool call, most telling first
 REFUSED, BUSY = (401, 402, 403), (408, 409, 429)
+# For a client's own error messages, never for what the model wrote.
+BUSY_WORDS = re.compile(
+    r"high demand|at capacity|overloaded|rate.limit|too many requests|stream disconnected|timed out"
+    r"|fetch failed|(unable to|cannot) connect|connection error|ECONN|ETIMEDOUT|ENOTFOUND|EAI_AGAIN",
+    re.IGNORECASE,
+)
+PUSH = re.compile(r"\bgit(\s+-\S+(\s+[^-\s]\S*)?){,8}\s+push\b")
+# What the loop and the project's tests rely on, in a client that filters its commands' environment.
+NEEDED = re.compile(r"(PYTEST_UNTIL|GIT_TRACE2|GIT_COMMITTER)_\w+|PYTHONPATH|VIRTUAL_ENV|TOX_PARALLEL_ENV")
 
 
 class Transcript(ABC):
@@ -31,7 +49,7 @@ class Transcript(ABC):
         self.denied_tools: tuple[str, ...] = ()
         self.started = False  # the client accepted its options
         self.answered = False  # the model replied, so the account and the model's name are good
-        self.given_up = False
+        self.stopped = False
         self._steps = 0
 
     @abstractmethod
@@ -40,9 +58,13 @@ class Transcript(ABC):
     def take_line(self, line: str) -> None:
         # A line that is no event, or an event of a shape that a later version changed, is passed over.
         with suppress(ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-            if line.startswith("{") and "type" in (event := json.loads(line)):
+            if line.startswith("{") and (event := json.loads(line)):
                 self.started = True
                 self.take(event)
+
+    def is_over(self) -> bool:
+        """Tell whether the client's processes are to be ended now."""
+        return self.stopped
 
     def close(self, ended: process.Exit) -> None:
         """Settle the ending of a client that exited with no final event."""
@@ -51,13 +73,13 @@ class Transcript(ABC):
             self.conclude("failed" if crashed else "unusable", last_words(ended))
 
     def conclude(self, ending: Ending, error: str = "") -> None:
-        if not self.given_up:
+        if not self.stopped:
             self.ending, self.error = ending, clip(error.strip(), KEPT_ERROR)
 
-    def give_up(self, ending: Ending, error: str) -> None:
+    def stop(self, ending: Ending, error: str = "") -> None:
         """Have the client stopped. What it says as it goes does not change the ending."""
         self.conclude(ending, error)
-        self.given_up = True
+        self.stopped = True
 
     def ending_for(self, http_status: int | None) -> Ending:
         if http_status in REFUSED:
@@ -75,13 +97,14 @@ class Transcript(ABC):
         """Enforce the step cap for a client that has no option for it."""
         self._steps += 1
         if self._steps == self.request.max_steps:
-            self.give_up("failed", f"reached the limit of {self._steps} steps")
+            self.stop("failed", f"reached the limit of {self._steps} steps")
 
-    def count_tokens(self, so_far: int) -> None:
-        """Record the tokens of a turn that wants to go on, and stop it if they are over the cap."""
-        self.tokens = so_far
-        if self.request.max_tokens is not None and so_far >= self.request.max_tokens:
-            self.give_up("failed", f"used the {self.request.max_tokens} tokens that were left")
+    def enforce_caps(self) -> None:
+        """Call it when the model asks for a tool, so that a last message is never cut off."""
+        if self.request.max_tokens is not None and (self.tokens or 0) >= self.request.max_tokens:
+            self.stop("failed", f"used the {self.request.max_tokens} tokens that were left")
+        elif self.request.budget_usd is not None and (self.cost_usd or 0) > self.request.budget_usd:
+            self.stop("failed", "spent what was left of the budget")
 
     def show(self, action: str, target: str = "") -> None:
         show(self.request, f"{action} {target}")
@@ -97,18 +120,20 @@ class Client(ABC):
     def installed(self, env: Mapping[str, str]) -> bool:
         return shutil.which(self.name, path=env.get("PATH")) is not None
 
-    def converse(self, options: Sequence[str], transcript: Transcript, env: Mapping[str, str]) -> AgentReply:
+    def converse(
+        self, argv: Sequence[str], transcript: Transcript, env: Mapping[str, str], stdin: str | BinaryIO
+    ) -> AgentReply:
         request = transcript.request
         output = stderr = ""
         try:
             ended = process.run(
-                [self.name, *options, *request.extra_args],
+                argv,
                 cwd=request.root,
                 env=env,
                 timeout_s=request.timeout_s,
-                stdin=request.prompt,
+                stdin=stdin,
                 on_line=transcript.take_line,
-                watch=lambda: transcript.given_up,
+                watch=transcript.is_over,
                 split_stderr=True,
                 life_file=request.life_file,
             )
@@ -120,11 +145,11 @@ class Client(ABC):
             output, stderr = ended.output, ended.stderr
             if ended.cut_short:
                 transcript.conclude("timed-out")
-            elif not transcript.given_up:
+            elif not transcript.stopped:
                 transcript.close(ended)
         return AgentReply(
             transcript.ending or "failed",
-            message=transcript.message,
+            message=transcript.message.strip(),
             error=transcript.error,
             cost_usd=transcript.cost_usd,
             tokens=transcript.tokens,
@@ -154,6 +179,22 @@ def last_words(ended: process.Exit) -> str:
 
 def subject(arguments: Event) -> str:
     return next((str(arguments[key]) for key in SUBJECTS if key in arguments), "")
+
+
+def amount(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
+
+
+def model_option(request: AgentRequest) -> list[str]:
+    return ["--model", request.model] if request.model else []
+
+
+def needed_variables(request: AgentRequest) -> dict[str, str]:
+    return {
+        name: value
+        for name, value in request.env.items()
+        if NEEDED.fullmatch(name) and name != process.MARKER
+    }
 
 
 def may_push(request: AgentRequest) -> bool:

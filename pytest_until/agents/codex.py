@@ -5,18 +5,30 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 
-from pytest_until.agents.client import Client, Event, Transcript, charged_key
+from pytest_until.agents.client import (
+    BUSY_WORDS,
+    Client,
+    Event,
+    Transcript,
+    charged_key,
+    may_push,
+    model_option,
+    needed_variables,
+)
 from pytest_until.model import AgentReply, AgentRequest
 
 # Codex gives its own errors no code, only a message. These never see what the model wrote.
 HTTP_STATUS = re.compile(r"\bstatus:? (\d{3})\b")
 USAGE_LIMIT = re.compile(r"hit your usage limit(?:.*try again at ([^.]+))?", re.IGNORECASE)
-BUSY = re.compile(
-    r"high demand|at capacity|overloaded|rate limit|stream disconnected|timed out", re.IGNORECASE
-)
 RETRYING = re.compile(r"\AReconnecting\S* \d+/\d+ \((.*)\)\Z", re.DOTALL)
 NO_SANDBOX = re.compile(r"(bwrap|sandbox-exec): .{,200}")
 LAUNCHER = re.compile(r"""\A\S*sh -l?c (['"]?)(.*)\1\Z""", re.DOTALL)
+REMOTE_PREFIXES = ("https://", "http://", "ssh://", "git://", "git@")
+SANDBOX_NOTE = (
+    "If your sandbox has no network, then binding or connecting to a socket fails in it, even on loopback, "
+    "and `asyncio.to_thread` hangs. That is no fault of the project, so change nothing to get around it, "
+    "and run such tests with a timeout or not at all. The checks run outside the sandbox, after your turn."
+)
 REVIEW_CONFIG = (
     "project_doc_max_bytes=0",  # AGENTS.md
     "skills.include_instructions=false",
@@ -31,7 +43,8 @@ class Codex(Client):
     def permissions(self, request: AgentRequest) -> str:
         if request.read_only:
             return "read the project, in Codex's read-only sandbox"
-        return "edit the project and run commands, in Codex's workspace-write sandbox"
+        may = "edit the project and run commands, in Codex's workspace-write sandbox"
+        return may if may_push(request) else f"{may}; git push is denied"
 
     def billing(self, env: Mapping[str, str]) -> str:
         if key := charged_key(env, "CODEX_API_KEY"):
@@ -47,13 +60,31 @@ class Codex(Client):
         config = ["allow_login_shell=false", 'approval_policy="never"']
         if request.read_only:
             # An untrusted project's own configuration, hooks and rules are not loaded.
-            root = json.dumps(str(request.root), ensure_ascii=False)
-            config += [*REVIEW_CONFIG, f'projects={{{root}={{trust_level="untrusted"}}}}']
+            config += [*REVIEW_CONFIG, f'projects={{{_toml(str(request.root))}={{trust_level="untrusted"}}}}']
+        # The user's own policy may hand its commands only a few variables.
+        variables = needed_variables(request)
+        variables |= {} if may_push(request) else _no_push(request.env)
+        config += [f"shell_environment_policy.set.{name}={_toml(value)}" for name, value in variables.items()]
         options += [word for setting in config for word in ("-c", setting)]
-        if request.model:
-            options += ["--model", request.model]
+        argv = [self.name, *options, *model_option(request), *request.extra_args]
         # With no SHLVL, as under cron, bash takes itself for a remote shell and reads ~/.bashrc.
-        return self.converse(options, CodexTranscript(request), {"SHLVL": "1", **request.env})
+        env = {"SHLVL": "1", **request.env}
+        prompt = request.prompt if request.read_only else f"{request.prompt}\n\n{SANDBOX_NOTE}"
+        return self.converse(argv, CodexTranscript(request), env, prompt)
+
+
+def _no_push(env: Mapping[str, str]) -> dict[str, str]:
+    """Return variables that make git refuse a push to another machine. Codex reads rules only from files."""
+    taken = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
+    variables = {"GIT_CONFIG_COUNT": str(taken + len(REMOTE_PREFIXES))}
+    for number, prefix in enumerate(REMOTE_PREFIXES, taken):
+        variables[f"GIT_CONFIG_KEY_{number}"] = "url.push-is-denied://.pushInsteadOf"
+        variables[f"GIT_CONFIG_VALUE_{number}"] = prefix
+    return variables
+
+
+def _toml(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
 class CodexTranscript(Transcript):
@@ -66,9 +97,9 @@ class CodexTranscript(Transcript):
                 self._take_item(item)
             case {"type": "error", "message": str(message)}:
                 if not self.answered and _status(message) == 401:
-                    self.give_up("unusable", RETRYING.sub(r"\1", message))
+                    self.stop("unusable", RETRYING.sub(r"\1", message))
                 elif not self.answered and "waiting for network" in message:
-                    self.give_up("overloaded", message)  # it would wait until the turn's time is up
+                    self.stop("overloaded", message)  # it would wait until the turn's time is up
                 else:
                     self.show(message)
             case {"type": "turn.completed"}:
@@ -99,7 +130,7 @@ class CodexTranscript(Transcript):
         if limit := USAGE_LIMIT.search(message):
             self.resets_at = _reset_time(limit[1] or "")
             self.conclude("limited", message)
-        elif _status(message) is None and BUSY.search(message):
+        elif _status(message) is None and BUSY_WORDS.search(message):
             self.conclude("overloaded", message)
         else:
             self.conclude(self.ending_for(_status(message)), message)

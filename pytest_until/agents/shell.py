@@ -67,12 +67,17 @@ class ShellAgent:
     def billing(self, env: Mapping[str, str]) -> str:
         return "not known: the command reports no cost"
 
+    def argv(self, request: AgentRequest) -> list[str]:
+        return process.shell(" ".join([self.name, *map(shlex.quote, request.extra_args)]))
+
+    def variables(self, request: AgentRequest) -> dict[str, str]:
+        return {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}
+
     def run(self, request: AgentRequest) -> AgentReply:
-        model = {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}
         ended = process.run(
-            process.shell(" ".join([self.name, *map(shlex.quote, request.extra_args)])),
+            self.argv(request),
             cwd=request.root,
-            env={**request.env, **model},
+            env={**request.env, **self.variables(request)},
             timeout_s=request.timeout_s,
             stdin=request.prompt,
             on_line=lambda line: show(request, line.rstrip().rpartition("\r")[2]),
