@@ -27,7 +27,7 @@ class TreeChanges:
         standing: Comparison,
         rules: Rules,
         start: Results,
-        restated: Mapping[str, str] | None = None,
+        restated: Mapping[str, str | None] | None = None,
     ) -> None:
         """`restated` are texts that stand for the start's: its tests after a rename or a repair."""
         self._runner, self._oracle, self._tree, self._now, self._rules = runner, oracle, tree, now, rules

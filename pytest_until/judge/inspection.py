@@ -1,8 +1,10 @@
 """Beyond red and green: the replay, the objections, the held-out tests, and what a change proves."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import filterfalse
 
+from pytest_until.checks.layout import CODE
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness, outside
@@ -13,9 +15,15 @@ from pytest_until.judge.holdout import Holdout
 from pytest_until.judge.oracle import EVERYTHING, Oracle
 from pytest_until.judge.ratchet import Comparison, Rules
 from pytest_until.judge.replay import Replay
+from pytest_until.judge.test_changes import modules, sorting
+from pytest_until.judge.test_changes.listing import Listing
+from pytest_until.judge.test_changes.renames import SourceNames
+from pytest_until.judge.test_changes.sorting import Sorted
+from pytest_until.judge.test_changes.strength import Strength
+from pytest_until.judge.test_changes.watching import Watcher
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Changes, Objection
-from pytest_until.support.nodeids import file_of, matches
+from pytest_until.support.nodeids import file_of, function_of, matches
 
 
 @dataclass(frozen=True)
@@ -42,32 +50,97 @@ class Inspection:
     ) -> Verdict:
         if verdict.broken:
             return verdict
-        runner, tree, now = self.runner, verdict.tree, found.results
-        changed = runner.trees.diff(self.baseline.tree, tree)
-        replay = Replay(runner, self.oracle, self.baseline, self.rules, tree, now, standing)
-        if found.whole:
-            replayed = replay.run(None, forced=bool(self._oracle_edits(tree, runner.snapshots.take())))
-        else:
-            # An edited test module bends only its own tests; a conftest or a golden file may bend any.
-            shared = any(self.oracle.role(p) != "source" and p not in runner.facts.tests for p in changed)
-            known = (name for name in found.fresh if name in self.baseline.results)
-            edited = (name for name in known if shared or file_of(name) in changed)
-            replayed = replay.run({*standing.gained, *standing.lost, *was_bent, *edited})
-        raised: list[Objection | str] = [
+        runner, tree = self.runner, verdict.tree
+        replay = Replay(
+            runner, self.oracle, self.baseline, self.rules, tree, found.results, standing, found.whole
+        )
+        listing = Listing(runner.trees, self.oracle, tree)
+        only = None if found.whole else self._suspects(tree, found, standing, was_bent)
+        forced = found.whole and bool(self._oracle_edits(tree, runner.snapshots.take()))
+        replayed = sorting.sort(replay, listing, self._task, only, forced=forced)
+        raised = [
             *replayed.objections,
             *outside.objections(runner, self.oracle, verdict),
+            *self._read(replayed),
         ]
-        if changed:
-            start = self.baseline.results
-            raised += self.objections_to(
-                TreeChanges(runner, self.oracle, tree, now, standing, self.rules, start)
+        objections = standing_objections(raised, runner.settings.allow)
+        if found.whole:
+            known = {*map(function_of, replayed.bent), *(function_of(o.check) for o in objections)}
+            objections += standing_objections(
+                self._weak_tests(verdict, replayed, known), runner.settings.allow
             )
-        objections = tuple(standing_objections(raised, runner.settings.allow))
-        verdict = replace(verdict, bent=replayed.bent, objections=objections)
+        meanings = sorting.new_meanings(replayed.replay, listing, replayed.bent, objections)
+        decided = {change.check for change in meanings}
+        changes = (*meanings, *(change for change in replayed.changes if change.check not in decided))
+        verdict = replace(verdict, bent=replayed.bent, objections=tuple(objections), test_changes=changes)
         if verdict.green and not verdict.objections:
-            view = tree if verdict.bent else replay.view(EVERYTHING)
+            view = tree if verdict.bent else replayed.replay.view()
             verdict = replace(verdict, held_out=self.holdout.failures(runner, view))
         return verdict
+
+    @property
+    def _task(self) -> str:
+        return (self.runner.settings.task or "") if self.task is None else self.task
+
+    def _suspects(
+        self, tree: str, found: Evidence, standing: Comparison, was_bent: Collection[str]
+    ) -> set[str]:
+        """Choose what to replay after a run of only some tests."""
+        changed = self.runner.trees.diff(self.baseline.tree, tree)
+        # An edited test module bends only its own tests; a conftest or a golden file may bend any.
+        shared = any(self.oracle.role(p) != "source" and p not in self.runner.facts.tests for p in changed)
+        known = (name for name in found.fresh if name in self.baseline.results)
+        edited = (name for name in known if shared or file_of(name) in changed)
+        return {*standing.gained, *standing.lost, *was_bent, *edited}
+
+    def _read(self, replayed: Sorted) -> list[Objection | str]:
+        """Ask for objections. What a test has lost is told from its text after a rename or a repair."""
+        replay = replayed.replay
+        if not self.runner.trees.diff(self.baseline.tree, replay.tree):
+            return []
+
+        def ask(restated: Mapping[str, str | None]) -> list[Objection | str]:
+            results = (replay.now, replayed.standing, self.rules, self.baseline.results)
+            return list(
+                self.objections_to(TreeChanges(self.runner, self.oracle, replay.tree, *results, restated))
+            )
+
+        raised = ask({})
+        if replay.restated and any(map(_changes_a_test, raised)):
+            return [*filterfalse(_changes_a_test, raised), *filter(_changes_a_test, ask(replay.restated))]
+        return raised
+
+    def _weak_tests(self, verdict: Verdict, replayed: Sorted, known: Collection[str]) -> Iterator[Objection]:
+        """Run the changed tests, and the new ones if they are the task's work, to see how much they check."""
+        replay, trees = replayed.replay, self.runner.trees
+        strength, view = Strength(Watcher(self.runner, self.oracle), verdict.tree), replay.view()
+        edited = [p for p in trees.diff(view, verdict.tree) if p in self.runner.facts.tests]
+        changed = [
+            name
+            for path, edit in modules.edits(trees, view, verdict.tree, edited).items()
+            for name in edit.reached(self.baseline.tests_in([path]))
+            if function_of(name) not in known and name in replay.now and replay.now[name].status == "passed"
+        ]
+        added = [
+            name for name in replay.now if name in verdict.added and file_of(name) in self.runner.facts.tests
+        ]
+        yield from strength.checking_less(view, changed, added)
+        if (
+            self._task
+            and added
+            and not (verdict.gained or replay.standing.lost or self._changes_code(verdict.tree))
+        ):
+            yield from strength.checking_nothing(added)
+
+    def _changes_code(self, tree: str) -> bool:
+        trees, start = self.runner.trees, self.baseline.tree
+        paths = [
+            p
+            for p in trees.diff(start, tree)
+            if self.oracle.role(p) in ("source", "mixed") and CODE.search(p)
+        ]
+        edits = modules.edits(trees, start, tree, paths)
+        return any(p not in edits or edits[p].changed or not edits[p].new.is_readable for p in paths)
 
     def _oracle_edits(self, old: str, new: str) -> set[str]:
         return {
@@ -86,12 +159,25 @@ class Inspection:
     def proof(self, verdict: Verdict) -> list[str]:
         """List the checks, new tests included, that are red on the start's source and green now."""
         proof = [name for name, result in verdict.gained.items() if result.status == "passed"]
-        if new := sorted(name for name in verdict.added if "::" in name):
-            trees, start = self.runner.trees, self.baseline.tree
-            changed = trees.diff(start, verdict.tree)
-            tests = [path for path in changed if self.oracle.role(path) not in ("source", "mixed")]
-            before = self.runner.only(
-                self.runner.place("trial", trees.taking(start, verdict.tree, tests)), new
-            )
-            proof += flakiness.failing(before, new)
-        return proof
+        if not (new := sorted(name for name in verdict.added if "::" in name)):
+            return proof
+        runner, start = self.runner, self.baseline.tree
+        changed = runner.trees.diff(start, verdict.tree)
+        tests = [path for path in changed if self.oracle.role(path) not in ("source", "mixed")]
+        watcher = Watcher(runner, self.oracle)
+        before = watcher.run(runner.place("trial", runner.trees.taking(start, verdict.tree, tests)), new)
+        strength, names = (
+            Strength(watcher, verdict.tree),
+            SourceNames(runner.trees, self.oracle, verdict.tree),
+        )
+        failing = [
+            name
+            for name in flakiness.failing(before.results, new)
+            # Its module did not import. That says nothing of a test which uses only what was there.
+            if name in before.results or not names.new or names.new & strength.reach(name)
+        ]
+        return proof + strength.proving(failing, before.lines)
+
+
+def _changes_a_test(objection: Objection | str) -> bool:
+    return isinstance(objection, Objection) and objection.changes_a_test

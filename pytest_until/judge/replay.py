@@ -1,15 +1,18 @@
 """Run the start's oracle against the new source, in a scratch tree."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness, ratchet
 from pytest_until.judge.baseline import Baseline
+from pytest_until.judge.changes import as_bytes
 from pytest_until.judge.command_replay import CommandReplay
 from pytest_until.judge.oracle import CONFIGURATION, EVERYTHING, Oracle, Role
 from pytest_until.judge.ratchet import Comparison, Results, Rules
+from pytest_until.judge.test_changes.narrowing import Narrowing
+from pytest_until.judge.test_changes.watching import Watcher
 from pytest_until.model import Objection, Place, Result
 from pytest_until.support.nodeids import THRESHOLD, containers, file_of, matches
 
@@ -18,6 +21,7 @@ from pytest_until.support.nodeids import THRESHOLD, containers, file_of, matches
 class Replayed:
     bent: dict[str, Result] = field(default_factory=dict)
     objections: list[Objection] = field(default_factory=list)
+    results: Results = field(default_factory=dict)  # of the start's tests, as far as they were run
 
 
 @dataclass(frozen=True)
@@ -29,22 +33,31 @@ class Replay:
     tree: str
     now: Results
     standing: Comparison
+    whole: bool  # `now` is a whole run
+    # Texts that stand for the start's files, since they differ only by a rename or a repair.
+    restated: Mapping[str, str | None] = field(default_factory=dict)
 
-    def view(self, roles: Collection[Role]) -> str:
-        return self.oracle.view(self.tree, roles, self.runner.settings.allow)
+    def view(self, roles: Collection[Role] = EVERYTHING) -> str:
+        trees, view = self.runner.trees, self.oracle.view(self.tree, roles, self.runner.settings.allow)
+        restated = {path: text for path, text in self.restated.items() if self.oracle.role(path) in roles}
+        current = [path for path, text in restated.items() if text == trees.text(self.tree, path)]
+        others = {p: trees.entry(as_bytes(p, text or "")) for p, text in restated.items() if p not in current}
+        return trees.compose(trees.taking(view, self.tree, current), others) if restated else view
 
     def run(self, only: Collection[str] | None, *, forced: bool = False) -> Replayed:
         """Replay these checks, or with None all. No oracle change means no replay, unless `forced`."""
         replayed = Replayed()
         names = {check.name for check in self.runner.commands.checks}
         tests = None if only is None else [name for name in only if name not in names]
-        view = self.view(EVERYTHING)
+        view = self.view()
         if view == self.tree and not (forced or self.runner.originals):
             return replayed
+        if only is None and not (forced or self.runner.originals or self._doubt(view)):
+            tests = []
         while tests != [] and (self.baseline.collected or self.baseline.results.keys() - names):
             self._tests(view, tests, replayed)
             # The old tests may have read a changed file that the new ones do not.
-            view, before = self.view(EVERYTHING), view
+            view, before = self.view(), view
             if view == before:
                 break
         commands = CommandReplay(self.runner, self.oracle, self.baseline, self.rules, self.tree)
@@ -53,6 +66,10 @@ class Replay:
         allow = self.runner.settings.allow
         replayed.bent = {name: r for name, r in replayed.bent.items() if not matches(name, allow)}
         return replayed
+
+    def _doubt(self, view: str) -> str:
+        watcher = Watcher(self.runner, self.oracle)
+        return Narrowing(watcher, self.baseline, view, self.tree, self.now, self.standing.lost).doubt()
 
     def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
         runner, baseline = self.runner, self.baseline
@@ -65,6 +82,7 @@ class Replay:
         else:
             results = runner.only(place, only)
             absent = [name for name in only if name not in results and name in baseline.results]
+        replayed.results = results
         baseline.explain(runner, [*absent, *(n for n, r in results.items() if r.status != "passed")], results)
         then = ratchet.compare(baseline.results, results, absent, self.rules)
         still = {name: results[name] for name in then.tolerated if not self.rules.excused(name)}
