@@ -164,7 +164,7 @@ def test_init_only_proposes_until_it_is_told_to_write(shop):
     shop.sh("do-until init --write; commit")
     assert "ruff: already a check" in shop.sh("do-until init --write")
     assert shop.status() == ""
-    shop.sh("do-until gate --until-json=$S/result.json", 1)
+    shop.sh(f"{outside} gate --until-json=$S/result.json", 1)
     assert [finding["check"] for finding in shop.result["findings"]] == ["ruff"]
 
     shop.write({"pyproject.toml": "[tool"})

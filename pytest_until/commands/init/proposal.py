@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from pytest_until.checks import linters
+from pytest_until.checks import environments, linters
 from pytest_until.checks.project_files import ProjectFiles
 from pytest_until.commands.init import writing
 from pytest_until.commands.init.stacks import Stacks, Suggestion
@@ -22,10 +22,9 @@ FIND_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys
 class Environment:
     """The project's own interpreter and programs."""
 
-    def __init__(self, root: Path) -> None:
-        self._root, self.python = root, find_python(root, os.environ)
-        path = os.pathsep.join([os.path.dirname(self.python), os.environ.get("PATH", os.defpath)])
-        self._env = {**os.environ, "PATH": path}
+    def __init__(self, root: Path, *, needs_pytest: bool) -> None:
+        self._root, self.python = root, find_python(root, os.environ, needs_pytest=needs_pytest)
+        self._env = environments.activated(os.environ, self.python)
 
     def lacks(self, suggestion: Suggestion) -> str:
         if suggestion.program and not linters.program(suggestion.program, self.python, os.environ):
@@ -47,10 +46,12 @@ class Environment:
 
 def propose(*, write: bool) -> None:
     files = ProjectFiles(find_root(Path.cwd()))
-    stacks, environment, runner = Stacks(files), Environment(files.root), _runner(files)
+    stacks, runner = Stacks(files), _runner(files)
+    suggestions = [*stacks.suggestions(), *map(_linter, linters.used(files.root))]
+    environment = Environment(files.root, needs_pytest=not any(each.replaces_pytest for each in suggestions))
     print(f"python: {environment.python}")
     taken, is_incomplete = [], False
-    for suggestion in (*stacks.suggestions(), *map(_linter, linters.used(files.root))):
+    for suggestion in suggestions:
         if _is_set(suggestion, files):
             remark = "already a check" if suggestion.check else "`prepare` is set already"
         elif lack := environment.lacks(suggestion):
