@@ -2,6 +2,7 @@
 
 It speaks the APIs of Anthropic, OpenAI and Gemini. Each request of the agent's conversation takes the next
 step of the script. When the steps are used up, the model says that it has nothing to add.
+A review has a script of its own, and by default no objection.
 """
 
 import itertools
@@ -179,6 +180,7 @@ class ScriptedModel:
     def __init__(self, tools):
         self.tools, self.steps = tools, deque()
         self.requests, self.told = [], []
+        self.review_steps, self.reviews = deque(), []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -198,12 +200,18 @@ class ScriptedModel:
         # Codex's default model gets its tools as an entry of the conversation.
         if not request.get("tools") and not any("tools" in entry for entry in request[api.history]):
             return Say("ok")  # a title, a summary or a probe: no part of the conversation
+        if any('{"objections"' in text for text in _texts(request[api.history])):
+            self.reviews.append("\n".join(_texts(request)))
+            return self._step(self.review_steps, '{"objections": []}')
         self.requests.append(request)
         fresh = itertools.takewhile(lambda entry: not _is_the_models(entry), reversed(request[api.history]))
         self.told.append("\n".join(_texts(list(fresh)[::-1])))
-        if not self.steps:
-            return Say("I have nothing to add.")
-        step = self.steps[0] if getattr(self.steps[0], "forever", False) else self.steps.popleft()
+        return self._step(self.steps, "I have nothing to add.")
+
+    def _step(self, steps, otherwise):
+        if not steps:
+            return Say(otherwise)
+        step = steps[0] if getattr(steps[0], "forever", False) else steps.popleft()
         step = step() if callable(step) else step
         return self.tools[type(step)](step) if type(step) in self.tools else step
 

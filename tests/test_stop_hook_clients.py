@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 import shutil
+import sys
 import time
 from contextlib import contextmanager
 
@@ -114,9 +115,39 @@ def test_claude_is_held_in_its_terminal_interface(shop):
     assert_was_held(shop, model.told)
 
 
-def test_claude_may_report_with_no_other_permission(shop):
+def sandbox(shop, on):
+    """Turn on Claude's sandbox as its /sandbox command does, with no way out but the excluded commands."""
+    if on and sys.platform == "linux":
+        for name in ("bwrap", "socat"):
+            assert shutil.which(name), f"{name} is not installed"
+            (shop.scratch / "bin" / name).symlink_to(shutil.which(name))
+    settings = {"sandbox": {"enabled": on, "failIfUnavailable": True, "allowUnsandboxedCommands": False}}
+    shop.write({".claude/settings.local.json": json.dumps(settings)})
+    shop.sh("commit")
+
+
+def test_claudes_reviewer_works_inside_the_hook_with_a_stored_login(shop):
+    login = {
+        "accessToken": DUMMY_KEY,
+        "expiresAt": (time.time() + 86400) * 1000,
+        "scopes": ["user:inference"],
+    }
+    with real_client(shop, "claude") as model:
+        del shop.env["ANTHROPIC_API_KEY"]
+        shop.sh("do-until setup")
+        (shop.home / ".claude/.credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
+        model.script(does(shop, "fix", "fix"), Say("Mended."), Say("Cents are rounded down on purpose."))
+        model.review_steps.append(Say('{"objections": [{"why": "It rounds down."}]}'))
+        shown = shop.sh(f"echo '/until Mend it' | {PRINT}")
+    assert "It rounds down." in model.told[2] and "until: verified" in shown
+    assert len(model.reviews) == 2 and "on purpose" in model.reviews[1]
+
+
+@pytest.mark.parametrize("sandboxed", [False, True])
+def test_claude_may_report_with_no_other_permission(shop, sandboxed):
     session = "11111111-2222-4333-8444-555555555555"
     with real_client(shop, "claude") as model:
+        sandbox(shop, sandboxed)
         model.script(Say("Done."), Run(f"do-until report --session {session} --verdict approve"), Say("Yes."))
         shop.sh(f"fix; do-until setup; echo '/until Look it over' | claude -p --session-id {session}")
     assert "Recorded: approve" in model.told[2]
@@ -131,16 +162,20 @@ def test_an_idle_claude_is_closed_before_its_own_cap(shop):
     assert "session" in shop.sh("do-until status | grep ': ended'")
 
 
-def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop):
+@pytest.mark.parametrize("sandboxed", [False, True])
+def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop, sandboxed):
     wait = does(shop, "wait", "until [ -e $S/closed ]; do sleep 0.1; done")
     with real_client(shop, "claude") as model:
+        sandbox(shop, sandboxed)
         shop.sh("do-until setup")
         with claude_at_a_terminal(shop) as terminal:
             model.script(Say("Shall I start it?"))
             terminal.type("/sprint-until 10m --focus bugs --max-iterations 4 COOLDOWN=0")
             terminal.see("Shall I start it?")
             assert not (shop.root / ".sprint/loop.log").exists()
-            [command] = re.findall(r"^ +(cd .* --background --yes)$", model.told[0], re.MULTILINE)
+            [command] = re.findall(
+                r"^ +(.*do-until sprint .* --background --yes)$", model.told[0], re.MULTILINE
+            )
             # The conversation and the sprint's first agent ask at the same moment, so both get this step.
             model.script(Run(command), wait, wait)
             terminal.type("yes please")
@@ -171,3 +206,14 @@ def test_codex_puts_itself_in_a_loop_and_is_held_once_the_hook_is_trusted(shop):
         shop.sh("echo Go | codex exec -s workspace-write --add-dir ~/.until -")
     assert "An /until loop has started" in model.told[1]
     assert_was_held(shop, model.told[1:])
+
+
+def test_dollar_until_starts_a_loop_in_codex(shop):
+    codex = "codex exec -s workspace-write --dangerously-bypass-hook-trust -"
+    with real_client(shop, "codex") as model:
+        shop.sh(f"do-until setup --agent codex; echo '$until status' | {codex}")
+        assert model.told == []
+        model.script(*claim_skip_and_fix(shop))
+        shop.sh(f"echo '$until --check pytest Mend it' | {codex}")
+    assert "loop has started" in model.told[0] and len(model.reviews) == 1
+    assert_was_held(shop, model.told)

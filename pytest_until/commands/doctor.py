@@ -22,6 +22,7 @@ from pytest_until.support.masking import Masker
 from pytest_until.support.process_tree import MARKER
 
 PATIENCE_S = 120
+NO_REVIEWER = '[tool.pytest-until]\nreviewer = "none"\n'  # a review would cost money
 TEST = "from pathlib import Path\n\n\ndef test_mended():\n    assert Path('mended').exists()\n"
 
 
@@ -51,6 +52,8 @@ def examine(agent: str | None, cwd: Path) -> int:
 
 
 def _trial_faults(client: Client) -> list[str]:
+    if not os.access(until_home(), os.W_OK):
+        return [f"the hooks were not tried: {until_home()} is read-only here. Run this outside any sandbox"]
     session = Session(f"doctor-{os.urandom(4).hex()}")
     try:
         with tempfile.TemporaryDirectory() as folder:
@@ -67,6 +70,7 @@ def _play(client: Client, session: Session, scratch: Path) -> None:
     project = scratch / "sample"
     project.mkdir()
     (project / "pytest.ini").touch()
+    (project / "pyproject.toml").write_text(NO_REVIEWER)
     (project / "test_sample.py").write_text(TEST)
     # The sample's caches stay out of the user's, and the hooks must not take this for a loop's child.
     env = {**os.environ, "XDG_CACHE_HOME": str(scratch), "CLAUDE_PROJECT_DIR": str(project)}
