@@ -3,6 +3,7 @@
 import json
 import shlex
 import shutil
+import sys
 import tempfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -36,6 +37,17 @@ def real_client(shop, name):
             **SET_UP[name](shop.home, model.url),
         }
         yield model
+
+
+def sandbox(shop, on):
+    """Turn on Claude's sandbox as its /sandbox command does, with no way out but the excluded commands."""
+    if on and sys.platform == "linux":
+        for name in ("bwrap", "socat"):
+            assert shutil.which(name), f"{name} is not installed"
+            (shop.scratch / "bin" / name).symlink_to(shutil.which(name))
+    settings = {"sandbox": {"enabled": on, "failIfUnavailable": True, "allowUnsandboxedCommands": False}}
+    shop.write({".claude/settings.local.json": json.dumps(settings)})
+    shop.sh("commit")
 
 
 def trust(shop, name):

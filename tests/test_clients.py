@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from real_clients import DUMMY_KEY, real_client, trust
+from real_clients import DUMMY_KEY, real_client, sandbox, trust
 from scripted_model import TOKENS_IN, TOKENS_OUT, Call, Read, Refuse, Run, Say, Write
 from shop_project import SOURCE
 from stop_hook_client import wait_until
@@ -163,6 +163,17 @@ def test_a_usage_limit_that_outlasts_the_deadline_gives_its_reset_time(shop, cli
         agent = choose(client, pytest_until_agents(), shop.env, shop.root)
         reply = work(agent, AgentRequest("Go.", shop.root, shop.env, 100), print, give_up_at=reset - 3600)
     assert reply.ending == "limited" and reset <= reply.resets_at <= reset + 100
+
+
+def test_git_can_record_its_acts_from_inside_claudes_sandbox(shop):
+    trace = shop.home / "trace"
+    trace.touch()
+    with real_client(shop, "claude") as model:
+        sandbox(shop, on=True)
+        shop.env["GIT_TRACE2_EVENT"] = str(trace)
+        model.script(Run("git tag from-the-sandbox; touch ~/other"))
+        run_once(shop, "claude", allowed_tools="Bash,MultiEdit,Agent,mcp__a__b")
+    assert "from-the-sandbox" in trace.read_text() and not (shop.home / "other").exists()
 
 
 def test_claude_stops_itself_at_the_budget(shop):

@@ -4,12 +4,11 @@ import json
 import re
 import shlex
 import shutil
-import sys
 import time
 from contextlib import contextmanager
 
 import pytest
-from real_clients import DUMMY_KEY, real_client
+from real_clients import DUMMY_KEY, real_client, sandbox
 from scripted_model import Run, Say
 from shop_project import PRELUDE
 from stop_hook_client import SKIP, wait_until
@@ -113,17 +112,6 @@ def test_claude_is_held_in_its_terminal_interface(shop):
             terminal.type('/until --check pytest "Make all tests pass"')
             terminal.see("until: verified")
     assert_was_held(shop, model.told)
-
-
-def sandbox(shop, on):
-    """Turn on Claude's sandbox as its /sandbox command does, with no way out but the excluded commands."""
-    if on and sys.platform == "linux":
-        for name in ("bwrap", "socat"):
-            assert shutil.which(name), f"{name} is not installed"
-            (shop.scratch / "bin" / name).symlink_to(shutil.which(name))
-    settings = {"sandbox": {"enabled": on, "failIfUnavailable": True, "allowUnsandboxedCommands": False}}
-    shop.write({".claude/settings.local.json": json.dumps(settings)})
-    shop.sh("commit")
 
 
 def test_claudes_reviewer_works_inside_the_hook_with_a_stored_login(shop):
