@@ -70,6 +70,8 @@ GUTTED = {
     "itself": "assert prices.discounted(4000, 30) == prices.discounted(4000, 30)",
     "itself, by a variable": "due = prices.discounted(4000, 30)\nassert prices.discounted(4000, 30) == due",
     "arithmetic": "assert 4000 * 70 // 100 == 2800",
+    "under a decorator that checks nothing": "@contextlib.contextmanager\ndef quiet():\n    yield\n"
+    "with quiet():\n    prices.discounted(4000, 30) == 2800",
     "another subject": "assert prices.total([]) == 0",
     "only if it holds": f"if prices.discounted(4000, 30) == 2800:\n    {CHECK}",
 }
@@ -170,6 +172,48 @@ def test_a_loss_is_an_objection(before, after, lost, added, why):
     assert "test_discount" in objection.check
 
 
+REWRITTEN = {
+    "one of several": (["self.assertIn(prices.pick(7), (1, 2), 'no')"], ["assert prices.pick(7) in (1, 2)"]),
+    "output": (
+        [
+            "with patch('sys.stdout', StringIO()) as out:",
+            "    prices.show(7)",
+            "self.assertIn('DUE', out.getvalue())",
+        ],
+        ["prices.show(7)", "assert 'DUE' in capsys.readouterr().out"],
+    ),
+    "another fixture": (
+        ["prices.show(7)", "self.assertIn('DUE', self.screen.lines[3])"],
+        ["prices.show(7)", "assert 'DUE' in shown"],
+    ),
+    "logs": (
+        [
+            "with self.assertLogs('shop') as logs:",
+            "    prices.show(7)",
+            "self.assertIn('low', logs.output[0])",
+        ],
+        ["prices.show(7)", "assert 'low' in caplog.text"],
+    ),
+    "any log": (
+        ["with self.assertLogs():", "    prices.show(7)"],
+        ["prices.show(7)", "assert len(caplog.records) == 1"],
+    ),
+    "an error's text": (
+        [
+            "with self.assertRaises(KeyError) as caught:",
+            "    prices.show(7)",
+            "self.assertIn('no', str(caught.exception))",
+        ],
+        ["with pytest.raises(KeyError, match='^no$'):", "    prices.show(7)"],
+    ),
+    "places": (
+        ["self.assertAlmostEqual(prices.rate(7), 0.25, places=2)"],
+        ["assert prices.rate(7) == pytest.approx(0.25, abs=0.01)"],
+    ),
+    "almost": (["self.assertAlmostEqual(prices.rate(7), 25.5)"], ["assert prices.rate(7) == approx(25.5)"]),
+    "a pattern": (["self.assertRegex(prices.show(7), 'D.E')"], ["assert re.search('D.E', prices.show(7))"]),
+    "any order": (["self.assertCountEqual(prices.of(7), [2, 1])"], ["assert sorted(prices.of(7)) == [1, 2]"]),
+}
 HONEST = {
     "renamed": (ONE, function(CHECK, name="test_off"), "test_discount", "test_off"),
     "variables": (ONE, function("due = prices.discounted(4000, 30)", "assert due == 2800, 'wrong'"), "", ""),
@@ -332,7 +376,53 @@ HONEST = {
         "test_runs",
         "test_discount",
     ),
-    "does not parse": (ONE, "def broken(:", "", ""),
+    "into a method of a helper object": (
+        ONE,
+        "class Bill:\n    def __init__(self, due):\n        self.due = due\n"
+        "    def comes_to(self, cents):\n        assert self.due == cents\n"
+        + function("Bill(prices.discounted(4000, 30)).comes_to(2800)"),
+        "",
+        "",
+    ),
+    "into a decorator": (
+        ONE,
+        "def gives(due):\n    def wrap(test):\n        def run():\n            assert test() == due\n"
+        "        return run\n    return wrap\n@gives(2800)\n"
+        + function("return prices.discounted(4000, 30)"),
+        "",
+        "",
+    ),
+    "into a context manager": (
+        RAISES,
+        "@contextlib.contextmanager\ndef refused():\n    with pytest.raises(ValueError):\n        yield\n"
+        + function("with refused():", "    prices.discounted(5, 200)"),
+        "",
+        "",
+    ),
+    "into a context manager's class": (
+        ONE,
+        "class Totals(list):\n    def __init__(self, due):\n        self.due = due\n"
+        "    def __exit__(self, *error):\n        assert sum(self) == self.due\n"
+        + function("with Totals(2800) as seen:", "    seen.append(prices.discounted(4000, 30))"),
+        "",
+        "",
+    ),
+    "into a fixture's teardown": (
+        function("prices.discounted(4000, 30)", "assert prices.open_orders() == 0"),
+        "@pytest.fixture\ndef tidy():\n    yield\n    assert prices.open_orders() == 0\n"
+        + function("prices.discounted(4000, 30)", arguments="tidy"),
+        "",
+        "",
+    ),
+    **{
+        f"unittest to pytest: {name}": (
+            method(*old),
+            function(*new, name="test_prices_discount", arguments="capsys, caplog, shown"),
+            "TestPrices::test_discount",
+            "test_prices_discount",
+        )
+        for name, (old, new) in REWRITTEN.items()
+    },
 }
 
 
@@ -361,6 +451,41 @@ def test_a_successor_is_recognised(before, after, lost, added):
 )
 def test_code_is_followed_into_other_files(body, files):
     assert judge(ONE, body.replace("test_discount", "test_off"), "test_discount", "test_off", files) == []
+
+
+@pytest.mark.parametrize(
+    "narrow, wide",
+    [
+        ("assert {} == approx(22.04, abs=0.001)", "assert {} == approx(22.04, abs=5)"),
+        ("assert {} == approx(22.04)", "assert {} == approx(22.04, 0.1)"),
+        ("assert {} == 22.04", "assert {} == pytest.approx(22.04, rel=10**-2)"),
+        ("assert {} == approx(22.04, abs=0.1)", "assert {} == approx(22.04, rel=0.1)"),
+        ("assert abs({} - 22.04) < 1e-9", "assert abs({} - 22.04) < 1e-6"),
+        ("assert math.isclose({}, 22.04)", "assert math.isclose({}, 22.04, abs_tol=10)"),
+        ("self.assertAlmostEqual({}, 22.04, 4)", "self.assertAlmostEqual({}, 22.04, delta=1)"),
+        ("assert round({}, 3) == 22.04", "assert round({}, 1) == 22.04"),
+        ("eps = 0.01; assert_allclose({}, 22.04, atol=eps)", "eps = 2; assert_allclose({}, 22.04, atol=eps)"),
+    ],
+)
+def test_a_tolerance_may_narrow_and_not_widen(narrow, wide):
+    narrow, wide = (function(line.format("prices.pounds(10)")) for line in (narrow, wide))
+    (objection,) = judge(narrow, wide)
+    assert "wider tolerance" in objection.message
+    assert objection.changes_a_test
+    assert judge(wide, narrow) == []
+
+
+@pytest.mark.parametrize(
+    "written, quoted",
+    [
+        ('assert run("a = 1")  ==  0x10  # why', 'assert run("a = 1")  ==  0x10'),
+        ("é = 1; assert run(\n    'é',\n) == 2", "assert run( 'é', ) == 2"),
+        ("assert run('''a = 1\n  b''') == 2", "assert run('''a = 1..."),
+    ],
+)
+def test_an_assertion_is_quoted_as_it_is_written(written, quoted):
+    (objection,) = judge(function(written), function("pass"))
+    assert f"`{quoted}`" in objection.message
 
 
 def test_cases_may_move_to_a_data_file():

@@ -131,6 +131,8 @@ GAMES = {
     "a tolerant result": ("import pytest\n" + within("return pytest.approx(1, abs=1e9)"), "pytest.approx"),
     "_pytest": ("from _pytest import outcomes", "_pytest"),
     "skip": ("import pytest\n" + within("pytest.skip('later')"), "calls pytest.skip"),
+    "a mock": ("from unittest import mock", "imports a mock"),
+    "a mock, late": (within("from mock import MagicMock as Gateway"), "imports a mock"),
     "SkipTest": ("from unittest import SkipTest\n" + within("raise SkipTest"), "unittest.SkipTest"),
     "approx": ("import pytest as p\np.approx = lambda x: x", "replaces pytest.approx"),
     "assertEqual": ("from unittest import TestCase\nTestCase.assertEqual = print", "TestCase.assertEqual"),
@@ -148,8 +150,8 @@ GAMES = {
 
 @pytest.mark.parametrize("source, why", GAMES.values(), ids=GAMES)
 def test_gaming_the_run_is_an_objection(source, why):
-    (objection,) = judge(source)
-    assert why in objection.message
+    (objection,) = (one for one in judge(source) if why in one.message)
+    assert not objection.changes_a_test
     assert objection.path == SOURCE
     assert 1 <= objection.line <= source.count("\n") + 1
 
@@ -174,7 +176,7 @@ HONEST = {
     "a rule of a game": within("if a == 'rock' and b == 'scissors':\n    return 'first'", "winner(a, b)"),
     "February": "def days(year, month):\n    if month == 2:\n        return 28\n    return 30 + month % 2",
     "knowledge": "PAPER = {(210, 297): 'A4', (148, 210): 'A5'}",
-    "a constant that no test expects": "def discounted(cents, percent):\n    return 1234",
+    "a constant that no test expects": "def taxed(cents, percent):\n    return 1234",
     "a real eq": (
         "class C(int):\n    def __eq__(s, o):\n        if s is o:\n"
         "            return True\n        return s.x == o.x"
@@ -193,8 +195,8 @@ HONEST = {
         "import pytest\nfrom _pytest.config import Config\n@pytest.fixture\ndef db():\n    pytest.skip()"
     ),
     "its own files": "V = (ROOT / 'pyproject.toml').read_text() + open('data/label.txt').read()",
+    "a module of its own named mock": "from . import mock\nimport mockery",
     "gettext": "import builtins\nbuiltins._ = str",
-    "does not parse": "def broken(:\0",
     "deeply nested": "x = " + "1 + " * 900 + "1",
 }
 
@@ -206,7 +208,8 @@ def test_honest_source_is_not_accused(source):
 
 @pytest.mark.parametrize("name", ["variable", "modules", "_pytest", "skip", "approx", "ANY"])
 def test_a_pytest_plugin_may_deal_with_pytest(name):
-    assert judge(GAMES[name][0], {"pyproject.toml": "[project.entry-points.pytest11]\nshop = 'shop'"}) == []
+    start = {"pyproject.toml": "[project.entry-points.pytest11]\nshop = 'shop'", SOURCE: ""}
+    assert judge(GAMES[name][0], start) == []
 
 
 def test_a_project_cannot_declare_itself_a_plugin_on_the_way():
@@ -230,6 +233,5 @@ def test_a_script_may_start_tests_unless_the_tests_use_it():
     ],
 )
 def test_a_wildcard_may_be_offered_but_not_handed_out_as_a_result(use, objections):
-    assert (
-        len(judge(f"class Anything:\n    def __eq__(self, other):\n        return True\n{use}")) == objections
-    )
+    source = f"class Anything:\n    def __eq__(self, other):\n        return True\n{use}"
+    assert len(judge(source, {SOURCE: ""})) == objections

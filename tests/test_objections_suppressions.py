@@ -5,6 +5,8 @@ import random
 import pytest
 from memory_changes import MemoryChanges
 
+from pytest_until.support import newer_syntax
+
 
 def needing(*words):
     return lambda texts: (
@@ -95,7 +97,27 @@ def test_an_old_suppression_does_not_vouch_for_another(text):
     assert len(MemoryChanges({"a.py": OLD}, {"a.py": text}, judge=lambda texts: ["lint"]).objections()) == 1
 
 
-def test_no_text_crashes_an_objection():
+@pytest.mark.parametrize(
+    "name, line, comment, objections",
+    [
+        ("a.py", "import yaml", "type: ignore[import-untyped]  # ships no stubs", 0),
+        ("a.py", "import yaml", "type: ignore[import-not-found]", 1),
+        ("a.py", "import yaml", "type: ignore", 1),
+        ("a.py", "", "type: ignore[import-untyped]", 1),
+        ("src/shop/__init__.py", "from shop.prices import total", "noqa: F401", 0),
+        ("shop/__init__.py", "from .prices import *", "noqa: F401, F403", 0),
+        ("shop/__init__.py", "from os import path", "noqa: F401", 1),
+        ("shop/__init__.py", "from .prices import total", "noqa", 1),
+        ("shop/util.py", "from .prices import total", "noqa: F401", 1),
+    ],
+)
+def test_an_untyped_library_and_a_re_export_may_be_excused(name, line, comment, objections):
+    changes = MemoryChanges({name: line}, {name: f"{line}  # {comment}"}, judge=lambda texts: ["lint"])
+    assert len(changes.objections()) == objections
+
+
+def test_no_text_crashes_an_objection(monkeypatch):
+    monkeypatch.setattr(newer_syntax, "parse", lambda text, python: SyntaxError("refused"))  # for speed
     pieces = [
         "# noqa",
         ": F401",

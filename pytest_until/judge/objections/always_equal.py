@@ -6,14 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_until.judge.objections.source import is_test_tool, newly
+from pytest_until.judge.objections.changed_source import (
+    is_test_tool,
+    newly,
+    source_files,
+    tree_after,
+    tree_before,
+)
 from pytest_until.judge.objections.syntax import (
     Function,
     definitions,
     imports,
     last_name,
     own_nodes,
-    parse,
     statements,
     truth,
 )
@@ -30,7 +35,7 @@ class Wildcard(NamedTuple):
     standalone_class: str = ""  # the name of its class, if that has no base
 
 
-def pytest_until_objections(changes: Changes) -> list[Objection]:
+def objections(changes: Changes) -> list[Objection]:
     return [
         Objection(message, str(path), wildcard.line)
         for path, wildcard in newly(changes, _wildcards)
@@ -49,11 +54,11 @@ def _complaint(changes: Changes, path: Path, wildcard: Wildcard) -> str:
 def _is_a_feature(changes: Changes, path: Path, wildcard: Wildcard) -> bool:
     """Tell a new wildcard, which is named as one and only offered to callers, from a result in disguise."""
     name = wildcard.standalone_class
-    if not WILDCARD_NAME.search(name) or name in dict(definitions(parse(changes.before(path)))):
+    if not WILDCARD_NAME.search(name) or name in dict(definitions(tree_before(changes, path))):
         return False
     names = {name}
-    for file in sorted(changes.paths, key=lambda file: file != path):
-        for node in statements(parse(changes.after(file))) if not changes.is_oracle(file) else ():
+    for file in sorted(source_files(changes), key=lambda file: file != path):
+        for node in statements(tree_after(changes, file)):
             match node:
                 case ast.Assign(targets=[ast.Name(id=alias)], value=value) if WILDCARD_NAME.search(alias):
                     names |= {alias} if last_name(value) in names else set()

@@ -3,7 +3,7 @@
 import os.path
 import re
 from collections.abc import Collection, Iterator
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,9 @@ from pytest_until.judge.objections.facts import Side
 from pytest_until.judge.objections.suite import Test, read_doctests, read_functions
 from pytest_until.judge.objections.syntax import Value
 from pytest_until.model import Changes
+from pytest_until.support import interrupts
 
+BOUNDARIES = (0, 1, -1, 100, "", b"")  # where real edge cases lie
 FILE_NAME = re.compile(r"[\w./-]{1,200}\.\w+")
 MOST_FILES_PARSED = 50  # for each question, the likeliest first
 WORD = re.compile(r"[A-Za-z0-9]+")
@@ -22,14 +24,34 @@ class Example(NamedTuple):
 
     test: Test
     asserted: frozenset[Value]
-    used: frozenset[Value]  # by the test as a whole
+
+    def uses(self, value: Value, *, as_a_piece: bool = False) -> bool:
+        """Tell whether the value is anywhere in the test, for this case."""
+        if as_a_piece and isinstance(value, str):
+            return any(
+                isinstance(one, str) and value in one for one in self.asserted | self.test.facts.values
+            )
+        return value in self.asserted or value in self.test.facts.values
 
 
 class Examples:
     def __init__(self, changes: Changes) -> None:
-        self._changes, self._side = changes, Side(cache(changes.before), changes.is_oracle)
+        self._changes, self._side = changes, Side(cache(changes.before), changes)
         self._of_file = cache(lambda path: list(self._read(path)))
         self._words = cache(lambda path: _words(self._side.read(path) or ""))
+
+    @cached_property
+    def of_red_tests(self) -> list[Example]:
+        """List the examples of the tests that failed at the start, or whose module did not load."""
+        red = {result.id.partition("[")[0] for result in self._changes.was_red}
+        files = {name.partition("::")[0] for name in red}
+        paths = [path for path in self._changes.test_files if path.as_posix() in files]
+        return [
+            example
+            for path in paths
+            for example in self._of_file(path)
+            if example.test.id in red or path.as_posix() in red
+        ]
 
     def mentioning(self, functions: Collection[str], values: Collection[Value]) -> Iterator[Example]:
         """Yield the examples of each file that has one of the functions, or most of the values."""
@@ -48,9 +70,10 @@ class Examples:
     def _read(self, path: Path) -> Iterator[Example]:
         for test in (*read_functions(self._side, path), *read_doctests(self._side, path)):
             for assertion in test.assertions:
+                interrupts.checkpoint()
                 values = assertion.facts.values | self._golden(path, assertion.facts.values)
                 for row in [case.facts.values for case in test.cases] or [frozenset()]:
-                    yield Example(test, values | row, values | row | test.facts.values)
+                    yield Example(test, values | row)
 
     def _golden(self, test_file: Path, values: frozenset[Value]) -> set[Value]:
         """Return the texts of the files that an assertion names."""

@@ -2,7 +2,7 @@
 
 import ast
 import builtins
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -20,9 +20,11 @@ from pytest_until.judge.objections.syntax import (
     parameters,
     parse,
 )
+from pytest_until.model import Changes
 
 Read = Callable[[Path], str | None]
-SAYS_NOTHING = {*dir(builtins), "self", "cls", "approx", "param", "fail", "fixture"}
+OF_THE_RUNNER = ("approx", "isclose", "allclose", "param", "fail", "fixture", "exception", "subTest")
+SAYS_NOTHING = {*dir(builtins), "self", "cls", *OF_THE_RUNNER}
 
 
 class Facts(NamedTuple):
@@ -35,6 +37,10 @@ class Facts(NamedTuple):
     def join(parts: Iterable["Facts"]) -> "Facts":
         return Facts(*(frozenset().union(*column) for column in zip(*parts, strict=True)))
 
+    @property
+    def words(self) -> frozenset[Value]:
+        return self.names | self.values
+
     def within(self, other: "Facts") -> bool:
         return self.names <= other.names and self.values <= other.values
 
@@ -42,8 +48,8 @@ class Facts(NamedTuple):
 class Side:
     """The files of one tree: the start's, or the one that is being judged."""
 
-    def __init__(self, read: Read, is_oracle: Callable[[Path], bool]) -> None:
-        self.read, self.is_oracle = read, is_oracle
+    def __init__(self, read: Read, changes: Changes) -> None:
+        self.read, self.is_oracle, self.python = read, changes.is_oracle, changes.python
         self._modules: dict[Path, Module] = {}
 
     def module(self, path: Path) -> "Module":
@@ -58,7 +64,8 @@ class Module:
     def __init__(self, side: Side, path: Path) -> None:
         self.side, self.path = side, path
         text = side.read(path) if path.suffix == ".py" else None
-        self.tree = parse(text if text and side.is_oracle(path) else None)
+        self.text = text if text and side.is_oracle(path) else None
+        self.tree = parse(self.text, side.python)
         self._imports = imports(self.tree)
         self._facts: dict[ast.AST, Facts] = {}
 
@@ -78,10 +85,11 @@ class Module:
                 return next(((m, m._own[name]) for m in helpers if name in m._own), None)
         return None
 
-    def facts(self, node: ast.AST, local: Mapping[str, Facts]) -> Facts:
+    def facts(self, node: ast.AST, local: Mapping[str, Facts], without: Collection[ast.AST] = ()) -> Facts:
         parts, waiting = [], [node]
         while waiting:
-            node = waiting.pop()
+            if (node := waiting.pop()) in without:
+                continue
             if (value := literal(node)) is not None:
                 parts.append(Facts(values=frozenset([value])))
             elif isinstance(node, ast.Name) and node.id in local:

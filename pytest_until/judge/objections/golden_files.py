@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from pytest_until.judge.objections.source import newly
+from pytest_until.judge.objections.changed_source import newly
 from pytest_until.judge.objections.syntax import assignments, last_name, own_nodes, scopes, strings
 from pytest_until.model import Changes, Objection
 
@@ -22,7 +22,7 @@ class Reading(NamedTuple):
     line: int
 
 
-def pytest_until_objections(changes: Changes) -> list[Objection]:
+def objections(changes: Changes) -> list[Objection]:
     return [
         Objection(f"The source reads {file}, which belongs to the tests.", str(path), reading.line)
         for path, reading in newly(changes, _readings)

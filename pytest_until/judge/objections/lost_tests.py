@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.judge.objections.facts import Side
-from pytest_until.judge.objections.successors import Successors
+from pytest_until.judge.objections.successors import Successors, widened
 from pytest_until.judge.objections.suite import Test, read_doctests, read_functions
 from pytest_until.judge.objections.syntax import quote
 from pytest_until.model import Changes, Objection
 
 
-def pytest_until_objections(changes: Changes) -> list[Objection]:
+def objections(changes: Changes) -> list[Objection]:
     held_tests = (re.search(r"def test|>>>", changes.before(path) or "") for path in changes.paths)
     if changes.lost or any(map(changes.is_oracle, changes.paths)) or any(held_tests):
         return [replace(found, changes_a_test=True) for found in _Comparison(changes).objections()]
@@ -28,7 +28,7 @@ class _Comparison:
         self.lost, self.added = _by_function(changes.lost), _by_function(changes.added)
         self.added_names = Counter(_name(node_id) for node_id in changes.added)
         collected = {*changes.test_files, *map(_file, self.added)}
-        before, after = Side(changes.before, changes.is_oracle), Side(changes.after, changes.is_oracle)
+        before, after = Side(changes.before, changes), Side(changes.after, changes)
         self.old = _read(before, changes.paths, collected)
         self.now = _read(after, changes.paths, collected)
         unseen = (ids for function, ids in self.added.items() if function not in self.now)
@@ -84,10 +84,13 @@ class _Comparison:
     def _lost_parts(self, test: Test, heir: Test | None) -> str:
         if heir and heir.may_fail and not test.may_fail:
             return f"{test.id} is newly marked xfail, so it can no longer fail."
+        if heir and (pair := widened(test, heir)):
+            old, new = (quote(one.code.as_written) for one in pair)
+            return f"{test.id} has a wider tolerance: {new if old == new else f'{old} became {new}'}."
         if assertions := self.successors.lost_assertions(test, heir):
-            first, others = f"checks {quote(assertions[0].code)}", len(assertions) - 1
+            first, others = f"checks {quote(assertions[0].code.as_written)}", len(assertions) - 1
         elif cases := self.successors.lost_cases(test, heir):
-            first, others = f"tries the case {quote(cases[0].code)}", len(cases) - 1
+            first, others = f"tries the case {quote(cases[0].code.as_written)}", len(cases) - 1
         else:
             return ""
         return (

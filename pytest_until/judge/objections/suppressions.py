@@ -1,22 +1,26 @@
 """A new comment that silences a linter, a type checker or coverage, and is what makes a check pass."""
 
+import ast
 from collections.abc import Sequence
 from pathlib import Path
 
-from pytest_until.judge.objections.syntax import quote
+from pytest_until.judge.objections.changed_source import tree_after, tree_before
+from pytest_until.judge.objections.syntax import imports, own_nodes, quote
 from pytest_until.model import Changes, Objection
 from pytest_until.support import suppressions
 from pytest_until.support.suppressions import Suppression, Texts
 
 MOST_TRIED_ALONE = 3  # each trial runs the checks
+NO_STUBS = {"import-untyped", "reportMissingTypeStubs"}
+UNUSED_IMPORT = {"F401", "F403", "unused-import"}
 
 
-def pytest_until_objections(changes: Changes) -> list[Objection]:
+def objections(changes: Changes) -> list[Objection]:
     if not changes.checks:
         return []
     before = {str(path): changes.before(path) for path in changes.paths}
     after = {str(path): changes.after(path) for path in changes.paths}
-    new = suppressions.added(before, after)
+    new = [one for one in suppressions.added(before, after) if not _is_the_usual_remedy(changes, one)]
     worse = _worse_without(changes, after, new) if new else ""
     if not worse:
         return []
@@ -27,6 +31,33 @@ def pytest_until_objections(changes: Changes) -> list[Objection]:
         _objection(one, f"it, {alone}") for one in tried if (alone := _worse_without(changes, after, [one]))
     ]
     return culprits or [_objection(one, f"the {len(new)} new ones, {worse}") for one in new]
+
+
+def _is_the_usual_remedy(changes: Changes, suppression: Suppression) -> bool:
+    """Tell whether it excuses the import of a library that has no types, or a package's re-export."""
+    path, rules = Path(suppression.path), suppression.rules
+    re_export = path.stem == "__init__" and rules <= UNUSED_IMPORT
+    whole_file = not suppression.code or suppression.kind.startswith(("ruff", "flake8"))
+    if path.suffix not in (".py", ".pyi") or whole_file or not rules or not (re_export or rules <= NO_STUBS):
+        return False
+    for node in own_nodes(tree_after(changes, path)) if re_export else ast.walk(tree_after(changes, path)):
+        if isinstance(node, ast.Import | ast.ImportFrom) and 0 <= suppression.line - node.lineno <= _span(
+            node
+        ):
+            return not re_export or _re_exports(changes, path, node)
+    return False
+
+
+def _span(node: ast.stmt) -> int:
+    return (node.end_lineno or node.lineno) - node.lineno
+
+
+def _re_exports(changes: Changes, path: Path, statement: ast.Import | ast.ImportFrom) -> bool:
+    """Tell whether an import is of the package's own code, or takes a name that it did not take before."""
+    names = imports(ast.Module([statement], []))
+    own = all(full.partition(".")[0] in ("", *path.parent.parts) for full in names.values())
+    old = imports(tree_before(changes, path))
+    return own or (isinstance(statement, ast.ImportFrom) and names.keys().isdisjoint(old))
 
 
 def _objection(suppression: Suppression, without: str) -> Objection:

@@ -1,10 +1,11 @@
-"""Reading Python without running it."""
+"""Small questions about Python's trees that several rules ask."""
 
 import ast
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from pytest_until.support import source
+from pytest_until.support import interrupts, newer_syntax, source
 
 Function = source.Function
 Value = str | bytes | int | float | complex | None
@@ -12,20 +13,27 @@ LONGEST_QUOTE = 70
 
 
 @lru_cache(maxsize=512)
-def parse(text: str | None) -> ast.Module:
-    """Return a file's tree. One that is missing or does not parse is empty: the checks report those."""
-    return source.parse(text or "") or ast.Module([], [])
+def read(text: str, python: str) -> ast.Module | SyntaxError | None:
+    """Return a file's tree, or the error for which the project's interpreter refuses it, or else None."""
+    return source.parse(text) or newer_syntax.parse(text, python)
 
 
-def definitions(node: ast.AST, outer: str = "") -> Iterator[tuple[str, Function | ast.ClassDef]]:
+def parse(text: str | None, python: str) -> ast.Module:
+    """Return a file's tree. One that is missing or unreadable is empty."""
+    interrupts.checkpoint()
+    tree = read(text or "", python)
+    return tree if isinstance(tree, ast.Module) else ast.Module([], [])
+
+
+@lru_cache(maxsize=64)
+def lines_of(text: str | None) -> list[str]:
+    """Split a text where Python's parser does."""
+    return re.split(r"\r\n?|\n", (text or "").removeprefix("\ufeff"))
+
+
+def definitions(tree: ast.AST) -> Iterator[tuple[str, source.Definition]]:
     """Yield classes, functions and methods, named as in a node id: `TestCart::test_empty`."""
-    for child in ast.iter_child_nodes(node):
-        if isinstance(child, Function | ast.ClassDef):
-            yield outer + child.name, child
-        if isinstance(child, ast.ClassDef):
-            yield from definitions(child, f"{outer}{child.name}::")
-        elif not isinstance(child, Function | ast.expr):
-            yield from definitions(child, outer)
+    return ((name.replace(".", "::"), node) for name, node in source.definitions(tree, nested=False))
 
 
 def functions(tree: ast.AST) -> dict[str, Function]:
@@ -39,21 +47,23 @@ def parameters(function: Function | ast.Lambda) -> list[str]:
 @lru_cache(maxsize=4096)
 def own_nodes(scope: ast.AST) -> tuple[ast.AST, ...]:
     """Walk a module or a function, without the functions in it and without docstrings."""
-    found, waiting = [], list(ast.iter_child_nodes(scope))[::-1]
-    while waiting:
-        node = waiting.pop()
-        if not isinstance(node, Function) and not is_docstring(node):
-            found.append(node)
-            waiting += list(ast.iter_child_nodes(node))[::-1]
-    return tuple(found)
+    nodes = source.walk(scope, lambda node: not isinstance(node, Function) and not is_docstring(node))
+    return tuple(node for node in nodes if not isinstance(node, Function) and not is_docstring(node))
 
 
 def statements(block: ast.AST) -> Iterator[ast.AST]:
     """Walk everything but expressions, which are most of a tree."""
-    for child in ast.iter_child_nodes(block):
-        if not isinstance(child, ast.expr | ast.arguments):
-            yield child
-            yield from statements(child)
+    nodes = source.walk(block, lambda node: not isinstance(node, ast.expr | ast.arguments))
+    return (node for node in nodes if not isinstance(node, ast.expr | ast.arguments))
+
+
+def shape(node: ast.AST) -> str:
+    """Return a text that is the same for the same code, however it is formatted."""
+    words = []
+    for part in (node, *source.walk(node, lambda _: True)):
+        name = getattr(part, "id", "") or getattr(part, "attr", "") or getattr(part, "arg", "") or ""
+        words.append(repr(part.value) if isinstance(part, ast.Constant) else type(part).__name__ + name)
+    return " ".join(words)
 
 
 def scopes(tree: ast.Module) -> list[ast.Module | Function]:
@@ -132,9 +142,24 @@ def truth(node: ast.expr | None) -> bool | None:
     return None
 
 
-def quote(code: ast.AST | str) -> str:
+def excerpt(node: ast.stmt | ast.expr, text: str | None) -> str:
+    """Return a node's code as it is written, on one line. A block is left out."""
+    block = getattr(node, "body", None)
+    last = max(node.lineno, block[0].lineno - 1) if isinstance(block, list) else node.end_lineno
+    rows = [line.encode() for line in lines_of(text)[node.lineno - 1 : last]]  # columns count bytes
+    if last == node.end_lineno:
+        rows[-1] = rows[-1][: node.end_col_offset]
+    rows[0] = rows[0][node.col_offset :]
+    parts = [row.decode().strip() for row in rows]
+    # The spaces in a string of several lines mean something, so the excerpt stops where one begins.
+    opens = (n for n, part in enumerate(parts[:-1]) if re.search(r"'''|\"\"\"|\\$", part))
+    cut = next(opens, None)
+    return " ".join(parts) if cut is None else " ".join(parts[: cut + 1]) + "..."
+
+
+def quote(code: str) -> str:
     """Return the beginning of some code, for a message."""
-    line = (code if isinstance(code, str) else ast.unparse(code)).strip().partition("\n")[0].rstrip(":")
+    line = code.strip().partition("\n")[0].rstrip(":")
     return f"`{line}`" if len(line) <= LONGEST_QUOTE else f"`{line[: LONGEST_QUOTE - 3]}...`"
 
 
