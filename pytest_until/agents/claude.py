@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from pytest_until.agents.client import (
     PUSH,
+    PUSH_RULES,
     Client,
     Event,
     Transcript,
@@ -31,7 +32,6 @@ OUTER_CONVERSATION = (
     *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_PROJECT_DIR"),
     *(f"CLAUDE_CODE_{what}" for what in ("ENTRYPOINT", "SESSION_ID", "SESSION_ATTENDED")),
 )
-PUSH_RULES = "Bash(git push *),Bash(git -* push *),Bash(git -* push)"
 EDITING_TOOLS = ("Edit", "MultiEdit", "Write", "NotebookEdit")
 # Who is charged with CLAUDE_CODE_USE_<key> set.
 PROVIDERS = {

@@ -3,12 +3,22 @@
 from collections.abc import Mapping, Sequence
 
 from pytest_until.agents.acp import AcpClient, AcpTranscript
-from pytest_until.agents.client import Event, may_push, model_option
+from pytest_until.agents.client import PUSH_RULES, Event, may_push, model_option
 from pytest_until.model import AgentRequest
 
 READING_TOOLS = "read_file,list_directory,glob,grep_search"
-# Those that --core-tools leaves in.
-BEYOND_READING = "agent,skill,send_message,task_stop,tool_search,ask_user_question,exit_plan_mode"
+# These would take the work to a tree that is not judged, or wait for a person.
+NEVER = ("agent", "enter_worktree", "exit_worktree", "enter_plan_mode", "exit_plan_mode", "ask_user_question")
+# What --core-tools leaves in.
+BEYOND_READING = (
+    "skill",
+    "send_message",
+    "task_stop",
+    "tool_search",
+    "tool_call",
+    "record_artifact",
+    "report_findings",
+)
 
 
 class QwenTranscript(AcpTranscript):
@@ -31,5 +41,9 @@ class Qwen(AcpClient):
     def options(self, request: AgentRequest) -> Sequence[str]:
         options = ["--acp", "--approval-mode", "default", "--no-chat-recording", *model_option(request)]
         if request.read_only:
-            return [*options, f"--core-tools={READING_TOOLS}", f"--exclude-tools={BEYOND_READING}"]
-        return options if may_push(request) else [*options, "--exclude-tools=Bash(git push *)"]
+            options.append(f"--core-tools={READING_TOOLS}")
+            excluded = [*NEVER, *BEYOND_READING]
+        else:
+            # A refusal of ours would end its turn, and a rule of its own does not.
+            excluded = [*NEVER] if may_push(request) else [*NEVER, PUSH_RULES]
+        return [*options, f"--exclude-tools={','.join(excluded)}"]
