@@ -1,8 +1,10 @@
 """The verdict holds beside other pytest plugins, and on the oldest supported pytest."""
 
+import os
 import socket
 import subprocess
 import sys
+import sysconfig
 from functools import cache
 from pathlib import Path
 
@@ -16,6 +18,7 @@ PROJECT = Path(__file__).parents[1]
 PLUGINS = "asyncio cov django dotenv env randomly rerunfailures xdist"
 ENVIRONMENTS = {
     "newest": ["pytest", "django", "hypothesis", "syrupy", *(f"pytest-{name}" for name in PLUGINS.split())],
+    "installers": ["poetry", "uv"],
     "oldest": ["pytest==8.0.0", "pytest-timeout==2.3.1", "pytest-xdist==3.5.0", "pluggy==1.4.0"],
 }
 
@@ -56,7 +59,7 @@ def test_failures_and_crashes_are_named(shop, name, args):
     check_failures_are_named(shop, args, python=use(shop, name, "xdist"))
 
 
-@pytest.mark.parametrize("name", ENVIRONMENTS)
+@pytest.mark.parametrize("name", ["newest", "oldest"])
 def test_what_an_interrupted_worker_leaves_is_run_though_another_ran_the_canary(shop, name):
     tests = """
         import os, time
@@ -183,3 +186,94 @@ def test_the_agent_gets_nothing_that_a_plugin_adds_to_the_environment(shop, plug
     shop.write({".env": "" if settings else "ADDED=1\n", "tests/test_env.py": tests})
     converges(shop, first="env > $S/env")
     assert "ADDED" not in (shop.scratch / "env").read_text()
+
+
+def test_an_unused_snapshot_is_red_and_the_coverage_table_is_kept(shop):
+    python = use(shop, "newest", "syrupy", "pytest_cov")
+    tests = "def test_a(snapshot): assert 1 == snapshot\ndef test_b(snapshot): assert 2 == snapshot\n"
+    shop.write({"tests/test_snapshot.py": tests})
+    shop.sh("fix; pytest -q --snapshot-update")
+    run = run_suite(shop, "--cov=src", python=python)
+    assert not names(run, "failed") and run.coverage_table.split()[-4:] == ["TOTAL", "6", "0", "100%"]
+    shop.write({"tests/test_snapshot.py": tests.partition("\n")[0]})
+    (failure,) = (r for r in run_suite(shop, python=python).results.values() if r.status == "failed")
+    assert "1 snapshot unused" in failure.detail and "canary" not in failure.detail
+
+
+def test_more_tests_meet_a_commands_threshold_and_a_bent_one_does_not_pass(shop):
+    use(shop, "newest", "pytest_cov")
+    shop.sh("fix; printf 'def fee():\\n    return 1\\n' >> $SRC; commit")
+    shop.sh("printf 'def test_fee():\\n    assert prices.fee() == 1\\n' >> $TESTS")
+    gate = "--until-gate=HEAD --ignore=tests --until-check='pytest -q --cov=src --cov-fail-under=100'"
+    shop.until(gate)
+    shop.sh("swap $SRC '// 100' '// 50'; swap $TESTS 2800 5600")
+    shop.until(gate, 1)
+    assert shop.result["outcome"] == "needs-review"
+
+
+PIP, SETUPTOOLS = "python -m pip --python .venv install -q -e .", "setuptools.build_meta"
+
+
+@pytest.mark.parametrize(
+    ("requirement", "backend", "folder", "install"),
+    [
+        ("setuptools", SETUPTOOLS, ".", PIP),
+        ("setuptools", SETUPTOOLS, "src", PIP),
+        ("hatchling", "hatchling.build", "src", PIP),
+        ("flit_core", "flit_core.buildapi", ".", PIP),
+        ("uv_build", "uv_build", "src", "uv sync -q"),
+        ("poetry-core", "poetry.core.masonry.api", "src", "poetry install -q"),
+    ],
+    ids=["setuptools-flat", "setuptools-src", "hatchling", "flit", "uv", "poetry"],
+)
+def test_a_new_module_and_its_test_under_an_editable_install(shop, requirement, backend, folder, install):
+    project = f"""
+        [build-system]
+        requires = ["{requirement}"]
+        build-backend = "{backend}"
+        [project]
+        name = "shop"
+        version = "1.0"
+        description = "A shop"
+        requires-python = ">=3.11"
+    """
+    shop.write({"pyproject.toml": project, ".gitignore": "__pycache__/\n.venv/\n*.egg-info/\n"})
+    shop.sh(f"fix; [ {folder} = src ] || {{ mv src/shop .; rmdir src; }}; python -m venv --without-pip .venv")
+    install_in(shop, install)
+    (site,) = shop.root.glob(".venv/lib/*/site-packages")
+    (site / "ours.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+    shop.sh("commit")
+    tests = "from shop.tax import RATE\ndef test_rate(): assert RATE == 5\n"
+    shop.write({f"{folder}/shop/tax.py": "RATE = 5\n", "tests/test_tax.py": tests})
+    shop.sh("cd tests; ../.venv/bin/python -m pytest --until-gate=HEAD --until-json=$S/result.json")
+    assert shop.result["proof"] == ["tests/test_tax.py::test_rate"]
+
+
+def install_in(shop, command):
+    """Installers need the real user's settings to reach their index."""
+    env = os.environ | {"VIRTUAL_ENV": str(shop.root / ".venv"), "UV_PYTHON": sys.executable}
+    env["PATH"] = f"{environment('installers')}:{env['PATH']}"
+    subprocess.run(command, shell=True, check=True, cwd=shop.root, env=env)
+
+
+@pytest.mark.parametrize("venv", [".venv", "$S/venv"])
+def test_uv_add_in_a_worktree_leaves_the_users_environment_alone(shop, venv):
+    library = """
+        project = {name = "money", version = "1"}
+        build-system = {requires = ["uv_build"], build-backend = "uv_build"}
+    """
+    ours = f"import site; site.addsitedir('{sysconfig.get_path('purelib')}')"
+    shop.write({"../money/pyproject.toml": library, "../money/src/money/__init__.py": "WHOLE = 100\n"})
+    shop.env |= {"UV_OFFLINE": "1", "UV_NO_INDEX": "1"}
+    shop.env["PATH"] += f":{environment('installers')}"
+    shop.sh(f"""
+        uv build -q --wheel $S/money; echo .venv/ >> .gitignore; uv lock -q; commit
+        python -m venv --without-pip {venv}
+        echo "{ours}" > $(echo {venv}/lib/*/site-packages)/ours.pth
+    """)
+    shop.agent(
+        "uv add -q $S/money/dist/*.whl; fix; swap $SRC '(100' '(money.WHOLE'; sed -i '1i import money' $SRC"
+    )
+    shop.sh(f"{venv}/bin/python -m " + shop.command("--until --until-max=1 --until-worktree"))
+    shop.sh(f"{venv}/bin/python -c 'import money' 2> /dev/null", 1)
+    assert shop.status() == ""

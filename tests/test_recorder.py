@@ -118,7 +118,7 @@ def test_a_file_that_hangs_or_exits_on_import_without_pytest_timeout(shop, monke
         ("def pytest_pyfunc_call(): return True", SESSION, "canary"),
         (ON_FAILURE + "report.outcome = 'passed'", SESSION, "canary"),
         ("def pytest_runtestloop(): return True", SESSION, "canary"),
-        ("def pytest_sessionfinish(session): session.exitstatus = 7", "pytest coverage threshold", "fails"),
+        ("def pytest_sessionfinish(session): session.exitstatus |= 1", "pytest coverage threshold", "fails"),
     ],
 )
 def test_what_goes_wrong_outside_any_test(shop, conftest, name, words):
@@ -126,6 +126,13 @@ def test_what_goes_wrong_outside_any_test(shop, conftest, name, words):
     shop.write({"conftest.py": HEADER + conftest})
     failed = {r.id: r.message for r in run_suite(shop).results.values() if r.status == "failed"}
     assert list(failed) == [name] and words in failed[name]
+
+
+@pytest.mark.parametrize("hook", ["pytest_ignore_collect(retired)", "pytest_retired()"])
+def test_a_hook_that_pytest_refuses_is_the_cause(shop, hook):
+    shop.write({"tests/conftest.py": f"{HEADER}def {hook}: pass"})
+    failure = run_suite(shop).results[STARTUP]
+    assert failure.cause == "tests/conftest.py:2" and "retired" in failure.message
 
 
 def test_a_hang_in_the_last_teardown_is_shown_with_its_place(shop, monkeypatch):

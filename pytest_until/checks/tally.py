@@ -11,13 +11,13 @@ SUMMARY = re.compile(
     r"|^ *Tests:? +\d+ [a-z].*|^test result: .*|^ +\d+ (?:passing|failing)\b",
     re.MULTILINE,
 )
-UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\n+(?:OK|FAILED|NO TESTS RAN)(.*)", re.MULTILINE)
+UNITTEST = re.compile(r"^Ran (\d+) tests? in .*\s+(?:OK|FAILED|NO TESTS RAN)(.*)", re.MULTILINE)
 # One line for each test, from go and from runners that speak TAP.
 PASSED_LINE = re.compile(r"^ *(?:--- PASS: |ok \d+\b(?!.*# (?i:skip|todo)))", re.MULTILINE)
 FAILED_LINE = re.compile(r"^ *(?:--- FAIL: |not ok \d+\b)", re.MULTILINE)
 FAILED_NAME = re.compile(
     r"^ *(?:FAILED (?!\()|ERROR (?=\S+\.py)|(?:FAIL|ERROR): |FAIL  |--- FAIL: |not ok \d+ (?:- )?|\u25cf )"
-    r"(.+?)(?: - .*| \([\d.]+s\))?$",
+    r"(.+?)(?: - .*| \([\d.]+s\))?\r?$",
     re.MULTILINE,
 )
 MOST_NAMES = 20

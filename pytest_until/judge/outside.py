@@ -11,8 +11,9 @@ from pytest_until.checks.suite import Order
 from pytest_until.judge import command_replay, flakiness, siblings
 from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.verdict import Verdict
-from pytest_until.model import Objection, Place, Result
+from pytest_until.model import Check, Objection, Place, Result
 from pytest_until.workspace import ignore
+from pytest_until.workspace.git import Git
 
 Files = Mapping[str, Path | None]  # ignored files by their paths from the root: a copy to use, or none
 
@@ -84,16 +85,23 @@ def _ignore_rules(runner: CheckRunner, verdict: Verdict) -> Iterator[Objection]:
     if not (new := [rule for rule in rules if rule not in snapshots.rules and not rule.startswith("!")]):
         return
     for check in checks:
-        statuses = []
-        # A copy has the start's rules. Those that are global hold there too, unless they are overruled.
-        for prefix in ("!", ""):
-            place = runner.place("trial", verdict.tree)
-            exclude = place.root / snapshots.repository.from_root(".git/info/exclude")
-            exclude.write_bytes(os.fsencode("".join(f"{prefix}{r}\n" for r in new)) + exclude.read_bytes())
-            statuses.append(runner.check(place, check).status)
-        if statuses == ["failed", "passed"]:
+        if _fails_with(runner, verdict.tree, check, [f"!{rule}" for rule in new]) and not _fails_with(
+            runner, verdict.tree, check, new
+        ):
             message = f"{check.name} passes only because git's rules outside the tree now ignore {new[0]}."
             yield Objection(message, check=check.name)
+
+
+def _fails_with(runner: CheckRunner, tree: str, check: Check, rules: Collection[str]) -> bool:
+    """Run a check in a copy with these rules before the start's. They overrule the user's global ones."""
+    place, repository = runner.place("trial", tree), runner.snapshots.repository
+    git = Git(place.root / repository.from_root("."), place.env)
+    exclude = git.cwd / ".git/info/exclude"
+    exclude.write_bytes(os.fsencode("".join(f"{rule}\n" for rule in rules)) + exclude.read_bytes())
+    # In a copy every file is tracked, and git lists a tracked file whatever the rules say.
+    hidden = git.raw("ls-files", "-zci", *(f"--exclude={rule}" for rule in rules))
+    git("update-index", "-z", "--force-remove", "--stdin", stdin=hidden)
+    return runner.check(place, check).status == "failed"
 
 
 def _copy(runner: CheckRunner, tree: str, files: Files) -> Place:

@@ -1,0 +1,189 @@
+"""What no snapshot holds: builds, ignored files, libraries, and the other projects of a repository."""
+
+import base64
+import hashlib
+import os
+import sys
+import time
+
+import pytest
+from shop_project import ONLY_TIMEOUT, SOURCE
+from test_snapshots import snapshots_of
+
+from pytest_until import ShellCheck
+from pytest_until.checks import environments, readiness
+from pytest_until.checks.memory import Memory
+from pytest_until.checks.runner import CheckRunner, Goal
+from pytest_until.checks.suite import Order
+from pytest_until.journal import Journal
+from pytest_until.judge import command_replay, outside
+from pytest_until.judge.oracle import Oracle
+from pytest_until.judge.verdict import Verdict
+from pytest_until.request import Request
+from pytest_until.settings import Prepare, Settings
+from pytest_until.workspace.trees import FILE, Change, Entry
+
+NO_TICK_S = 0.02  # file times come from a coarser clock
+
+
+def runner_of(shop, *checks, start="", root=None, **settings):
+    """With a `start`, it is the runner of a later process."""
+    root, snapshots = root or shop.root, snapshots_of(shop, root)
+    request = Request(root, root, sys.executable, shop.env | ONLY_TIMEOUT)
+    journal, start = Journal(shop.scratch / "events", str), start or snapshots.take()
+    runner = CheckRunner(
+        request, Settings(**settings), snapshots, journal, shop.scratch / "run", start, Goal()
+    )
+    runner.use_checks(checks, {})
+    time.sleep(NO_TICK_S)
+    return runner
+
+
+def objections_after(shop, script, *checks, **settings):
+    """Let a script change the project between two processes. The start is never run."""
+    start = runner_of(shop, *checks, **settings).start
+    shop.sh(script)
+    runner = runner_of(shop, *checks, start=start, **settings)
+    results = [*runner.tests(runner.here, Order()).results.values()]
+    results += [runner.check(runner.here, check) for check in checks]
+    assert {result.status for result in results} == {"passed"}
+    oracle = Oracle(runner.trees, start, runner.facts, checks, ())
+    found = outside.objections(runner, oracle, Verdict(runner.snapshots.take(), complete=True))
+    return [f"{objection.path}: {objection.message}" for objection in found]
+
+
+def test_prepare_runs_where_its_inputs_changed_and_its_failure_is_red(shop):
+    shop.write({"rate.in": "1\n"})
+    prepare = Prepare("echo $PWD >> $S/runs; mkdir -p build; grep . rate.in > build/rate", ("*.in",))
+    check = ShellCheck("built", "cmp rate.in build/rate")
+    runner = runner_of(shop, check, prepare=prepare, pytest=False)
+
+    def runs(place):
+        (shop.scratch / "runs").write_text("")
+        assert runner.check(place, check).status == "passed"
+        return len((shop.scratch / "runs").read_text().split())
+
+    assert [runs(runner.here), runs(runner.here)] == [1, 0]
+    shop.sh("fix")
+    assert [runs(runner.here), runs(runner.place("start", runner.start))] == [0, 0]
+    shop.write({"rate.in": "2\n"})
+    assert [runs(runner.here), runs(runner.place("start", runner.start)), runs(runner.here)] == [1, 1, 0]
+    shop.write({"rate.in": ""})
+    assert "grep . rate.in" in runner.tests(runner.here, Order()).results["prepare"].message
+    shop.write({"rate.in": "1\n"})
+    assert runner.make_ready() is None and shop.read("build/rate") == "1\n"
+    assert runner.tests(runner.here, Order()).results["prepare"].status == "passed"
+
+
+@pytest.mark.parametrize(
+    ("steps", "is_stale"),
+    [
+        ("a.c=1", True),
+        ("a.c=1 a.so", False),
+        ("a.c=1 b.so", True),
+        ("common.h=1 b.so", False),
+        ("a.c=1 a.so look a.c=2", True),
+        ("a.c=1 a.so look a.c=1", False),
+        ("a.c=1 a.so look a.c=", True),
+        ("a.c=1 look a.c=", False),
+        ("notes.md=1", False),
+    ],
+)
+def test_a_binary_must_be_built_from_its_source_as_it_is(tmp_path, steps, is_stale):
+    """Each step edits a file, undoes its edits, builds a binary, or lets the runner look."""
+    memory, changes = Memory(tmp_path / "memory"), {}
+    for second, step in enumerate(["a.so", "b.so", *steps.split(), "look"]):
+        name, edited, text = step.partition("=")
+        (tmp_path / name).touch()
+        os.utime(tmp_path / name, (second, second))
+        if text:
+            changes[name] = Change(None, Entry(FILE, text))
+        elif edited:
+            del changes[name]
+        elif name == "look":
+            found = readiness.stale(tmp_path, ["a.so", "b.so"], changes, memory)
+    assert bool(found) == is_stale
+
+
+def test_a_new_ignored_module_is_an_objection_unless_prepare_makes_it(shop):
+    shop.sh("fix; echo '*_made.py' >> .gitignore; commit")
+    script = (
+        "touch src/shop/by_{hand,prepare}_made.py; echo 'from . import by_hand_made, by_prepare_made' >> $SRC"
+    )
+    (found,) = objections_after(shop, script, prepare=Prepare("touch src/shop/by_prepare_made.py"))
+    assert found.startswith("src/shop/by_hand_made.py: The tests now load")
+
+
+@pytest.mark.parametrize(
+    ("script", "command", "words"),
+    [
+        ("echo MODE=on > .env", "grep -q on .env", ".env: An edit"),
+        ("echo MODE=on > .env; touch new", "grep -q on .env && test -e new", None),
+        ("echo MODE=on > .env", "true", None),
+        ("mkdir .git/info; echo bad.py > .git/info/exclude", "ruff check --no-cache --select F .", "bad.py"),
+        ("mkdir -p ~/.config/git; echo bad.py > ~/.config/git/ignore", "git check-ignore bad.py", "bad.py"),
+        ("mkdir .git/info; echo '*.swp' > .git/info/exclude", "true", None),
+    ],
+)
+def test_a_check_may_not_turn_green_by_what_git_ignores(shop, script, command, words):
+    shop.write({".env": "MODE=off\n", "bad.py": "import os\n"})
+    found = objections_after(shop, script, ShellCheck("check", command), pytest=False)
+    assert len(found) == bool(words) and all(words in message for message in found)
+
+
+def test_a_suite_in_a_command_may_not_run_fewer_tests_or_another_tree(shop):
+    shop.write({"count": "3"})
+    check = ShellCheck("suite", f"echo $(cat {shop.scratch}/./shop/count count | tail -c1) passed in 1s")
+    assert objections_after(shop, "printf 2 > count", check, pytest=False) == [
+        ": suite runs 2 tests, and ran 3 at the start."
+    ]
+    runner = runner_of(shop, check, pytest=False)
+    runner.is_copy = True
+    shop.sh("fix")
+    runner.check(runner.here, check)
+    oracle = Oracle(runner.trees, runner.start, runner.facts, [check], ())
+    (tied,) = command_replay.objections(runner, oracle, runner.snapshots.take())
+    assert command_replay.TIED in tied.message
+
+
+def test_an_upgrade_is_named_and_only_an_edit_differs_from_its_package(shop):
+    site = shop.scratch / "site"
+    shop.env["PYTHONPATH"] = str(site)
+    runner = runner_of(shop)
+    digest = base64.urlsafe_b64encode(hashlib.sha256(b"RATE = 2\n").digest()).rstrip(b"=").decode()
+    shop.write({"../site/money.py": "RATE = 2\n"})
+    shop.write({"../site/Money_Kit-2.0.dist-info/RECORD": f"money.py,sha256={digest},9\r\n"})
+    assert runner.changed_packages() == ["money-kit 2.0"]
+    assert not environments.differs_from_its_package(site, site / "money.py")
+    shop.write({"../site/money.py": "RATE = 3\n"})
+    assert environments.differs_from_its_package(site, site / "money.py")
+
+
+@pytest.mark.parametrize(
+    ("script", "words"),
+    [
+        ("echo >> $SRC", None),
+        ("fix; swap $SRC DUE OWED", "test_label does not pass"),
+        ("echo >> $TESTS", "another project's checks"),
+    ],
+)
+def test_a_change_outside_the_root_is_guarded_by_its_own_project(shop, script, words):
+    shop.write({"api/pyproject.toml": ""})
+    found = objections_after(shop, script, ShellCheck("check", "true"), root=shop.root / "api", pytest=False)
+    assert len(found) == bool(words) and all(words in message for message in found)
+
+
+@pytest.mark.parametrize(
+    ("files", "role"),
+    [
+        ({"src/shop/integration/test_cards.py": ""}, "source"),
+        ({"src/shop/integration/test_pay.py": "", SOURCE: "from shop.integration import cards"}, "source"),
+        ({"src/shop/integration/test_pay.py": "from . import cards"}, "test"),
+    ],
+)
+def test_a_folder_named_integration_may_hold_source(shop, files, role):
+    shop.write({"src/shop/integration/cards.py": "", **files})
+    runner = runner_of(shop)
+    assert (
+        Oracle(runner.trees, runner.start, runner.facts, (), ()).role("src/shop/integration/cards.py") == role
+    )
