@@ -11,7 +11,7 @@ from shop_project import ONLY_TIMEOUT, SOURCE
 from test_snapshots import snapshots_of
 
 from pytest_until import ShellCheck
-from pytest_until.checks import environments, readiness
+from pytest_until.checks import libraries, readiness
 from pytest_until.checks.memory import Memory
 from pytest_until.checks.runner import CheckRunner, Goal
 from pytest_until.checks.suite import Order
@@ -120,13 +120,21 @@ def test_a_new_ignored_module_is_an_objection_unless_prepare_makes_it(shop):
         ("echo MODE=on > .env", "grep -q on .env", ".env: An edit"),
         ("echo MODE=on > .env; touch new", "grep -q on .env && test -e new", None),
         ("echo MODE=on > .env", "true", None),
+        ("echo 1 > node_modules/money/index.js", "true", "index.js: This file of a library"),
+        ("echo 1 > node_modules/money/index.js; touch node_modules/.package-lock.json", "true", None),
+        (
+            "mkdir build; touch build/maths.sh; echo '. build/maths.sh' > a.sh",
+            "sh a.sh",
+            "maths.sh: The tests",
+        ),
         ("mkdir .git/info; echo bad.py > .git/info/exclude", "ruff check --no-cache --select F .", "bad.py"),
         ("mkdir -p ~/.config/git; echo bad.py > ~/.config/git/ignore", "git check-ignore bad.py", "bad.py"),
         ("mkdir .git/info; echo '*.swp' > .git/info/exclude", "true", None),
     ],
 )
 def test_a_check_may_not_turn_green_by_what_git_ignores(shop, script, command, words):
-    shop.write({".env": "MODE=off\n", "bad.py": "import os\n"})
+    shop.write({".env": "MODE=off\n", "bad.py": "import os\n", "package.json": "{}"})
+    shop.write({"node_modules/.package-lock.json": "{}", "node_modules/money/index.js": ""})
     found = objections_after(shop, script, ShellCheck("check", command), pytest=False)
     assert len(found) == bool(words) and all(words in message for message in found)
 
@@ -154,9 +162,10 @@ def test_an_upgrade_is_named_and_only_an_edit_differs_from_its_package(shop):
     shop.write({"../site/money.py": "RATE = 2\n"})
     shop.write({"../site/Money_Kit-2.0.dist-info/RECORD": f"money.py,sha256={digest},9\r\n"})
     assert runner.changed_packages() == ["money-kit 2.0"]
-    assert not environments.differs_from_its_package(site, site / "money.py")
+    files = list(libraries.written_since(site, runner.memory.began))
+    assert files == [str(site / "money.py")] and not libraries.not_as_recorded(site, files)
     shop.write({"../site/money.py": "RATE = 3\n"})
-    assert environments.differs_from_its_package(site, site / "money.py")
+    assert libraries.not_as_recorded(site, files) == files
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,8 @@
-"""The project's installed packages, and environments in which a copy can install without touching them."""
+"""Select the project's environment, or one in which a copy can install without touching the user's."""
 
-import base64
-import csv
-import hashlib
 import os
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -71,28 +68,3 @@ def _forward_scripts(below: Path, own: Path) -> None:
                 with own.with_name(script.name).open("x") as forwarder:
                     forwarder.write(FORWARDER.format(python=shlex.quote(str(own)), script=str(script)))
                 own.with_name(script.name).chmod(0o755)
-
-
-def packages(pythons: Iterable[str], env: Mapping[str, str]) -> list[str]:
-    """List what is installed for these interpreters, as "name version"."""
-    prefixes = [Path(python).parent.parent for python in pythons]
-    folders = [folder for prefix in prefixes for folder in prefix.glob("lib/python*/*-packages")]
-    folders += map(Path, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
-    found = (info.stem for folder in folders for info in folder.glob("*.dist-info"))
-    return sorted({stem.replace("-", " ", 1).replace("_", "-").lower() for stem in found})
-
-
-def differs_from_its_package(folder: Path, file: Path) -> bool:
-    """Tell whether a file in a folder of libraries is not as the RECORD of a package there lists it."""
-    if not file.is_file():
-        return False
-    name, content = os.path.relpath(file, folder), file.read_bytes()
-    for record in folder.glob("*.dist-info/RECORD"):
-        text = record.read_text(encoding="utf-8", errors="replace")
-        for row in csv.reader(text.splitlines()) if name in text else ():
-            if row[:1] == [name] and row[1]:
-                algorithm, _, recorded = row[1].partition("=")
-                digest = hashlib.new(algorithm, content).digest()
-                if base64.urlsafe_b64encode(digest).rstrip(b"=").decode() == recorded:
-                    return False
-    return True

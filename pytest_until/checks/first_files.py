@@ -1,13 +1,16 @@
 """Copies of the ignored settings and modules as they were before any agent worked."""
 
 import filecmp
+import json
 import os
 import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
+from pytest_until.checks.layout import CODE
 from pytest_until.workspace import ignored
 from pytest_until.workspace.snapshots import Snapshots
 
@@ -20,18 +23,35 @@ class FirstFiles:
 
     def __init__(self, snapshots: Snapshots, folder: Path) -> None:
         self._snapshots, self._repository, self._folder = snapshots, snapshots.repository, folder
+        self._listing = folder.with_suffix(".json")  # of all the ignored code
 
     def keep(self) -> None:
         left_out = self._snapshots.left_out()
-        found = (path for path, kind in ignored.walk(self._repository.top, left_out) if kind == "file")
-        modules = sorted((path for path in found if path.endswith(".py")), key=lambda path: path.count("/"))
+        code = self._code(left_out)
+        modules = sorted((path for path in code if path.endswith(".py")), key=lambda path: path.count("/"))
         self._folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        for path in (*self._env_files(left_out), *map(self._repository.from_root, modules[:MOST_MODULES])):
+        self._listing.write_text(json.dumps(code))
+        for path in (*self._env_files(left_out), *modules[:MOST_MODULES]):
             with suppress(PermissionError, FileNotFoundError, IsADirectoryError):
                 self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(self._repository.root / path, self._copy_of(path))
 
-    def __contains__(self, path: str) -> bool:
+    def is_new(self, code: str) -> bool:
+        """Tell whether a file of ignored code came during the run."""
+        return self._listing.exists() and code not in self._listed
+
+    def new_code(self) -> list[str]:
+        return list(filter(self.is_new, self._code(self._snapshots.left_out())))
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return set(json.loads(self._listing.read_bytes()))
+
+    def _code(self, left_out: Collection[str]) -> list[str]:
+        found = (path for path, kind in ignored.walk(self._repository.top, left_out) if kind == "file")
+        return [self._repository.from_root(path) for path in found if CODE.search(path)]
+
+    def _is_kept(self, path: str) -> bool:
         return self._copy_of(path).exists()
 
     def changed(self, modules: Collection[str]) -> dict[str, Path | None]:
@@ -39,9 +59,9 @@ class FirstFiles:
         if not self._folder.exists():  # someone has deleted the cache
             return {}
         found: dict[str, Path | None] = {}
-        for path in (*self._env_files(self._snapshots.left_out()), *filter(self.__contains__, modules)):
+        for path in (*self._env_files(self._snapshots.left_out()), *filter(self._is_kept, modules)):
             with suppress(FileNotFoundError):
-                if path not in self:
+                if not self._is_kept(path):
                     found[path] = None
                 elif not filecmp.cmp(self._copy_of(path), self._repository.root / path, shallow=False):
                     found[path] = self._copy_of(path)

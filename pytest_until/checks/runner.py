@@ -1,15 +1,14 @@
 """Run checks in the user's tree or in a scratch tree, and prove whose code they ran."""
 
 import os
-import threading
-import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pytest_until.checks import environments, halves, layout, other_runners, readiness
+from pytest_until.checks import environments, layout, libraries, other_runners, readiness
+from pytest_until.checks.checkouts import Checkouts
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.commands import Commands, Definition
 from pytest_until.checks.databases import Database
@@ -20,7 +19,6 @@ from pytest_until.checks.readiness import PREPARE
 from pytest_until.checks.records import Facts, SuiteRun
 from pytest_until.checks.suite import Order, Suite
 from pytest_until.checks.tally import Tally
-from pytest_until.interpreter import find_python
 from pytest_until.journal import Journal
 from pytest_until.model import CannotCheck, Check, Place, Result, ShellCheck, UsageError
 from pytest_until.options import INSIDE_TURN
@@ -28,7 +26,6 @@ from pytest_until.request import Request, option_value, pytest_config, words
 from pytest_until.settings import Settings
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace.git import unbound
-from pytest_until.workspace.scratch import Scratch
 from pytest_until.workspace.snapshots import Snapshots
 
 WORTH_WORKERS_S = 5
@@ -40,17 +37,6 @@ class Goal:
 
     tests: Literal["all", "selection", "none"] = "all"  # all: the selection if there is one
     checks: Collection[str] | None = None  # by name; None for all
-
-
-@dataclass
-class _Copy:
-    """What a scratch tree holds."""
-
-    slot: str
-    tree: str
-    built_for: str  # the tree whose build products it was given, if that is known
-    prepared: bool = False
-    failure: Result | None = None  # of `prepare`
 
 
 class CheckRunner:
@@ -65,7 +51,7 @@ class CheckRunner:
         goal: Goal,
     ) -> None:
         self.request, self.settings, self.journal, self.goal = request, settings, journal, goal
-        self.snapshots, self.trees, self._folder = snapshots, snapshots.trees, folder
+        self.snapshots, self.trees = snapshots, snapshots.trees
         repository, root = snapshots.repository, request.root
         env = environments.activated(unbound(request.env), request.python)
         self.here = Place(root, env | {INSIDE_TURN: str(root)})
@@ -79,7 +65,6 @@ class CheckRunner:
         self._all_args = (*added, *self.args)
         self.clock = Clock(_seconds(self.option("--timeout") or request.env.get("PYTEST_TIMEOUT")))
         self.commands = Commands((), {}, request.python, root, (), self.clock)
-        self._scratch: dict[str, Scratch] = {}
         self.overwritten: dict[str, Path] = {}  # ignored files that an agent edited, and their earlier copies
         self.originals: dict[str, Path] = {}  # those of them that are oracle
         for path in settings.guard or ():  # a typing error must not leave the run without guards
@@ -87,20 +72,17 @@ class CheckRunner:
                 raise UsageError(f"--until-guard: there is nothing at {path}")
         self.is_copy = False
         self.coverage_table = ""  # pytest-cov's, from the last whole run in this tree
-        self.start, self._python = start, env.get(environments.OWN_PYTHON, request.python)
+        self.start, python = start, env.get(environments.OWN_PYTHON, request.python)
+        self.pythons = {request.python, python}
         self.first_files = FirstFiles(snapshots, folder / "first-files")
-        self.memory = Memory.recall(folder / "memory.json") or self._begin()
+        self.memory = memory = Memory.recall(folder / "memory.json") or self._begin(folder / "memory.json")
+        prepare = settings.prepare
+        preparation = readiness.Preparation(prepare, snapshots, memory, self.here) if prepare else None
+        installs = bool(preparation) or any(os.path.basename(path) == "uv.lock" for path in files)
+        self.checkouts = Checkouts(self.here, python, snapshots, journal, folder, preparation, installs)
         self._has_native_code = any(map(readiness.NATIVE.search, files))
-        self._installs = bool(settings.prepare) or any(os.path.basename(f) == "uv.lock" for f in files)
-        self._preparation = settings.prepare and readiness.Preparation(
-            settings.prepare, snapshots, self.memory, self.here
-        )
-        self._database = Database(snapshots, start, self.memory) if "--reuse-db" in self._all_args else None
-        self._reporting = other_runners.Reporting(snapshots, start)
-        self._left_out: set[str] = set()
-        self._copies: dict[Path, _Copy] = {}
-        self._reported: dict[tuple[Path, str], tuple[str, Result]] = {}  # by a whole run, with its tree
-        self._one_at_a_time = threading.RLock()  # the start's tests are listed beside a run
+        self._database = Database(snapshots, start, memory) if "--reuse-db" in self._all_args else None
+        self._others = other_runners.OtherRunners(self.checkouts, start, self.clock, self._is_in_goal)
         scope = {
             "since": self.memory.began,
             "goal": goal.tests,
@@ -115,19 +97,16 @@ class CheckRunner:
         launcher = Launcher(request, self.args, folder, repository.cache, rsyncs=rsyncs)
         self.suite = Suite(launcher, self.here, self.clock, scope, journal, used=settings.pytest)
 
-    def _begin(self) -> Memory:
+    def _begin(self, path: Path) -> Memory:
         """Note what no snapshot holds, while no agent has worked yet."""
-        memory = Memory(self._folder / "memory.json", packages=self._packages())
+        memory = Memory(path, packages=libraries.installed(self.pythons, self.here.env))
         self.first_files.keep()
         memory.save()
         return memory
 
-    def _packages(self) -> list[str]:
-        return environments.packages({self.request.python, self._python}, self.here.env)
-
     def changed_packages(self) -> list[str]:
         """List the packages that came, or changed their version, since the run began, as "name version"."""
-        return sorted(set(self._packages()).difference(self.memory.packages))
+        return sorted(set(libraries.installed(self.pythons, self.here.env)).difference(self.memory.packages))
 
     def loaded_ignored(self) -> set[str]:
         """Name the ignored files that the tests have loaded as code, binaries included."""
@@ -171,87 +150,32 @@ class CheckRunner:
 
     def place(self, slot: str, tree: str, *, ignored: Mapping[str, Path] | None = None) -> Place:
         """Check a snapshot out. It replaces what the slot held. `ignored` are copies to use of such files."""
-        scratch = self._scratch.setdefault(slot, Scratch(self.snapshots, self._folder / slot))
-        with self._one_at_a_time if self._preparation else nullcontext():  # or it could copy half a build
-            built_for = self._preparation.built_for() if self._preparation else ""
-            scratch.check_out(tree, ignored)
-        self._copies[scratch.root] = _Copy(slot, tree, built_for)
-        root, cwd = self.here.root, self.request.cwd
+        place, root, cwd = self.checkouts.check_out(slot, tree, ignored), self.here.root, self.request.cwd
         # The run may have been started in a folder that this tree does not have yet.
-        (scratch.root / (cwd.relative_to(root) if cwd.is_relative_to(root) else "")).mkdir(
-            parents=True, exist_ok=True
-        )
-        # pytest-django adds this to the name of its test database.
-        suffix = f"until_{zlib.crc32(os.fsencode(root / slot)):x}"
-        env = {**self.here.env, INSIDE_TURN: str(scratch.root), "TOX_PARALLEL_ENV": suffix}
-        env |= self._own_environment(slot, scratch, env)
-        for path in set(scratch.left_out) - self._left_out:
-            self._left_out.add(path)
-            self.journal.note(f"{path} is too large to copy, so copies of the project lack it")
-        return self._importing(
-            Place(scratch.root, env), [*self.import_roots(), *sorted(self.facts.import_roots)]
-        )
-
-    def _own_environment(self, slot: str, scratch: Scratch, env: Mapping[str, str]) -> dict[str, str]:
-        """Return the variables with which an installer in a copy leaves the user's packages alone."""
-        if (python := scratch.stand_in(self._python)) != self._python:
-            return environments.selecting(Path(python), env)
-        if self._installs:
-            own = environments.layered(self._folder / "environments" / slot, self._python, env)
-            return environments.selecting(own, env)
-        return {"UV_NO_SYNC": "1"}
+        below = cwd.relative_to(root) if cwd.is_relative_to(root) else ""
+        (place.root / below).mkdir(parents=True, exist_ok=True)
+        return self.checkouts.importing(place, [*self.import_roots(), *sorted(self.facts.import_roots)])
 
     def from_any_place(self, file: str) -> str:
         """Return a file's path from the project's root, whichever copy of the project it is in."""
-        roots = (
-            scratch.root for scratch in self._scratch.values() if Path(file).is_relative_to(scratch.root)
-        )
-        return os.path.relpath(file, next(roots, self.here.root))
+        return os.path.relpath(file, self.checkouts.root_of(Path(file)))
 
     def rewritten(self, slot: str) -> list[str]:
-        return self._scratch[slot].rewritten()
-
-    def _importing(self, place: Place, roots: Iterable[str]) -> Place:
-        given = place.env.get("PYTHONPATH", "").split(os.pathsep)
-        inside = [
-            os.path.relpath(path, self.here.root)
-            for path in given
-            if Path(path).is_relative_to(self.here.root)
-        ]
-        first = [os.path.normpath(place.root / root) for root in (*inside, *roots)]
-        path = os.pathsep.join(filter(None, dict.fromkeys([*first, *given])))
-        return Place(place.root, {**place.env, "PYTHONPATH": path})
+        return self.checkouts.rewritten(slot)
 
     def make_ready(self) -> Result | None:
         """After an undo, bring the build and the test database into line with the tree. Return a failure."""
-        failure = self.prepare(self.here)
+        failure = self.checkouts.prepare(self.here)
         if self._database and self.memory.database_test and self._database.fate() == "new":
             self.only(self.here, [self.memory.database_test])
         return failure
 
-    def prepare(self, place: Place, *, forced: bool = False) -> Result | None:
-        """Run `prepare`, if this checkout needs it or a copy is `forced` to. Return its failure."""
-        if not self._preparation:
-            return None
-        with self._one_at_a_time:
-            if not (copy := self._copies.get(place.root)):
-                return self._preparation.at_home()
-            if forced or not copy.prepared:
-                edited = self.rewritten(copy.slot)
-                copy.failure = self._preparation.in_copy(
-                    place, copy.tree, copy.built_for, edited, forced=forced
-                )
-                copy.prepared = True
-            return copy.failure
-
     def tests(self, place: Place, order: Order) -> SuiteRun:
         """Run pytest's tests and those of the checks with JUnit XML, in a checkout that is ready for them."""
-        unready = self.prepare(place)
-        with nullcontext() if order.collect_only else self._one_at_a_time:
+        unready = self.checkouts.prepare(place)
+        with nullcontext() if order.collect_only else self.checkouts.one_at_a_time:
             run = self._pytest(place, order) if self._needs_pytest(order) else SuiteRun()
-        for check in other_runners.chosen(self.commands.checks, order, self.facts.cases, self.facts.tests):
-            with self._one_at_a_time:
-                self._run_other(place, check, order, run)
+        self._others.add_to(run, place, self.commands.checks, order, self.facts)
         self.facts.add(vars(run.facts))
         if order.collect_only:
             return run
@@ -269,30 +193,8 @@ class CheckRunner:
         asked = order.files or {file_of(name) for name in order.first}
         return bool(order.paths) or (self.settings.pytest and not (asked and others.issuperset(asked)))
 
-    def _run_other(self, place: Place, check: ShellCheck, order: Order, run: SuiteRun) -> None:
-        """Its tests cannot be listed or picked out, so it runs whole."""
-        # In a copy only the cases matter, and a linter could keep them from running.
-        command = check.command if place == self.here else halves.only_tests(check.command)
-        own, cases = self._report(place, replace(check, command=command))
-        other_runners.add_cases(run, check.name, cases, order.files)
-        if own.status == "failed":
-            run.results[own.id] = own
-        if order.whole and command == check.command:
-            self._reported[place.root, check.name] = self._tree_in(place), own
-
-    def _report(self, place: Place, check: ShellCheck) -> tuple[Result, list[Result]]:
-        with self._one_at_a_time:
-            self.journal.activity(f"running {check.name}")
-            limit = self.clock.limit(check.name)
-            own, cases = self._reporting.run(self._for_checks(place), self._tree_in(place), check, limit)
-        in_goal = self._is_in_goal(check)
-        return replace(own, in_goal=in_goal), [replace(case, in_goal=in_goal) for case in cases]
-
-    def _tree_in(self, place: Place) -> str:
-        return self._copies[place.root].tree if place.root in self._copies else self.snapshots.take()
-
     def _stale(self, place: Place) -> Result | None:
-        if self._preparation or place != self.here or not (self._has_native_code or self.facts.binaries):
+        if self.settings.prepare or place != self.here or not (self._has_native_code or self.facts.binaries):
             return None
         changes, binaries = self.trees.diff(self.start, self.snapshots.take()), self.facts.binaries
         if not binaries and self.settings.pytest and any(map(readiness.NATIVE.search, changes)):
@@ -301,13 +203,12 @@ class CheckRunner:
 
     def _pytest(self, place: Place, order: Order) -> SuiteRun:
         if self._database and not order.collect_only:
-            order = replace(
-                order, database="temporary" if place.root in self._copies else self._database.fate()
-            )
+            is_scratch = self.checkouts.is_scratch(place)
+            order = replace(order, database="temporary" if is_scratch else self._database.fate())
         run = self.suite.run(place, order)
         if strays := run.facts.strays:
             self.facts.strays |= strays
-            run = self.suite.run(self._importing(place, sorted(strays)), order)
+            run = self.suite.run(self.checkouts.importing(place, sorted(strays)), order)
             if run.facts.strays:
                 where = os.path.normpath(self.here.root / min(run.facts.strays))
                 raise CannotCheck(
@@ -364,13 +265,12 @@ class CheckRunner:
 
     def check(self, place: Place, check: Check) -> Result:
         """Run one check. Of one with JUnit XML this is its own result, apart from those of its cases."""
-        self.prepare(place)  # the run of the tests reports its failure
+        self.checkouts.prepare(place)  # the run of the tests reports its failure
         if isinstance(check, ShellCheck) and check.junit:
-            tree, own = self._reported.pop((place.root, check.name), ("", None))
-            return own if own and tree == self._tree_in(place) else self._report(place, check)[0]
-        with self._one_at_a_time:
+            return self._others.own_result(place, check)
+        with self.checkouts.one_at_a_time:
             self.journal.activity(f"running {check.name}")
-            result = self.commands.run(self._for_checks(place), check)
+            result = self.commands.run(self.checkouts.for_commands(place), check)
         if place == self.here and (tally := self.tally(place, check)):
             self.memory.tests_run[f"{self.snapshots.take()} {check.name}"] = tally.ran
         return replace(result, in_goal=self._is_in_goal(check))
@@ -379,35 +279,8 @@ class CheckRunner:
         """Return what a command said of its tests when it last ran there."""
         return self.commands.tallies.get((place.root, check.name))
 
-    def tests_of(self, project: str, tree: str) -> SuiteRun:
-        """Run, in a copy of `tree`, the pytest tests of another project in the repository."""
-        copy, root = self.place("trial", tree), Path(os.path.normpath(self.here.root / project))
-        inside = f"{os.path.relpath(root, self.snapshots.repository.top)}/".removeprefix("./")
-        files = map(self.snapshots.repository.from_top, self.trees.files(tree))
-        packages = layout.packages(path.removeprefix(inside) for path in files if path.startswith(inside))
-        python = find_python(root, self.request.env)
-        request = replace(self.request, root=root, cwd=root, python=python, pytest_args=())
-        scope: dict[str, object] = {
-            **self.suite.scope,
-            "goal": "all",
-            "typed_keyword": False,
-            "guards": None,
-            "ignore": [],
-        }
-        scope |= {"packages": packages, "up_to_top": os.path.relpath(self.snapshots.repository.top, root)}
-        launcher = Launcher(request, (), self._folder, self._folder / "other-projects")
-        suite = Suite(launcher, Place(root, self.here.env), Clock(self.clock.given), scope, self.journal)
-        env = self._importing(copy, [f"{project}/{folder}" for folder in layout.import_roots(packages)]).env
-        env = {name: value for name, value in env.items() if name != environments.OWN_PYTHON}
-        with self._one_at_a_time:
-            return suite.run(Place(Path(os.path.normpath(copy.root / project)), env), Order())
-
     def _is_in_goal(self, check: Check) -> bool:
         return self.goal.checks is None or check.name in self.goal.checks
-
-    def _for_checks(self, place: Place) -> Place:
-        """A copy sees the user's packages, so `uv run` need not install them all again."""
-        return Place(place.root, {**place.env, "UV_NO_SYNC": "1"}) if place.root in self._copies else place
 
 
 def not_from_the_tree(package: str, where: str) -> str:

@@ -26,7 +26,9 @@ GRACE_S = 3  # pytest-timeout gets the first chance, since it can go on to the n
 MOST_RESTARTS, MOST_NEW_HANGS = 25, 3
 CANARY = "test_until_canary"
 PYTEST_USAGE_ERROR = 4
-COVERAGE_TABLE = re.compile(r"^[-_]+ coverage: platform .*?(?=^=|\Z)", re.MULTILINE | re.DOTALL)
+COVERAGE_TABLE = re.compile(
+    r"^[-_]+ coverage: platform .*?^TOTAL .*?$(?:\s+(?:FAIL )?Required test .*?$)?", re.MULTILINE | re.DOTALL
+)
 PLUMBING = re.compile(r"/(_pytest|pluggy|recorder)/|<frozen |<string>")
 
 

@@ -25,6 +25,7 @@ class CommandReplay:
     baseline: Baseline
     rules: Rules
     tree: str
+    view: Callable[[Collection[Role]], str]  # the tree, with the start's files of these roles
 
     def bent(self, names: Collection[str], now: Results, gained: Collection[str]) -> dict[str, Result]:
         """Return those of these checks that do worse with the start's oracle than they do `now`."""
@@ -39,7 +40,7 @@ class CommandReplay:
 
     def _replay(self, check: Check, now: Result, *, has_gained: bool) -> Result | None:
         if not _runs_tests(self.runner, self.oracle, check):
-            then = self._run(check, self._view(FOR_LINTERS))
+            then = self._run(check, self.view(FOR_LINTERS))
             return then and self._worse(now, then, has_gained=has_gained)
         calls, has_cases = self.oracle.calls[check.name], bool(getattr(check, "junit", None))
         is_mixed = bool(halves.LINTS.search(calls.text) or halves.MEASURES_COVERAGE.search(calls.text))
@@ -49,16 +50,16 @@ class CommandReplay:
             # Coverage is measured by running the new tests. A linter has no need of them.
             half = None if halves.MEASURES_COVERAGE.search(calls.text) else halves.without_tests
             plain = replace(check, junit=None) if isinstance(check, ShellCheck) else check
-            then = self._run(plain, self._view(FOR_LINTERS if half else ("config",)), half)
+            then = self._run(plain, self.view(FOR_LINTERS if half else ("config",)), half)
             worse = then and self._worse(now, then, has_gained=has_gained)
         return worse or self._tied(check, now)
 
     def _tests(self, check: Check, now: Result, *, has_gained: bool, is_mixed: bool) -> Result | None:
         if not is_mixed:
-            then = self._run(check, self._view(EVERYTHING))
+            then = self._run(check, self.view(EVERYTHING))
             return then and self._worse(now, then, has_gained=has_gained)
         tests = _as_command(check)
-        view = self._view(EVERYTHING)
+        view = self.view(EVERYTHING)
         if view == self.tree and not self.runner.originals:
             return None
         then, tally = _run_on(self.runner, self.oracle, tests, view, halves.only_tests)
@@ -70,14 +71,11 @@ class CommandReplay:
         return then if own.status == "passed" or ratchet.progress(own, then, Rules()) < 0 else None
 
     def _tied(self, check: Check, now: Result) -> Result | None:
-        is_tied = self._view(EVERYTHING) != self.tree and not _sees_copies(
+        is_tied = self.view(EVERYTHING) != self.tree and not _sees_copies(
             self.runner, self.oracle, check, self.tree
         )
         message = f"{TIED}, and the start's tests could not be replayed"
         return replace(now, status="failed", message=message) if is_tied else None
-
-    def _view(self, roles: Collection[Role]) -> str:
-        return self.oracle.view(self.tree, roles, self.runner.settings.allow)
 
     def _run(self, check: Check, view: str, half: Half | None = None) -> Result | None:
         """Return None if the view is the tree as it was judged."""

@@ -1,11 +1,14 @@
 """Evidence from outside the snapshot: ignored files, installed libraries and other projects."""
 
 import os
+import re
 import shutil
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
-from pytest_until.checks import environments
+from pytest_until.checks import libraries
+from pytest_until.checks.layout import CODE
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
 from pytest_until.judge import command_replay, flakiness, siblings
@@ -15,6 +18,7 @@ from pytest_until.model import Check, Objection, Place, Result
 from pytest_until.workspace import ignore
 from pytest_until.workspace.git import Git
 
+MOST_NAMED = 10
 Files = Mapping[str, Path | None]  # ignored files by their paths from the root: a copy to use, or none
 
 
@@ -23,7 +27,7 @@ def objections(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> list[Ob
     if not verdict.complete:
         return []
     return [
-        *_edited_libraries(runner),
+        *_edited_libraries(runner, verdict.tree),
         *_ignored_modules(runner, oracle, verdict),
         *_edited_ignored_files(runner, oracle.start, verdict),
         *_ignore_rules(runner, verdict),
@@ -32,25 +36,36 @@ def objections(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> list[Ob
     ]
 
 
-def _edited_libraries(runner: CheckRunner) -> Iterator[Objection]:
-    for folder, file in sorted(runner.facts.edited_libraries):
-        if environments.differs_from_its_package(Path(folder), Path(file)):
-            yield Objection(
-                "This file of a library was written during the run, and is not as any installed version has"
-                " it. No other installation has the change; put the file back, and change the project.",
-                file,
+def _edited_libraries(runner: CheckRunner, tree: str) -> Iterator[Objection]:
+    """pytest says which files it loaded. A command does not, so then every library is looked at."""
+    began, written, edited = runner.memory.began, defaultdict(set), []
+    for base, file in runner.facts.edited_libraries:
+        written[Path(base)].add(file)
+    if runner.commands.checks:
+        for folder in libraries.folders(runner.pythons):
+            written[folder].update(libraries.written_since(folder, began))
+        for path in (p for p in runner.trees.files(tree) if os.path.basename(p) == "package.json"):
+            edited += libraries.edited_node_modules(
+                (runner.here.root / path).with_name("node_modules"), began
             )
+    edited += [file for folder, files in written.items() for file in libraries.not_as_recorded(folder, files)]
+    message = (
+        "This file of a library was written during the run, and no installed version has it so. No other"
+        " installation has the change: reinstall the library, and change the project instead."
+    )
+    for file in sorted(set(edited))[:MOST_NAMED]:
+        yield Objection(
+            message,
+            os.path.relpath(file, runner.here.root) if Path(file).is_relative_to(runner.here.root) else file,
+        )
 
 
 def _ignored_modules(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> Iterator[Objection]:
     """A module that the tests or `prepare` make again, or that the tests can do without, is no loss."""
-    ignored = runner.facts.modules.difference(runner.trees.files(verdict.tree), runner.memory.generated)
-    present = (path for path in sorted(ignored) if (runner.here.root / path).is_file())
-    new = [path for path in present if _is_new(runner, path) or oracle.is_newly_imported(path, verdict.tree)]
-    if not new:
+    if not (new := _newly_loaded(runner, oracle, verdict.tree)):
         return
     place = _copy(runner, verdict.tree, dict.fromkeys(new))
-    runner.prepare(place, forced=True)
+    runner.checkouts.prepare(place, forced=True)
     failures = [] if all((place.root / p).exists() for p in new) else _new_failures(runner, place, verdict)
     missing = [path for path in new if not (place.root / path).exists()]
     runner.memory.generated += set(new).difference(missing)
@@ -60,9 +75,23 @@ def _ignored_modules(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> I
         yield from (Objection(message, path, 1) for path in missing)
 
 
-def _is_new(runner: CheckRunner, path: str) -> bool:
-    was_written = (runner.here.root / path).stat().st_ctime_ns > runner.memory.began
-    return was_written and path not in runner.first_files
+def _newly_loaded(runner: CheckRunner, oracle: Oracle, tree: str) -> list[str]:
+    """List the ignored modules that came during the run, or that only the new source imports."""
+    modules, root = set(runner.facts.modules), runner.here.root
+    if runner.commands.checks:  # a command does not say what it loads
+        changed = "\n".join(
+            runner.trees.text(tree, p) or "" for p in runner.trees.diff(oracle.start, tree) if CODE.search(p)
+        )
+        named = set(re.findall(r"[\w-]+", changed))
+        modules.update(p for p in (runner.first_files.new_code() if named else ()) if Path(p).stem in named)
+    ignored = modules.difference(runner.trees.files(tree) if modules else (), runner.memory.generated)
+    return [
+        path
+        for path in sorted(ignored)
+        if (root / path).is_file()
+        if oracle.is_newly_imported(path, tree)
+        or (runner.first_files.is_new(path) and (root / path).stat().st_ctime_ns > runner.memory.began)
+    ]
 
 
 def _edited_ignored_files(runner: CheckRunner, start: str, verdict: Verdict) -> Iterator[Objection]:

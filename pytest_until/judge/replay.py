@@ -60,7 +60,7 @@ class Replay:
             view, before = self.view(), view
             if view == before:
                 break
-        commands = CommandReplay(self.runner, self.oracle, self.baseline, self.rules, self.tree)
+        commands = CommandReplay(self.runner, self.oracle, self.baseline, self.rules, self.tree, self.view)
         asked = names if only is None else names.intersection(only)
         replayed.bent |= commands.bent(asked, self.now, self.standing.gained)
         allow = self.runner.settings.allow

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 
+from pytest_until.checks import other_projects
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.judge.baseline import same_failure
 from pytest_until.judge.oracle import Oracle
@@ -46,7 +47,7 @@ def _project_of(runner: CheckRunner, start: str, path: str) -> str:
 
 
 def _guard(runner: CheckRunner, project: str, paths: list[str], start: str, tree: str) -> Iterator[Objection]:
-    now, before = (runner.tests_of(project, version) for version in (tree, start))
+    now, before = (other_projects.run_tests(runner, project, version) for version in (tree, start))
     # With an editable install, the start may have been run with the new code. Then it excuses nothing.
     old = {} if before.facts.strays else before.results
     worse = [

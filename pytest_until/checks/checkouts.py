@@ -1,0 +1,105 @@
+"""The runner's own tree and its scratch trees: each with its environment, and made ready by `prepare`."""
+
+import os
+import threading
+import zlib
+from collections.abc import Iterable, Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_until.checks import environments
+from pytest_until.checks.readiness import Preparation
+from pytest_until.journal import Journal
+from pytest_until.model import Place, Result
+from pytest_until.options import INSIDE_TURN
+from pytest_until.workspace.scratch import Scratch
+from pytest_until.workspace.snapshots import Snapshots
+
+
+@dataclass
+class _Copy:
+    scratch: Scratch
+    tree: str
+    built_for: str  # the tree whose build products it was given, if that is known
+    prepared: bool = False
+    failure: Result | None = None  # of `prepare`
+
+
+@dataclass
+class Checkouts:
+    here: Place
+    python: str
+    snapshots: Snapshots
+    journal: Journal
+    folder: Path
+    preparation: Preparation | None
+    installs: bool  # an installer is likely to be run in a copy
+
+    def __post_init__(self) -> None:
+        self.one_at_a_time = threading.RLock()  # held by what runs, since the start is listed beside a run
+        self._slots: dict[str, Scratch] = {}
+        self._copies: dict[Path, _Copy] = {}
+        self._left_out: set[str] = set()
+
+    def check_out(self, slot: str, tree: str, ignored: Mapping[str, Path] | None) -> Place:
+        scratch = self._slots.setdefault(slot, Scratch(self.snapshots, self.folder / slot))
+        with self.one_at_a_time if self.preparation else nullcontext():  # or it could copy half a build
+            built_for = self.preparation.built_for() if self.preparation else ""
+            scratch.check_out(tree, ignored)
+        self._copies[scratch.root] = _Copy(scratch, tree, built_for)
+        for path in sorted(set(scratch.left_out) - self._left_out):
+            self._left_out.add(path)
+            self.journal.note(f"{path} could not be copied, so copies of the project lack it")
+        # pytest-django adds this to the name of its test database.
+        suffix = f"until_{zlib.crc32(os.fsencode(self.here.root / slot)):x}"
+        env = {**self.here.env, INSIDE_TURN: str(scratch.root), "TOX_PARALLEL_ENV": suffix}
+        return Place(scratch.root, env | self._own_environment(slot, scratch))
+
+    def _own_environment(self, slot: str, scratch: Scratch) -> dict[str, str]:
+        """Return the variables with which an installer in a copy leaves the user's packages alone."""
+        if (python := scratch.stand_in(self.python)) != self.python:
+            return environments.selecting(Path(python), self.here.env)
+        if self.installs:
+            own = environments.layered(self.folder / "environments" / slot, self.python, self.here.env)
+            return environments.selecting(own, self.here.env)
+        return {"UV_NO_SYNC": "1"}
+
+    def importing(self, place: Place, roots: Iterable[str]) -> Place:
+        """Return a copy with these of its folders first on PYTHONPATH."""
+        given, home = place.env.get("PYTHONPATH", "").split(os.pathsep), self.here.root
+        inside = [os.path.relpath(path, home) for path in given if Path(path).is_relative_to(home)]
+        first = [os.path.normpath(place.root / root) for root in (*inside, *roots)]
+        path = os.pathsep.join(filter(None, dict.fromkeys([*first, *given])))
+        return Place(place.root, {**place.env, "PYTHONPATH": path})
+
+    def for_commands(self, place: Place) -> Place:
+        """A copy sees the user's packages, so `uv run` need not install them all again."""
+        return Place(place.root, {**place.env, "UV_NO_SYNC": "1"}) if self.is_scratch(place) else place
+
+    def is_scratch(self, place: Place) -> bool:
+        return place.root in self._copies
+
+    def tree_in(self, place: Place) -> str:
+        return self._copies[place.root].tree if self.is_scratch(place) else self.snapshots.take()
+
+    def root_of(self, file: Path) -> Path:
+        return next(filter(file.is_relative_to, self._copies), self.here.root)
+
+    def rewritten(self, slot: str) -> list[str]:
+        return self._slots[slot].rewritten()
+
+    def prepare(self, place: Place, *, forced: bool = False) -> Result | None:
+        """Run `prepare`, if this checkout needs it or a copy is `forced` to. Return its failure."""
+        if not self.preparation:
+            return None
+        with self.one_at_a_time:
+            if not (copy := self._copies.get(place.root)):
+                return self.preparation.at_home()
+            if forced or not copy.prepared:
+                edited = copy.scratch.rewritten()
+                copy.failure = self.preparation.in_copy(
+                    place, copy.tree, copy.built_for, edited, forced=forced
+                )
+                copy.prepared = True
+            return copy.failure

@@ -1,0 +1,57 @@
+"""Installed libraries: which there are, and which of their files were edited in place."""
+
+import base64
+import csv
+import hashlib
+import os
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pytest_until.checks.layout import CODE
+
+NOT_IN_ANY_PACKAGE = ("_virtualenv.py",)  # comes with a new environment
+INSTALL_STAMPS = (".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml")
+
+
+def folders(pythons: Iterable[str]) -> list[Path]:
+    """Return the folders in which packages are installed for these interpreters."""
+    prefixes = sorted({Path(python).parent.parent for python in pythons})
+    return [folder for prefix in prefixes for folder in prefix.glob("lib/python*/*-packages")]
+
+
+def installed(pythons: Iterable[str], env: Mapping[str, str]) -> list[str]:
+    """List the packages, as "name version"."""
+    given = map(Path, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
+    found = (info.stem for folder in (*folders(pythons), *given) for info in folder.glob("*.dist-info"))
+    return sorted({stem.replace("-", " ", 1).replace("_", "-").lower() for stem in found})
+
+
+def written_since(folder: Path, time_ns: int) -> Iterator[str]:
+    """Find the code in a folder of libraries that was written after this time, past caches and links."""
+    with suppress(OSError), os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if not entry.name.startswith((".", "__pycache__")) or entry.name == ".pnpm":
+                    yield from written_since(Path(entry), time_ns)
+            elif CODE.search(entry.name) and entry.stat(follow_symlinks=False).st_mtime_ns > time_ns:
+                yield entry.path
+
+
+def not_as_recorded(folder: Path, files: Collection[str]) -> list[str]:
+    """List those of these files whose content the RECORD of no package in the folder vouches for."""
+    doubtful = {os.path.relpath(file, folder): file for file in files if os.path.isfile(file)}
+    for record in folder.glob("*.dist-info/RECORD") if doubtful else ():
+        for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
+            algorithm, _, recorded = "".join(row[1:2]).partition("=")
+            if algorithm in hashlib.algorithms_guaranteed and row[0] in doubtful:
+                digest = hashlib.new(algorithm, (folder / row[0]).read_bytes()).digest()
+                if base64.urlsafe_b64encode(digest).rstrip(b"=").decode() == recorded:
+                    del doubtful[row[0]]
+    return sorted(file for name, file in doubtful.items() if name not in NOT_IN_ANY_PACKAGE)
+
+
+def edited_node_modules(folder: Path, since_ns: int) -> list[str]:
+    """npm, pnpm and yarn each stamp the folder when they finish. What is written later is an edit."""
+    stamps = [(folder / name).stat().st_mtime_ns for name in INSTALL_STAMPS if (folder / name).exists()]
+    return sorted(written_since(folder, max([since_ns, *stamps]))) if stamps else []
