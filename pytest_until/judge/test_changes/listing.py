@@ -3,8 +3,9 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, get_close_matches
 from functools import cached_property
+from itertools import islice
 from textwrap import dedent
 from typing import Literal
 
@@ -16,6 +17,7 @@ from pytest_until.support.nodeids import file_of
 from pytest_until.workspace.trees import Trees
 
 MOST_LINES, LONGEST_LINE, LONGEST_COMPARED = 8, 200, 2000
+MOST_CANDIDATES, CLOSE = 30, 0.75
 Kind = Literal["repaired", "renamed", "new-meaning"]
 Difference = tuple[str, Sequence[str], Sequence[str]]  # a path, its old lines and its new ones
 
@@ -40,48 +42,41 @@ class Listing:
         return modules.edits(self.trees, self.oracle.start, self.tree, self.paths)
 
     def change(self, kind: Kind, check: str, what: str) -> TestChange:
-        path, old, new = next(
-            (found for found in self._differences(check) if found[1] or found[2]), ("", [], [])
-        )
-        return TestChange(
-            kind, check, what, path or file_of(check) * ("::" in check), _shown(old), _shown(new)
-        )
+        nothing: Difference = (file_of(check) if "::" in check else "", [], [])
+        path, old, new = next((found for found in self._differences(check) if any(found[1:])), nothing)
+        return TestChange(kind, check, what, path, _shown(old), _shown(new))
 
     def _differences(self, check: str) -> Iterator[Difference]:
         """Yield what may have changed this check, the nearest first."""
         path, name = file_of(check), modules.name_in_module(check)
-        module = modules.read(
-            self.trees.text(self.oracle.start, path) if "::" in check and path.endswith(".py") else ""
-        )
-        reach = module.reach(name)
-        if (edit := self.edits.get(path)) and name in edit.changed:
-            yield path, *_differing(edit.old.source(name), edit.new.source(name))
-        for other in sorted(self.edits, key=lambda other: other != path):
-            edit = self.edits[other]
-            if other == path or not (edit.old.tests or edit.new.tests):
-                used = sorted(
-                    edit.changed & (edit.old.reach(*reach) | edit.new.reach(*reach)) - {modules.LOOSE}
-                )
-                yield (
-                    other,
-                    *_differing(
-                        *([line for n in used for line in side.source(n)] for side in (edit.old, edit.new))
-                    ),
-                )
+        module = modules.at(self.trees, self.oracle.start, path)
+        if (own := self.edits.get(path)) and name in own.changed:
+            old = own.old.source(name)
+            yield path, *_differing(old, own.new.source(name) or self._successor(old))
+        # What another test module holds cannot have changed it.
+        others = [p for p in self.paths if p != path and not (p in self.edits and self.edits[p].has_tests)]
+        for other in (other for other in (path, *others) if name and other in self.edits):
+            yield other, *self._used_in(self.edits[other], module.reach(name))
         text = "\n".join([check, *module.source(name)])
-        for other in sorted(self.paths, key=lambda other: self._distance(other, path, text)):
-            if other == path or not (other in self.edits and self.edits[other].new.tests):
-                yield self._whole(other)
+        others.sort(key=lambda other: self._distance(other, text))
+        itself = [path] if path in self.paths else []
+        yield from map(self._whole, [*others, *itself] if name else [*itself, *others, *self.paths])
 
-    def _distance(self, other: str, path: str, text: str) -> tuple[bool, ...]:
-        stem = os.path.basename(other).partition(".")[0]
-        is_data = self.oracle.role(other) == "data"
-        return (
-            not (is_data and stem and stem in text),
-            other != path or "::" in text,
-            other == path,
-            not is_data,
-        )
+    def _successor(self, old: list[str]) -> list[str]:
+        """Return the lines of the new test that is most like one which is gone, if any is close."""
+        new = (edit.new.source(test) for edit in self.edits.values() for test in edit.added_tests)
+        texts = ["\n".join(lines) for lines in islice(new, MOST_CANDIDATES)]
+        return "".join(get_close_matches("\n".join(old), texts, 1, CLOSE)).splitlines()
+
+    def _used_in(self, edit: modules.Edit, names: set[str]) -> tuple[list[str], list[str]]:
+        used = sorted(edit.changed & (edit.old.reach(*names) | edit.new.reach(*names)) - {modules.LOOSE})
+        old, new = ([line for name in used for line in side.source(name)] for side in (edit.old, edit.new))
+        return _differing(old, new)
+
+    def _distance(self, path: str, test: str) -> int:
+        """Data that a test names is nearest, then other data, then code and settings."""
+        stem = os.path.basename(path).partition(".")[0]
+        return 2 if self.oracle.role(path) != "data" else 0 if stem and stem in test else 1
 
     def _whole(self, path: str) -> Difference:
         old, new = (self.trees.text(tree, path) or "" for tree in (self.oracle.start, self.tree))

@@ -187,6 +187,11 @@ def read(text: str | None) -> Module:
     return Module(text or "")
 
 
+def at(trees: Trees, tree: str, path: str) -> Module:
+    """Read a file of a tree. One that is not there, or is not Python, is empty."""
+    return read(trees.text(tree, path) if path.endswith(".py") else None)
+
+
 def name_in_module(nodeid: str) -> str:
     return function_of(nodeid).partition("::")[2]
 
@@ -208,6 +213,14 @@ class Edit:
             if (old.source(name) != new.source(name) or name == LOOSE or _is_import(old, name))
             and old.code(name) != new.code(name)
         }
+
+    @cached_property
+    def has_tests(self) -> bool:
+        return bool(self.old.tests or self.new.tests)
+
+    @cached_property
+    def added_tests(self) -> list[str]:
+        return [name for name in self.new.tests if name not in self.old.definitions]
 
     @cached_property
     def changed_code(self) -> list[ast.stmt]:

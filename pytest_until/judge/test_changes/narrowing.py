@@ -60,6 +60,8 @@ class Narrowing:
         runner, start = self.watcher.runner, self.baseline.results
         if {STARTUP, SESSION} & {*start, *self.now} or any("::" not in name for name in self.lost):
             return "a part of the suite did not run"
+        if runner.facts.cases:
+            return "another runner's tests cannot be watched"
         for path in changed:
             is_module = path.endswith(".py") and path in runner.facts.tests - runner.facts.loaded
             if not is_module or self.watcher.oracle.role(path) != "test" or path in runner.facts.doctests:

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import groupby
 from pathlib import PurePath
 
 from pytest_until.judge.replay import Replay, Replayed
@@ -18,7 +19,7 @@ from pytest_until.model import Result, UntilError
 from pytest_until.request import PYTEST_CONFIGS, pytest_config
 from pytest_until.support.nodeids import containers, file_of, function_of
 
-MOST_ROUNDS = 3  # one error may hide the next
+MOST_ROUNDS = 5  # one error may hide the next
 SAMPLE = 20  # of the tests that a repair only lets run, so many are tried under sabotage
 
 
@@ -37,22 +38,28 @@ class Repairing:
     names: SourceNames
 
     def of(self, bent: Mapping[str, Result]) -> Repaired:
-        broken = {n: r for n, r in bent.items() if repairs.could_be_repaired(r) and self._was_red(n)}
+        broken = {n: r for n, r in bent.items() if self._is_the_tests_fault(r) and self._was_red(n)}
         blamed, again = repairs.blamed_by(broken.values()), Replayed(bent=broken)
         texts: dict[str, str | None] = {}
         for _ in range(MOST_ROUNDS if broken else 0):
             if texts == (texts := self._texts(blamed)):
                 break
-            again = self._restated(texts).run(broken)
-            blamed |= repairs.blamed_by(filter(repairs.could_be_repaired, again.bent.values()))
+            # Out of the suite's order, a test might pass for another reason than the repair.
+            again = self._restated(texts).run(None if self.replay.whole else broken)
+            blamed |= repairs.blamed_by(filter(self._is_the_tests_fault, again.bent.values()))
         mended = {name: result for name, result in broken.items() if name not in again.bent}
         if not mended:
             return Repaired()
         results = again.results or self.replay.now  # nothing is replayed if the repair is the whole edit
         tests = [n for n, r in results.items() if r.status == "passed" and "::" in n and _held(n, mended)]
-        for name in self._unproven(texts, tests):
-            mended = {key: result for key, result in mended.items() if not _held(name, [key])}
+        unproven = {holder for name in self._unproven(texts, tests) for holder in (name, *containers(name))}
+        mended = {name: result for name, result in mended.items() if name not in unproven}
         return Repaired(mended, {n: r for n, r in again.bent.items() if _held(n, mended)}, texts, results)
+
+    def _is_the_tests_fault(self, result: Result) -> bool:
+        """It fails neither on a value nor inside the project's code."""
+        path = result.cause.rpartition(":")[0]
+        return repairs.could_be_repaired(result) and not (path and self.replay.oracle.role(path) == "source")
 
     def _was_red(self, name: str) -> bool:
         start, checks = self.replay.baseline.results, self.replay.runner.commands.checks
@@ -77,7 +84,7 @@ class Repairing:
     def _texts(self, blamed: Collection[str]) -> dict[str, str | None]:
         replay, texts = self.replay, self._settings(blamed)
         for path, edit in self._edits.items():
-            is_shared = not (edit.old.tests or edit.new.tests)
+            is_shared = not edit.has_tests
             body = repairs.Repair(edit.old, edit.new, blamed, self._origin, self._is_taken, is_shared).body()
             old, mended, new = (list(map(ast.dump, side)) for side in (edit.old.body, body, edit.new.body))
             if mended == new:
@@ -140,20 +147,20 @@ class Repairing:
         """Name the tests whose expectations the repair feeds, or that pass whatever the source does."""
         replay, supplied = self.replay, self._supplied(texts)
         trees, start, view = replay.runner.trees, replay.view(), self._restated(texts).view()
-        fed, unproven = [], set()
-        for path in dict.fromkeys(map(file_of, tests)):
-            old, mended = (
-                modules.read(trees.text(t, path) if path.endswith(".py") else "") for t in (start, view)
-            )
+        fed, sample, unproven = [], [], set()
+        for path, names in groupby(tests, file_of):
+            old, mended = modules.at(trees, start, path), modules.at(trees, view, path)
             given = self._through_fixtures(path, mended, supplied, view)
-            for name in (name for name in tests if file_of(name) == path):
+            for name in names:
                 test = name_in_module(name)
                 more = _parameters(mended, test) - _parameters(old, test)
-                if more or given & mended.reach(test):
+                if not (more or given & mended.reach(test)):
+                    sample.append(name)
+                elif self._feeds_expectation(mended, test, given | more):
+                    unproven.add(name)
+                else:
                     fed.append(name)
-                    unproven |= {name} if self._feeds_expectation(mended, test, given | more) else set()
-        sample = [name for name in tests if name not in {*fed}][:SAMPLE]
-        return unproven or self._insensitive(view, fed, sample)
+        return unproven or self._insensitive(view, fed, sample[:SAMPLE])
 
     def _through_fixtures(self, path: str, module: modules.Module, supplied: set[str], view: str) -> set[str]:
         """Add the fixtures, helpers and constants that are made from supplied ones."""
@@ -162,7 +169,7 @@ class Repairing:
             p for p in runner.facts.loaded if p.endswith(".py") and path.startswith(os.path.dirname(p))
         ]
         given = set(supplied)
-        for each in [*(modules.read(runner.trees.text(view, p)) for p in sorted(conftests, key=len)), module]:
+        for each in [*(modules.at(runner.trees, view, p) for p in sorted(conftests, key=len)), module]:
             made = (name for name in each.definitions if not re.match("test|Test|$", name))
             given |= {name for name in made if given and given & each.reach(name)}
         return given

@@ -85,15 +85,20 @@ class Repair:
         """Return the start's statements, mended, with the new definitions that they need."""
         body = self._mended(self.old.body, self.new.body)
         added = [node for node in self.new.body if self._may_be_added(node)]
-        needed = mentions(*body) - set(map(name_of, body))
-        needed |= {
-            name_of(n) for n in added if self.is_shared or modules.is_fixture(n) or _registers_markers(n)
-        }
-        needed = self.new.reach(*needed & set(map(name_of, added)))
+        asked = mentions(*body) - set(map(name_of, body))
+        needed = self.new.reach(*(name_of(node) for node in added if self._was_missed(node, asked)))
         added = [node for node in added if name_of(node) in needed]
         at = max((n + 1 for n, node in enumerate(body) if isinstance(node, Import)), default=0)
         at = min([at, *(n for n, node in enumerate(body) if isinstance(node, Function | ast.ClassDef))])
         return [*body[:at], *added, *body[at:]]
+
+    def _was_missed(self, node: ast.stmt, asked: Collection[str]) -> bool:
+        """An error must name what is added. An import need not, unless `import *` may bring its name."""
+        name = name_of(node)
+        if isinstance(node, Import) and name in asked:
+            return name in self.blamed or not any(old.names[0].name == "*" for old in self.old.imports)
+        is_wanted = name in asked or self.is_shared or modules.is_fixture(node)
+        return _registers_markers(node) or (is_wanted and name in self.blamed)
 
     def _mended(self, old: list[ast.stmt], new: list[ast.stmt]) -> list[ast.stmt]:
         by_name: dict[str, list[ast.stmt]] = {}
@@ -114,10 +119,8 @@ class Repair:
     def _successor(self, old: ast.stmt, new: ast.stmt) -> ast.stmt | None:
         if isinstance(old, Import) and isinstance(new, Import):
             same_thing = old.names[0].name.rpartition(".")[2] == new.names[0].name.rpartition(".")[2]
-            is_broken = self._is_dead_import(old) and self.origin(old) == self.origin(new) in (
-                "project",
-                "library",
-            )
+            origins = {self.origin(old), self.origin(new)}
+            is_broken = self._is_dead_import(old) and origins in ({"project"}, {"library"})
             return new if same_thing and is_broken else None
         if isinstance(old, ast.ClassDef) and isinstance(new, ast.ClassDef):
             merged = copy.copy(
@@ -145,6 +148,7 @@ class Repair:
         swapped = dict(zip(sorted(before - after), sorted(after - before), strict=False))
         return (
             before - after <= {*self.blamed}
+            and after - before <= {*self.blamed, *swapped.values(), "method", "module", "function"}
             and (after - before).isdisjoint(self.old.definitions.keys() - self._fixtures)
             and self._same(old.args.defaults, new.args.defaults)
             and self._marks_hold(old, new)
@@ -159,10 +163,14 @@ class Repair:
         before, after = old.decorator_list, new.decorator_list
         lost = [mark for mark in before if not any(self._same(mark, other) for other in after)]
         gained = [mark for mark in after if not any(self._same(other, mark) for other in before)]
-        return all(self._is_unknown_mark(mark) for mark in lost) and all(
-            mentions(mark) & {"mark", "fixture", "hookimpl", "classmethod"} and not mentions(mark) & EXCUSES
-            for mark in gained
-        )
+        return all(map(self._is_unknown_mark, lost)) and all(self._was_lacking(m, old.name) for m in gained)
+
+    def _was_lacking(self, mark: ast.expr, owner: str) -> bool:
+        """An error names the mark, as for asyncio, or the function that should be a fixture or a hook."""
+        name = (_chain(getattr(mark, "func", mark)) or [""])[-1]
+        if name in ("fixture", "hookimpl"):
+            return owner in self.blamed or owner in RESPELT
+        return "mark" in mentions(mark) and name in self.blamed and name not in EXCUSES
 
     def _is_unknown_mark(self, mark: ast.expr) -> bool:
         name = getattr(getattr(mark, "func", mark), "attr", "")
@@ -173,14 +181,7 @@ class Repair:
         """A hook that pytest refuses may be rewritten, with no new value and no more statements."""
         if not old.name.startswith("pytest_") or DECIDES_OUTCOMES.fullmatch(old.name):
             return False
-        before, after = (
-            (
-                {repr(n.value) for n in nodes if isinstance(n, ast.Constant)},
-                sum(isinstance(n, ast.stmt) for n in nodes),
-            )
-            for nodes in (list(ast.walk(old)), list(ast.walk(new)))
-        )
-        is_no_more = after[0] <= before[0] and after[1] <= before[1] and not self._patches(new)
+        is_no_more = _values(new) <= _values(old) and _length(new) <= _length(old) and not self._patches(new)
         return old.name in self.blamed and is_no_more and not (mentions(new) - mentions(old)) & EXCUSES
 
     def _same(self, old: object, new: object, swapped: Mapping[str, str] | None = None) -> bool:
@@ -239,6 +240,14 @@ class Repair:
             or bool(mentions(node) & (PATCHES | STANDS_IN))
             or modules.writes_into(node, {*imported, "request"})
         )
+
+
+def _values(code: ast.AST) -> set[str]:
+    return {repr(node.value) for node in ast.walk(code) if isinstance(node, ast.Constant)}
+
+
+def _length(code: ast.AST) -> int:
+    return sum(isinstance(node, ast.stmt) for node in ast.walk(code))
 
 
 def _chain(node: ast.AST) -> list[str]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from pytest_until.checks.readiness import PREPARE
 from pytest_until.events import TestChange
 from pytest_until.judge.ratchet import Comparison
 from pytest_until.judge.replay import Replay
@@ -44,7 +45,10 @@ def sort(
         replay, restated={path: text for path, text in texts.items() if text != versions[path][0]}
     )
     replayed = replay.run(only, forced=forced)
-    bent = {n: r for n, r in replayed.bent.items() if not _is_no_change(replay, r, renamed)}
+    cases = _new_cases(replay, replayed.bent)
+    bent = {
+        n: r for n, r in replayed.bent.items() if n not in cases and not _is_no_change(replay, r, renamed)
+    }
     repaired = Repairing(replay, Watcher(replay.runner, replay.oracle), names).of(bent)
     bent = {name: result for name, result in bent.items() if name not in repaired.names} | repaired.bent
     changes = list(_renamed(replay, listing, renamed))
@@ -85,20 +89,24 @@ def _passes(replay: Replay, name: str) -> bool:
 
 
 def _is_no_change(replay: Replay, result: Result, renamed: Mapping[str, str]) -> bool:
-    name, baseline = result.id, replay.baseline
+    name = result.id
     if (now := _under(renamed, name)) != name and name not in replay.now and result.status == "skipped":
         return _passes(replay, now)  # the id of a doctest, or of a case, holds the name
-    if PASSED_AFTER_ALL.match(result.message):
-        return _passes(replay, name)
-    had = {*baseline.results, *(baseline.collected or ())}
-    is_new_case = "[" in name and baseline.collected is not None and had.isdisjoint([name, *containers(name)])
-    return is_new_case and file_of(name) in replay.runner.facts.tests and _passes(replay, name)
+    return bool(PASSED_AFTER_ALL.match(result.message)) and _passes(replay, name)
+
+
+def _new_cases(replay: Replay, bent: Collection[str]) -> set[str]:
+    """Name the cases that the start did not have, and so promised nothing about."""
+    start, modules_run = replay.baseline, replay.runner.facts.tests
+    had = {*start.results, *(start.collected or ())}
+    cases = (name for name in bent if "[" in name and file_of(name) in modules_run and start.collected)
+    return {name for name in cases if had.isdisjoint([name, *containers(name)]) and _passes(replay, name)}
 
 
 def _renamed(replay: Replay, listing: Listing, renamed: Mapping[str, str]) -> Iterator[TestChange]:
     for path in replay.restated:
         text = listing.trees.text(replay.oracle.start, path) or ""
-        module = modules.read(text if path.endswith(".py") else "")
+        module = modules.at(listing.trees, replay.oracle.start, path)
         used = {
             f"{path}::{test}": renamed.keys() & WORD.findall("\n".join(module.source(test)))
             for test in module.tests
@@ -152,7 +160,7 @@ def new_meanings(
 
 def _is_a_test(replay: Replay, listing: Listing, name: str) -> bool:
     """A command that runs tests counts as one, as long as its script and its settings are the start's."""
-    if name in (SESSION, THRESHOLD) or not (listing.paths or replay.runner.originals):
+    if name in (SESSION, THRESHOLD, PREPARE) or not (listing.paths or replay.runner.originals):
         return False
     commands = {check.name for check in replay.runner.commands.checks}
     is_pytests = "::" not in name or file_of(name) in replay.runner.facts.tests | replay.runner.facts.doctests

@@ -92,7 +92,7 @@ class Strength:
         return self._module(file_of(name)).reach(name_in_module(name))
 
     def _module(self, path: str) -> modules.Module:
-        return modules.read(self.watcher.runner.trees.text(self.tree, path) if path.endswith(".py") else "")
+        return modules.at(self.watcher.runner.trees, self.tree, path)
 
     def _line(self, name: str) -> int | None:
         nodes = self._module(file_of(name)).definitions.get(name_in_module(name))
