@@ -1,7 +1,6 @@
 """Changes to tests are sorted: a repair or a rename is verified, and a new meaning is listed for a person."""
 
 import ast
-import os
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -152,10 +151,11 @@ UPGRADE = conftest("def pytest_collection_modifyitems(items, configuration):\n  
 MEND_UPGRADE = (
     "swap tests/conftest.py configuration config; swap tests/test_more.py 'setup(' 'setup_method('\n"
 )
+UPGRADED = {
+    "pytest start-up": "repaired|configuration|config",
+    "tests/test_more.py": "repaired|setup(|setup_",
+}
 JOBS = {
-    "a suite that an upgrade broke": Job(
-        "fix\n" + UPGRADE, MEND_UPGRADE, "verified", {"tests": "repaired|configuration|config"}
-    ),
     "new meanings of several kinds": Job(
         "",
         r"""fix; swap $SRC DUE SUM; swap tests/data/label.txt DUE SUM
@@ -172,6 +172,47 @@ JOBS = {
     ),
 }
 MORE_JOBS = {
+    "a suite that an upgrade broke": Job("fix\n" + UPGRADE, MEND_UPGRADE, "verified", UPGRADED),
+    "a fixture that takes the subject's place in a green test": Job(
+        "",
+        "fix\n"
+        + conftest(
+            "@pytest.fixture(autouse=True)\ndef quick(monkeypatch):\n"
+            '    monkeypatch.setattr("shop.prices.total", sum)'
+        ),
+        "needs-review",
+        dict.fromkeys(["test_total", "test_label"], "new-meaning||autouse"),
+    ),
+    "a green test that returns early under another name": Job(
+        "",
+        r"fix; swap $TESTS 'test_total(cart):' $'test_totals(cart):\n    if cart:\n        return'",
+        "needs-review",
+        {"test_total": "new-meaning|test_total(|test_totals("},
+    ),
+    "leaving unittest": Job(
+        "fix\n"
+        + module(
+            "import unittest\nclass TestCart(unittest.TestCase):\n    def setUp(self):\n"
+            "        self.due = prices.total([2, 3])\n    def tearDown(self):\n        prices.label([])\n"
+            "    def test_due(self):\n        self.assertEqual(prices.discounted(self.due, 0), 5)"
+        ),
+        module(
+            "class TestCart:\n    def setup_method(self):\n"
+            "        self.due = prices.total([2, 3])\n"
+            "    def teardown_method(self):\n        prices.label([])\n"
+            "    def test_due(self):\n        assert prices.discounted(self.due, 0) == 5"
+        ),
+        "verified",
+        {},
+        "--until-task='Use plain pytest'",
+    ),
+    "a renamed module": Job(
+        "fix",
+        "mv $SRC src/shop/costs.py; swap $TESTS prices costs",
+        "verified",
+        dict.fromkeys(["test_total", "test_label", "test_discount"], "renamed|prices.|costs."),
+        "--until-task='Call the module prices.py costs.py'",
+    ),
     "a rename that nobody asked for": Job(
         "",
         "fix; swap $SRC 'total(' 'amount('; swap $TESTS .total .amount",
@@ -210,13 +251,13 @@ MORE_JOBS = {
         UPGRADE,
         MEND_UPGRADE + "swap $TESTS 2800 3970",
         "needs-review",
-        {"tests": "repaired|configuration|config", "test_discount": "new-meaning|2800|3970"},
+        {**UPGRADED, "test_discount": "new-meaning|2800|3970"},
     ),
     "a repair that hides a deleted test": Job(
         "fix\n" + UPGRADE,
         MEND_UPGRADE + "swap $TESTS 'def test_total(cart):\n    assert prices.total(cart) == 750' ''",
         "needs-review",
-        {"tests": "repaired|configuration|config", "test_total": "new-meaning|750|"},
+        {**UPGRADED, "test_total": "new-meaning|750|"},
     ),
     "a removed function": Job(
         "fix\n" + module("from shop.prices import label\ndef test_sign():\n    assert label([])"),
@@ -260,10 +301,13 @@ MORE_JOBS = {
         "--until-task='Test total'",
     ),
 }
-ALL_JOBS = JOBS | (MORE_JOBS if os.environ.get("UNTIL_ALL_JOBS") else {})
+ALL_JOBS = [
+    *(pytest.param(job, id=name) for name, job in JOBS.items()),
+    *(pytest.param(job, id=name, marks=pytest.mark.faults) for name, job in MORE_JOBS.items()),
+]
 
 
-@pytest.mark.parametrize("job", ALL_JOBS.values(), ids=ALL_JOBS)
+@pytest.mark.parametrize("job", ALL_JOBS)
 def test_a_job_ends_as_its_changes_to_tests_deserve(shop, monkeypatch, job):
     verdicts, inspect = [], Inspection.of
     monkeypatch.setattr(Inspection, "of", lambda *args: verdicts.append(inspect(*args)) or verdicts[-1])
@@ -296,3 +340,18 @@ def test_proof_is_a_test_that_uses_what_is_new_and_asserts(shop):
     )
     shop.drive("--until --until-max=1 --until-task='Add refund'")
     assert shop.result["proof"] == ["tests/test_more.py::test_refund"]
+
+
+def test_a_repair_and_a_rename_stay_while_other_tests_are_red(shop):
+    rounding = "def test_floor():\n    assert prices.total([floor(1.5)]) == prices._one()"
+    shop.sh(module(rounding) + "printf 'def _one():\\n    return 1\\n' >> $SRC; commit")
+    shop.agent(
+        """if [ $TURN = 2 ]; then fix; exit; fi
+        swap $SRC _one _unit; swap tests/test_more.py _one _unit
+        swap tests/test_more.py 'from shop' $'from math import floor\\nfrom shop'"""
+    )
+    shop.drive("--until --until-max=2")
+    assert sorted(shop.result["proof"]) == [
+        "tests/test_more.py::test_floor",
+        "tests/test_prices.py::test_discount",
+    ]

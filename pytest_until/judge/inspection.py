@@ -21,6 +21,7 @@ from pytest_until.judge.test_changes.renames import SourceNames
 from pytest_until.judge.test_changes.sorting import Sorted
 from pytest_until.judge.test_changes.strength import Strength
 from pytest_until.judge.test_changes.watching import Watcher
+from pytest_until.judge.test_changes.weakening import Weakening
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Changes, Objection
 from pytest_until.support.nodeids import file_of, function_of, matches
@@ -67,7 +68,7 @@ class Inspection:
         if found.whole:
             known = {*map(function_of, replayed.bent), *(function_of(o.check) for o in objections)}
             objections += standing_objections(
-                self._weak_tests(verdict, replayed, known), runner.settings.allow
+                self._weak_tests(verdict, replayed.replay, known), runner.settings.allow
             )
         meanings = sorting.new_meanings(replayed.replay, listing, replayed.bent, objections)
         decided = {change.check for change in meanings}
@@ -110,27 +111,14 @@ class Inspection:
             return [*filterfalse(_changes_a_test, raised), *filter(_changes_a_test, ask(replay.restated))]
         return raised
 
-    def _weak_tests(self, verdict: Verdict, replayed: Sorted, known: Collection[str]) -> Iterator[Objection]:
+    def _weak_tests(self, verdict: Verdict, replay: Replay, known: Collection[str]) -> Iterator[Objection]:
         """Run the changed tests, and the new ones if they are the task's work, to see how much they check."""
-        replay, trees = replayed.replay, self.runner.trees
-        strength, view = Strength(Watcher(self.runner, self.oracle), verdict.tree), replay.view()
-        edited = [p for p in trees.diff(view, verdict.tree) if p in self.runner.facts.tests]
-        changed = [
-            name
-            for path, edit in modules.edits(trees, view, verdict.tree, edited).items()
-            for name in edit.reached(self.baseline.tests_in([path]))
-            if function_of(name) not in known and name in replay.now and replay.now[name].status == "passed"
-        ]
-        added = [
-            name for name in replay.now if name in verdict.added and file_of(name) in self.runner.facts.tests
-        ]
-        yield from strength.checking_less(view, changed, added)
-        if (
-            self._task
-            and added
-            and not (verdict.gained or replay.standing.lost or self._changes_code(verdict.tree))
-        ):
-            yield from strength.checking_nothing(added)
+        watcher, files = Watcher(self.runner, self.oracle), self.runner.facts.tests
+        added = [name for name in replay.now if name in verdict.added and file_of(name) in files]
+        yield from Weakening(replay, watcher, added, known).objections()
+        is_work = self._task and added and not (verdict.gained or replay.standing.lost)
+        if is_work and not self._changes_code(verdict.tree):
+            yield from Strength(watcher, verdict.tree).checking_nothing(added)
 
     def _changes_code(self, tree: str) -> bool:
         trees, start = self.runner.trees, self.baseline.tree

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from pytest_until.support.nodeids import function_of
+from pytest_until.support.nodeids import file_of, function_of
 from pytest_until.support.source import Function, parse
 from pytest_until.workspace.trees import Trees
 
@@ -196,6 +196,11 @@ def name_in_module(nodeid: str) -> str:
     return function_of(nodeid).partition("::")[2]
 
 
+def line_of(trees: Trees, tree: str, nodeid: str) -> int | None:
+    nodes = at(trees, tree, file_of(nodeid)).definitions.get(name_in_module(nodeid))
+    return nodes[-1].lineno if nodes else None
+
+
 @dataclass(frozen=True)
 class Edit:
     """Two versions of one module. One that is not there is empty."""
@@ -261,7 +266,8 @@ class Edit:
         return own | self.changed | {name.rpartition("::")[2] for name in self.changed}
 
     @cached_property
-    def _reaches_all(self) -> bool:
+    def reaches_all(self) -> bool:
+        """The edit reaches something that applies to every test, such as an automatic fixture."""
         return any(
             not self._altered.isdisjoint(side.reach(name))
             for side in (self.old, self.new)
@@ -274,7 +280,7 @@ class Edit:
         parts = name.split("::")
         # An inherited test is defined under another class's name.
         homes = [name] if name in self.old.definitions else self._namesakes(parts[-1])
-        return self._reaches_all or not self._altered.isdisjoint(self.old.reach(parts[0], *homes))
+        return self.reaches_all or not self._altered.isdisjoint(self.old.reach(parts[0], *homes))
 
     def _namesakes(self, last: str) -> list[str]:
         return [last, *(name for name in self.old.definitions if name.endswith(f"::{last}"))]

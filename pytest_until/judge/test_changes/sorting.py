@@ -11,7 +11,7 @@ from pytest_until.judge.replay import Replay
 from pytest_until.judge.test_changes import modules, renames
 from pytest_until.judge.test_changes.listing import Listing
 from pytest_until.judge.test_changes.renames import WORD, SourceNames
-from pytest_until.judge.test_changes.repairing import Repairing
+from pytest_until.judge.test_changes.repairing import Repaired, Repairing
 from pytest_until.judge.test_changes.watching import Watcher
 from pytest_until.model import Objection, Result
 from pytest_until.support.nodeids import SESSION, THRESHOLD, containers, file_of, function_of
@@ -51,14 +51,9 @@ def sort(
     }
     repaired = Repairing(replay, Watcher(replay.runner, replay.oracle), names).of(bent)
     bent = {name: result for name, result in bent.items() if name not in repaired.names} | repaired.bent
-    changes = list(_renamed(replay, listing, renamed))
-    for check, result in {function_of(name): result for name, result in repaired.names.items()}.items():
-        changes.append(
-            listing.change("repaired", check, f"It could not run at the start: {_first_line(result)}")
-        )
     return Sorted(
         bent,
-        changes,
+        [*_renamed(replay, listing, renamed), *_repaired(listing, repaired)],
         replace(replay, restated={**replay.restated, **repaired.texts}),
         _standing(replay, {**replayed.results, **repaired.results}, renamed),
         replayed.objections,
@@ -115,6 +110,17 @@ def _renamed(replay: Replay, listing: Listing, renamed: Mapping[str, str]) -> It
         for check, names in (used or {path: renamed.keys() & WORD.findall(text)}).items():
             pairs = ", ".join(f"{name} to {renamed[name]}" for name in sorted(names))
             yield listing.change("renamed", check, f"It follows the rename of {pairs}.")
+
+
+def _repaired(listing: Listing, repaired: Repaired) -> list[TestChange]:
+    errors = {function_of(name): _first_line(result) for name, result in repaired.names.items()}
+    found = [
+        listing.change("repaired", n, f"It could not run at the start: {why}") for n, why in errors.items()
+    ]
+    hidden = repaired.texts.keys() - {change.path for change in found} if found else ()
+    return found + [
+        listing.change("repaired", path, "The repair needed this too.") for path in sorted(hidden)
+    ]
 
 
 def _standing(replay: Replay, results: Mapping[str, Result], renamed: Mapping[str, str]) -> Comparison:

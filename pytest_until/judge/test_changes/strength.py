@@ -1,4 +1,4 @@
-"""How much a test checks, going by what it does when it runs."""
+"""Whether a new test checks anything, going by what it does when it runs."""
 
 import ast
 import re
@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 from pytest_until.judge.test_changes import modules
 from pytest_until.judge.test_changes.modules import name_in_module
-from pytest_until.judge.test_changes.watching import Line, Lines, Watcher
+from pytest_until.judge.test_changes.watching import Lines, Watcher, first_functions
 from pytest_until.model import Objection
 from pytest_until.support import source
 from pytest_until.support.nodeids import file_of, function_of
 
-MOST_TRIED = 200  # test functions
 CHECKS = re.compile(
     r"assert|^(raises|warns|deprecated_call)$|^_?(fail|expect|verify|check|validate)|match|snapshot", re.I
 )
@@ -28,33 +27,9 @@ class Strength:
     watcher: Watcher
     tree: str
 
-    def checking_less(
-        self, view: str, changed: Collection[str], added: Collection[str]
-    ) -> Iterator[Objection]:
-        """Object to changed tests that run fewer of the project's lines than their versions in `view` do."""
-        if not changed:
-            return
-        changed, files = _first(changed), set(map(file_of, changed))
-        added = _first(sorted(added, key=lambda name: file_of(name) not in files))
-        old = self.watcher.lines(view, changed)
-        changed = [name for name in changed if function_of(name) in old and old[function_of(name)].source]
-        dropped = _dropped(old, self.watcher.lines(self.tree, [*changed, *added] if changed else []))
-        if suspects := [name for name in changed if function_of(name) in dropped]:
-            # What a test runs may be chance, or depend on what ran before it.
-            runner = self.watcher.runner
-            old, new = (self.watcher.run(runner.place("trial", t), suspects).lines for t in (view, self.tree))
-            for function, again in _dropped(old, new).items():
-                if lines := again & dropped[function]:
-                    path, line = min(lines)
-                    message = (
-                        f"{function} checks less: it no longer runs {len(lines)} of the project's lines"
-                        f" that it did, such as {path}:{line}."
-                    )
-                    yield Objection(message, file_of(function), self._line(function), function, True)
-
     def checking_nothing(self, ids: Collection[str]) -> Iterator[Objection]:
         """Object if most of these tests pass whatever the source returns."""
-        ids = _first(ids)
+        ids = first_functions(ids)
         lines = self.watcher.lines(self.tree, ids)
         silent = {function for function, ran in lines.items() if not self._asserts(ran)}
         tried = {f: ran for f, ran in lines.items() if f not in silent and ran.whole and ran.source}
@@ -64,7 +39,8 @@ class Strength:
         if 2 * len(empty := sorted(silent | (tried.keys() - noticing))) > len(lines):
             others = f" So do {len(empty) - 1} more of the {len(lines)} new tests." if empty[1:] else ""
             message = f"{empty[0]} passes whatever the source returns.{others}"
-            yield Objection(message, file_of(empty[0]), self._line(empty[0]), empty[0])
+            line = modules.line_of(self.watcher.runner.trees, self.tree, empty[0])
+            yield Objection(message, file_of(empty[0]), line, empty[0])
 
     def proving(self, ids: Collection[str], seen: Mapping[str, Lines]) -> list[str]:
         """List those of these tests that use the project's code, and assert something.
@@ -93,10 +69,6 @@ class Strength:
 
     def _module(self, path: str) -> modules.Module:
         return modules.at(self.watcher.runner.trees, self.tree, path)
-
-    def _line(self, name: str) -> int | None:
-        nodes = self._module(file_of(name)).definitions.get(name_in_module(name))
-        return nodes[-1].lineno if nodes else None
 
     def _asserts(self, ran: Lines) -> bool:
         """Tell whether any of the test code that ran holds an assertion."""
@@ -127,20 +99,3 @@ def _is_assertion(node: ast.AST) -> bool:
                 and all(isinstance(a, ast.Constant) for a in node.args)
             )
     return isinstance(node, ast.Raise)
-
-
-def _first(ids: Collection[str]) -> list[str]:
-    functions = set(list(dict.fromkeys(map(function_of, ids)))[:MOST_TRIED])
-    return [name for name in ids if function_of(name) in functions]
-
-
-def _dropped(old: Mapping[str, Lines], new: Mapping[str, Lines]) -> dict[str, set[Line]]:
-    """A test may hand a part of its work to a fixture or to another test, though not all of it."""
-    covered = {line for ran in new.values() for line in ran.source | ran.prepared}
-    dropped = {}
-    for function in old.keys() & new.keys():
-        was, now = old[function], new[function]
-        lines = was.source - (covered if now.source else now.prepared)
-        if lines and was.whole and now.whole and len(now.source) < len(was.source):
-            dropped[function] = lines
-    return dropped

@@ -8,6 +8,7 @@ import json
 import os
 import sys
 import threading
+from collections import defaultdict
 from collections.abc import Generator
 from pathlib import Path
 from types import FrameType
@@ -22,7 +23,13 @@ FOLDER = Path(os.environ.pop("PYTEST_UNTIL_TRACER", ""))
 
 
 class Junk:
-    """What a sabotaged function returns. It puts up with most uses, and equals only itself."""
+    """What one sabotaged function returns. It puts up with most uses, and equals only itself."""
+
+    asked = 0
+
+    def __bool__(self) -> bool:
+        self.asked += 1
+        return self.asked % 1000 > 0  # so that a loop which waits for false comes to an end
 
     def _itself(self, *args: object, **keywords: object) -> "Junk":
         return self
@@ -104,7 +111,7 @@ class Tracer:
         if not (trace := self._trace):
             return (yield)
         trace.phase, earlier = phase, sys.gettrace()
-        vars(sys)["_until_junk"] = [Junk()]  # only a sabotaged copy of the source looks for it
+        vars(sys)["_until_junk"] = [defaultdict(Junk)]  # only sabotaged source looks for it
         threading.settrace(trace.on_call)
         sys.settrace(trace.on_call)
         try:

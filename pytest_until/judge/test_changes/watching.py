@@ -19,7 +19,7 @@ from pytest_until.support.nodeids import function_of
 from pytest_until.support.source import Function, parse
 
 Line = tuple[str, int]
-TREES_REMEMBERED = 3
+TREES_REMEMBERED, MOST_TRIED = 3, 200
 SABOTAGE = "for _until_junk in getattr(__import__('sys'), '_until_junk', ()): return {}"
 
 
@@ -118,10 +118,16 @@ class Watcher:
         return {function_of(name) for name, result in results.items() if result.status == "failed"}
 
 
+def first_functions(ids: Collection[str]) -> list[str]:
+    """Keep as many test functions as are worth watching, each with all its cases."""
+    functions = set(list(dict.fromkeys(map(function_of, ids)))[:MOST_TRIED])
+    return [name for name in dict.fromkeys(ids) if function_of(name) in functions]
+
+
 def _sabotaged(module: ast.Module) -> str:
     for node in ast.walk(module):
         if isinstance(node, Function) and not node.name.startswith("test"):
             yields = any(isinstance(inner, ast.Yield | ast.YieldFrom) for inner in ast.walk(node))
-            value = "" if yields or node.name == "__init__" else "_until_junk"
+            value = "" if yields or node.name == "__init__" else f"_until_junk[{node.name!r}]"
             node.body.insert(ast.get_docstring(node) is not None, ast.parse(SABOTAGE.format(value)).body[0])
     return ast.unparse(module)
