@@ -63,6 +63,21 @@ def test_namesakes_are_told_apart_and_a_failed_subtest_counts(tmp_path):
     }
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            'File "t/one.t", line 1\n File "shop/tests.py", line 2\n File "/lib/x.py", line 3',
+            "shop/tests.py:2",
+        ),
+        ("at f (node_modules/one.t:1:1)\nat g (web/src/a.test.js:4:2)\nat t/one.t:5", "web/src/a.test.js:4"),
+    ],
+)
+def test_the_cause_is_the_deepest_frame_in_the_project(tmp_path, text, cause):
+    found = cases(tmp_path, f'<testsuite><testcase name="a"><error>{text}</error></testcase></testsuite>')
+    assert found["test::a"].cause == cause
+
+
 def test_a_report_that_is_cut_short_is_never_read_in_part(tmp_path):
     xml = f'<testsuite><testcase name="a"/><testcase name="b">{FAILURE}</testcase></testsuite>'
     for length in random.Random(0).sample(range(len(xml)), 30):

@@ -68,6 +68,9 @@ def test_prepare_runs_where_its_inputs_changed_and_its_failure_is_red(shop):
     assert [runs(runner.here), runs(runner.place("start", runner.start))] == [0, 0]
     shop.write({"rate.in": "2\n"})
     assert [runs(runner.here), runs(runner.place("start", runner.start)), runs(runner.here)] == [1, 1, 0]
+    runner.facts.modules.add("build/rate")
+    shop.write({"build/rate": "edited by hand"})
+    assert runs(runner.here) == 1 and runner.loaded_ignored() == {"build/rate"}
     shop.write({"rate.in": ""})
     assert "grep . rate.in" in runner.tests(runner.here, Order()).results["prepare"].message
     shop.write({"rate.in": "1\n"})

@@ -195,9 +195,15 @@ def test_an_unused_snapshot_is_red_and_the_coverage_table_is_kept(shop):
     shop.sh("fix; pytest -q --snapshot-update")
     run = run_suite(shop, "--cov=src", python=python)
     assert not names(run, "failed") and run.coverage_table.split()[-4:] == ["TOTAL", "6", "0", "100%"]
+    assert not names(
+        run_suite(shop, "tests/test_snapshot.py::test_a -k a", python=python, guards=[]), "failed"
+    )
+    assert not names(run_suite(shop, "--ignore tests/test_snapshot.py", python=python), "failed")
     shop.write({"tests/test_snapshot.py": tests.partition("\n")[0]})
-    (failure,) = (r for r in run_suite(shop, python=python).results.values() if r.status == "failed")
-    assert "1 snapshot unused" in failure.detail and "canary" not in failure.detail
+    for args in ("", "-p xdist -n 1"):
+        results = run_suite(shop, args, python=python).results.values()
+        (failure,) = (result for result in results if result.status == "failed")
+        assert "1 snapshot unused" in failure.detail and "canary" not in failure.detail
 
 
 def test_more_tests_meet_a_commands_threshold_and_a_bent_one_does_not_pass(shop):

@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until.checks.records import DETAILED_FAILURES, LONGEST_DETAIL
-from pytest_until.checks.shell import LOCATED
 from pytest_until.model import Result
 from pytest_until.support.masking import clip, printable
 
 LARGEST_REPORT = 200 * 1024 * 1024
 WORST_FIRST = ("failed", "passed", "skipped")  # tox may skip a test in one environment, and run it in another
 FIXTURE_ERROR = re.compile(r"(?:setUp|tearDown)(?:Class|Module) \(([\w.]+)\)")
+PYTHON_FRAME = re.compile(r'^ *File "([^"\n]+)", line (\d+)', re.MULTILINE)
+OTHER_FRAME = re.compile(r"(?<![^\s(])([^\s:()]+\.\w+):(\d+)")
+LIBRARY = re.compile(r"-packages/|node_modules/")
 SUBTEST = re.compile(r"(?<=\w) [(\[].*", re.DOTALL)
 
 
@@ -115,13 +117,17 @@ class Cases:
         detail = self._plain("\n".join(filter(None, [*(part.text for part in faults), *printed])))
         message = self._plain(faults[0].message or "") or detail.partition("\n")[0] or "it failed"
         failure = Result(name, "failed", seconds, clip(message, min(room, 1000)), detail=clip(detail, room))
-        places = (
-            at for at in LOCATED.findall(detail.replace("\u276f", "")) if (self._root / at[0]).is_file()
-        )
-        return replace(failure, cause=":".join(next(places, ())))
+        return replace(failure, cause=self._cause(detail))
+
+    def _cause(self, detail: str) -> str:
+        """Python lists the deepest frame last, and JavaScript first."""
+        frames = [*reversed(PYTHON_FRAME.findall(detail)), *OTHER_FRAME.findall(detail)]
+        inside = ((self._find(path, ""), line) for path, line in frames if not LIBRARY.search(path))
+        return next((f"{path}:{line}" for path, line in inside if path), "")
 
     def _plain(self, text: str) -> str:
-        return printable(text).replace(f"{self._root}/", "").replace(f"{self._home}/", "").strip()
+        text = printable(text).replace("Traceback (most recent call last):\n", "")
+        return text.replace(f"{self._root}/", "").replace(f"{self._home}/", "").strip()
 
 
 def _seconds(case: Any) -> float:

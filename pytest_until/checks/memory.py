@@ -18,6 +18,7 @@ class Memory:
     began: int = field(default_factory=time.time_ns)  # before any agent worked
     packages: list[str] = field(default_factory=list)  # installed then, as "name version"
     prepared: str = ""  # the tree for which `prepare` last succeeded in the runner's own checkout
+    prepared_at: int = 0
     was_unready: bool = False
     builds: dict[str, dict[str, str]] = field(default_factory=dict)  # by binary: its changed sources' blobs
     schema: str = ""  # the changed migrations from which the test database was made

@@ -3,7 +3,8 @@
 import os
 import re
 import stat
-from collections.abc import Collection, Iterator, Mapping
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -32,18 +33,26 @@ REBUILD = (
 class Preparation:
     """Runs `prepare` in each checkout whose inputs are not those that it was last run with."""
 
-    def __init__(self, prepare: Prepare, snapshots: Snapshots, memory: Memory, here: Place) -> None:
+    def __init__(
+        self,
+        prepare: Prepare,
+        snapshots: Snapshots,
+        memory: Memory,
+        here: Place,
+        products: Callable[[], Collection[str]],
+    ) -> None:
+        """`products` names the ignored files that the tests load, which it may have made."""
         self._prepare, self._snapshots, self._memory, self._here = prepare, snapshots, memory, here
+        self._products = products
         self._used: set[Path] = set()  # copies whose own environment it has changed
 
     def built_for(self) -> str:
-        """Return the tree for which the runner's own checkout is ready, or "" if its inputs have changed."""
-        prepared, snapshots = self._memory.prepared, self._snapshots
-        return (
-            prepared
-            if prepared and not self._inputs(snapshots.trees.diff(prepared, snapshots.take()))
-            else ""
-        )
+        """Return the tree for which the runner's own checkout is ready; "" if it is not."""
+        memory, snapshots = self._memory, self._snapshots
+        if not memory.prepared or self._inputs(snapshots.trees.diff(memory.prepared, snapshots.take())):
+            return ""
+        times = ((self._here.root / path).stat().st_ctime_ns for path in self._products())
+        return memory.prepared if max(times, default=0) <= memory.prepared_at else ""
 
     def at_home(self) -> Result | None:
         """Return its failure, if it fails."""
@@ -53,7 +62,7 @@ class Preparation:
         self._memory.save()
         if failure := self._run(self._here):
             return failure
-        self._memory.prepared = self._snapshots.take()
+        self._memory.prepared_at, self._memory.prepared = time.time_ns(), self._snapshots.take()
         self._memory.save()
         return None
 

@@ -77,7 +77,11 @@ class CheckRunner:
         self.first_files = FirstFiles(snapshots, folder / "first-files")
         self.memory = memory = Memory.recall(folder / "memory.json") or self._begin(folder / "memory.json")
         prepare = settings.prepare
-        preparation = readiness.Preparation(prepare, snapshots, memory, self.here) if prepare else None
+        preparation = (
+            readiness.Preparation(prepare, snapshots, memory, self.here, self.loaded_ignored)
+            if prepare
+            else None
+        )
         installs = bool(preparation) or any(os.path.basename(path) == "uv.lock" for path in files)
         self.checkouts = Checkouts(self.here, python, snapshots, journal, folder, preparation, installs)
         self._has_native_code = any(map(readiness.NATIVE.search, files))

@@ -25,6 +25,7 @@ from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD
 GRACE_S = 3  # pytest-timeout gets the first chance, since it can go on to the next test
 MOST_RESTARTS, MOST_NEW_HANGS = 25, 3
 CANARY = "test_until_canary"
+CANARY_LINE = re.compile(rf"^.*{CANARY}\.py.*\n", re.MULTILINE)
 PYTEST_USAGE_ERROR = 4
 COVERAGE_TABLE = re.compile(
     r"^[-_]+ coverage: platform .*?^TOTAL .*?$(?:\s+(?:FAIL )?Required test .*?$)?", re.MULTILINE | re.DOTALL
@@ -220,7 +221,7 @@ class Suite:
 
     def _conclude(self, reader: Reader, ended: process.Exit, run: SuiteRun, order: Order) -> None:
         """An exit status proves nothing: the run must reach its end, and the canary must fail."""
-        output = clip(reader.at_home(ended.output).strip(), 3000)
+        output = clip(CANARY_LINE.sub("", reader.at_home(ended.output)).strip(), 3000)
         if reader.startup_error:
             run.results[STARTUP] = reader.startup_error
         elif SESSION in run.results:

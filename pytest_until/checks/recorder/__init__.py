@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import pytest
 
-from . import isolation
+from . import canary, isolation
 from .database import Database
 from .selection import Selection
 
@@ -19,6 +19,10 @@ def pytest_plugin_registered(manager: pytest.PytestPluginManager) -> None:
         if name.startswith("pytest_until_"):
             for implementation in hook.get_hookimpls():
                 implementation.optionalhook = True
+
+
+def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+    early_config.pluginmanager.register(canary.Unlisted())
 
 
 def pytest_configure(config: pytest.Config) -> None:

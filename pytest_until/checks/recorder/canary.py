@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from typing import Any
 
@@ -76,6 +76,26 @@ def make(session: pytest.Session, last: pytest.Item | None) -> pytest.Item:
     if session.config.pluginmanager.hasplugin("rerunfailures"):
         item.add_marker(pytest.mark.flaky(reruns=0))
     return item
+
+
+class Unlisted:
+    """Keeps the canary from installed plugins when they compare what was collected with what will run.
+
+    If the two differ, syrupy takes the run for a partial one, and lets unused snapshots pass.
+    pytest-xdist's worker is registered later, so it is asked earlier, and still sees it.
+    """
+
+    def __init__(self) -> None:
+        self._hidden: list[pytest.Item] = []
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._hidden = [item for item in session.items if isinstance(item, Canary)]
+        session.items[:] = [item for item in session.items if not isinstance(item, Canary)]
+
+    @pytest.hookimpl(wrapper=True, specname="pytest_collection_finish")
+    def pytest_put_back(self, session: pytest.Session) -> Generator[None, None, None]:
+        yield
+        session.items += self._hidden
 
 
 def hide_in_junit(path: str) -> None:
