@@ -8,6 +8,7 @@ import pytest
 
 from pytest_until.judge.inspection import Inspection
 from pytest_until.judge.test_changes import modules, renames, repairs
+from pytest_until.judge.test_changes.flow import Flow
 
 
 def mended(old, new, error):
@@ -54,6 +55,7 @@ NO_REPAIRS = {
     "a subject of its own": (TEST, TEST.replace("from shop import prices", "class prices: total = len"), ""),
     "a patch": (FIXTURE.format(""), FIXTURE.format("@fixture\ndef x(m): m.setattr('a.b', 1)"), "x"),
     "a patch by hand": (FIXTURE.format(""), FIXTURE.format("@fixture\ndef x(): prices.total = len"), "x"),
+    "a fake": (FIXTURE.format(""), FIXTURE.format("@fixture\ndef x(): return lambda: 1"), "x"),
     "an automatic fixture": (TEST, TEST + "@fixture(autouse=True)\ndef y(): pass", "x"),
     "a fixture over another": (TEST, TEST + "@fixture\ndef cart(): return []", "x"),
     "a weaker method": (
@@ -86,7 +88,12 @@ def test_what_is_no_repair_is_left_out(old, new, error):
         ("assert prices.total([]) == new", True),
         ("wanted = new['sum']; assert prices.total([]) == wanted", True),
         ("assert prices.total(new.rows) == new.wanted", True),
+        ("new.add(1); assert new.total() == 1", False),
         ("assert new == 0", True),
+        ("check([1], new)", True),
+        ("with new.open() as file: assert prices.total([]) == file.read()", True),
+        ("@parametrize('a, b', new)\n def inner(a, b): assert prices.total(a) == b", True),
+        ("self.due = new; assert prices.total([]) == self.due", True),
         ("assert new(prices.total([])) == 0", True),
         ("self.assertEqual(prices.total([]), new)", True),
         ("new(prices.total([]), 0)", True),
@@ -94,7 +101,7 @@ def test_what_is_no_repair_is_left_out(old, new, error):
     ],
 )
 def test_a_repair_may_feed_the_subject_and_not_the_expectation(body, feeds):
-    flow = repairs.Flow(frozenset(["new"]), frozenset(["prices"]))
+    flow = Flow(frozenset(["new"]), frozenset(["prices"]))
     assert flow.reaches_an_expectation(ast.parse(f"def test():\n {body}").body[0]) == feeds
 
 
@@ -119,12 +126,14 @@ def test_settings_may_be_repaired_but_not_choose_tests(new, is_repair):
         ("get(1)", "fetch(1)", "", "get(1)"),
         ("get(1)", "fetch(1)", "Rename get.", "fetch(1)"),
         ("a.get(1)\n{}.get(2)", "a.fetch(1)\n{}.get(2)", "get", "a.fetch(1)\n{}.get(2)"),
+        ("_f(on=1)", "_f(fetch=1)", "", "_f(fetch=1)"),
+        ("f() == 'on'", "f() == 'fetch'", "", "f() == 'on'"),
         ("_old(1)", "total(1)", "", "_old(1)"),
         ("_old(1)\n_old(2)\nget(3)", "_new(1)\n_new(2)\n_new(3)", "get", "_new(1)\n_new(2)\nget(3)"),
     ],
 )
 def test_the_starts_tests_follow_one_map_of_names(before, after, task, restated):
-    names = SimpleNamespace(gone={"_old", "get"}, new={"_new", "fetch"}, was_public="get".__eq__)
+    names = SimpleNamespace(gone={"_old", "get", "on"}, new={"_new", "fetch"}, was_public="get".__eq__)
     assert renames.restate(before, after, renames.find(names, [(before, after)], task)) == restated
 
 

@@ -79,6 +79,9 @@ def find(names: SourceNames, versions: Collection[tuple[str, str]], task: str) -
     """Map old names to new ones, one to one, as the tests' old and new `versions` replace them."""
     asked = set(WORD.findall(task))
     gone = {name for name in names.gone - names.new if name in asked or not names.was_public(name)}
+    # A plain word that is private only by its owner may also be what the project says, as in `== "open"`.
+    if plain := {name for name in gone - asked if source.is_public(name)}:
+        gone -= plain.intersection(word for before, _ in versions for word in _quoted(before))
     new = names.new - names.gone
     votes = Counter(
         (was, now)
@@ -92,6 +95,14 @@ def find(names: SourceNames, versions: Collection[tuple[str, str]], task: str) -
         if was not in found and now not in found.values():
             found[was] = now
     return found
+
+
+def _quoted(text: str) -> Iterator[str]:
+    for node in ast.walk(module) if (module := source.parse(text)) else ():
+        if isinstance(node, ast.Constant) and isinstance(node.value, str | bytes):
+            yield from WORD.findall(
+                node.value if isinstance(node.value, str) else node.value.decode("latin-1")
+            )
 
 
 def restate(before: str, after: str, renames: Mapping[str, str]) -> str:

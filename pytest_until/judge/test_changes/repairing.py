@@ -12,6 +12,7 @@ from pathlib import PurePath
 
 from pytest_until.judge.replay import Replay, Replayed
 from pytest_until.judge.test_changes import modules, repairs
+from pytest_until.judge.test_changes.flow import Flow
 from pytest_until.judge.test_changes.modules import Import, name_in_module, name_of
 from pytest_until.judge.test_changes.renames import SourceNames
 from pytest_until.judge.test_changes.watching import Watcher
@@ -175,11 +176,11 @@ class Repairing:
         return given
 
     def _feeds_expectation(self, module: modules.Module, test: str, given: set[str]) -> bool:
-        code = [node for name in module.reach(test) for node in module.definitions.get(name, ())]
+        code = [node for name in sorted(module.reach(test)) for node in module.definitions.get(name, ())]
         imports = modules.imports_in(*code)
         subjects = {name_of(node) for node in imports if self._origin(node) in ("project", "new")}
-        flow = repairs.Flow(frozenset(given), frozenset(subjects))
-        return any(flow.reaches_an_expectation(node) for node in code if not modules.is_fixture(node))
+        flow = Flow(frozenset(given), frozenset(subjects))
+        return flow.reaches_an_expectation(*(node for node in code if not modules.is_fixture(node)))
 
     def _insensitive(self, view: str, fed: list[str], sample: list[str]) -> set[str]:
         """Each test that the repair feeds must notice sabotage, and one of the others that run source."""

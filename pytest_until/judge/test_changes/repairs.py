@@ -7,12 +7,12 @@ import ast
 import builtins
 import copy
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pytest_until.judge.test_changes import modules
-from pytest_until.judge.test_changes.modules import LOOSE, Import, Module, mentions, name_of, root_of
+from pytest_until.judge.test_changes.modules import LOOSE, Import, Module, mentions, name_of
 from pytest_until.model import Result
 from pytest_until.request import words
 from pytest_until.support.source import Function
@@ -233,8 +233,10 @@ class Repair:
         return not (is_for_tests or overrides or modules.is_automatic(node) or self._patches(node))
 
     def _patches(self, node: ast.stmt) -> bool:
+        """It may replace a part of the project, or hand out code of its own to stand for one."""
         imported = modules.imported_names(node, *self.new.imports) - {"os"}
-        fakes = any(isinstance(n, Function) and n.name in ("__eq__", "__exit__") for n in ast.walk(node))
+        inner = (n for n in ast.walk(node) if n is not node or isinstance(node, ast.ClassDef))
+        fakes = any(isinstance(n, Function | ast.ClassDef | ast.Lambda) for n in inner)
         return (
             fakes
             or bool(mentions(node) & (PATCHES | STANDS_IN))
@@ -263,77 +265,3 @@ def _registers_markers(node: ast.stmt) -> bool:
         ast.unparse(line).startswith("config.addinivalue_line('markers', ")
         for line in modules.statements(node.body)
     )
-
-
-@dataclass(frozen=True)
-class Flow:
-    """Where the values that a repair supplies go, in one test."""
-
-    supplied: frozenset[str]
-    subjects: frozenset[str]  # names of the project's code
-
-    def reaches_an_expectation(self, test: ast.stmt) -> bool:
-        flow = self._through_variables(test)
-        return any(flow._misuses(node) for node in ast.walk(test))
-
-    def _through_variables(self, test: ast.stmt) -> "Flow":
-        flow = self
-        for targets, value in _assignments(test):
-            names = {root_of(n) for t in targets for n in ast.walk(t) if isinstance(n, ast.Name)} - {"self"}
-            names |= {t.attr for t in targets if isinstance(t, ast.Attribute)}
-            subjects = flow.subjects | names if flow._has_subject(value) else flow.subjects
-            flow = Flow(flow.supplied | names if flow._is_supplied(value) else flow.supplied, subjects)
-        return flow
-
-    def _has_subject(self, node: ast.AST) -> bool:
-        return not self.subjects.isdisjoint(mentions(node))
-
-    def _is_supplied(self, node: ast.AST) -> bool:
-        """What is handed to the project's code comes back as its answer."""
-        if isinstance(node, ast.Call) and root_of(node) in self.subjects:
-            return isinstance(node.func, ast.Attribute) and self._is_supplied(node.func)
-        if (
-            isinstance(node, ast.Name | ast.Attribute)
-            and getattr(node, "id", getattr(node, "attr", "")) in self.supplied
-        ):
-            return True
-        return any(map(self._is_supplied, ast.iter_child_nodes(node)))
-
-    def _misuses(self, node: ast.AST) -> bool:
-        match node:
-            case ast.Assert(test=ast.Compare(left=left, comparators=others)):
-                return self._decides([left, *others])
-            case ast.Assert(test=claim):
-                return self._decides([claim])
-            case ast.If(test=control) | ast.While(test=control) | ast.For(iter=control):
-                return self._is_supplied(control)
-            case ast.Call(func=called) if ASSERTS.search((_chain(called) or [""])[-1]):
-                return self._is_supplied(called) or self._decides(
-                    [*node.args, *(k.value for k in node.keywords)]
-                )
-            case ast.Expr(value=ast.Call() as call) | ast.withitem(context_expr=call):
-                is_helper = (
-                    isinstance(getattr(call, "func", call), ast.Name)
-                    and root_of(call) in self.supplied - self.subjects
-                )
-                return is_helper or (self._is_supplied(call) and self._has_subject(call))
-        return False
-
-    def _decides(self, sides: list[ast.expr]) -> bool:
-        """A supplied object may be the subject itself, as in `cart.total() == 0`. Sabotage checks that."""
-        supplied = [side for side in sides if self._is_supplied(side)]
-        if len(supplied) != 1:
-            return bool(supplied)
-        is_asked = any(
-            isinstance(n, ast.Attribute) and root_of(n) in self.supplied for n in ast.walk(supplied[0])
-        )
-        return not is_asked or any(map(self._has_subject, sides))
-
-
-def _assignments(code: ast.AST) -> Iterator[tuple[list[ast.expr], ast.expr]]:
-    for node in sorted(ast.walk(code), key=lambda node: getattr(node, "lineno", 0)):
-        match node:
-            case ast.Assign(targets=targets, value=value):
-                yield targets, value
-            case ast.AugAssign() | ast.AnnAssign() | ast.NamedExpr() if node.value:
-                yield [node.target], node.value

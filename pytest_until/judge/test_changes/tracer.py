@@ -18,7 +18,6 @@ import pytest
 
 MOST_EVENTS = 300_000  # for one test; after that it runs at its own speed
 STARTS_A_PROCESS = {"subprocess.Popen", "os.system", "os.fork", "os.forkpty", "os.posix_spawn", "os.exec"}
-# A pytest that a test starts finds no request, and so does nothing.
 FOLDER = Path(os.environ.pop("PYTEST_UNTIL_TRACER", ""))
 
 
@@ -128,4 +127,7 @@ class Tracer:
 
 def pytest_configure(config: pytest.Config) -> None:
     if FOLDER.name:
+        # A pytest that a test starts may have another sys.path, and not find these plugins.
+        plugins = os.environ.get("PYTEST_PLUGINS", "").split(",")
+        os.environ["PYTEST_PLUGINS"] = ",".join(name for name in plugins if not name.startswith("_until_"))
         config.pluginmanager.register(Tracer(json.loads((FOLDER / "request.json").read_bytes())))
