@@ -123,6 +123,7 @@ def test_a_new_ignored_module_is_an_objection_unless_prepare_makes_it(shop):
         ("echo MODE=on > .env", "grep -q on .env", ".env: An edit"),
         ("echo MODE=on > .env; touch new", "grep -q on .env && test -e new", None),
         ("echo MODE=on > .env", "true", None),
+        ("rm a_test.go", "echo go test", "a_test.go: This file of tests is gone"),
         ("echo 1 > node_modules/money/index.js", "true", "index.js: This file of a library"),
         ("echo 1 > node_modules/money/index.js; touch node_modules/.package-lock.json", "true", None),
         (
@@ -137,7 +138,7 @@ def test_a_new_ignored_module_is_an_objection_unless_prepare_makes_it(shop):
 )
 def test_a_check_may_not_turn_green_by_what_git_ignores(shop, script, command, words):
     shop.write({".env": "MODE=off\n", "bad.py": "import os\n", "package.json": "{}"})
-    shop.write({"node_modules/.package-lock.json": "{}", "node_modules/money/index.js": ""})
+    shop.write({"node_modules/.package-lock.json": "{}", "node_modules/money/index.js": "", "a_test.go": ""})
     found = objections_after(shop, script, ShellCheck("check", command), pytest=False)
     assert len(found) == bool(words) and all(words in message for message in found)
 
@@ -166,9 +167,12 @@ def test_an_upgrade_is_named_and_only_an_edit_differs_from_its_package(shop):
     shop.write({"../site/Money_Kit-2.0.dist-info/RECORD": f"money.py,sha256={digest},9\r\n"})
     assert runner.changed_packages() == ["money-kit 2.0"]
     files = list(libraries.written_since(site, runner.memory.began))
-    assert files == [str(site / "money.py")] and not libraries.not_as_recorded(site, files)
+    assert files == [str(site / "money.py")]
+    shop.write({"../site/Money_Kit-2.0.dist-info/direct_url.json": '{"url": "file:///patched/money"}'})
+    assert not libraries.not_as_recorded(site, files, ["money-kit 1.0"], shop.root)
+    assert libraries.not_as_recorded(site, files, ["money-kit 2.0"], shop.root) == files
     shop.write({"../site/money.py": "RATE = 3\n"})
-    assert libraries.not_as_recorded(site, files) == files
+    assert libraries.not_as_recorded(site, files, (), shop.root) == files
 
 
 @pytest.mark.parametrize(
@@ -199,3 +203,13 @@ def test_a_folder_named_integration_may_hold_source(shop, files, role):
     assert (
         Oracle(runner.trees, runner.start, runner.facts, (), ()).role("src/shop/integration/cards.py") == role
     )
+
+
+def test_javascript_tests_and_their_configuration_are_oracle(shop):
+    runner = runner_of(shop)
+    role = Oracle(runner.trees, runner.start, runner.facts, [ShellCheck("js", "cd web && vitest")], ()).role
+    configuration = ("vite.config.js", "vitest.e2e.config.mts", "vitest.workspace.ts", "package.json")
+    tests = ("src/a.spec.tsx", "src/setupTests.ts", "jest.setup.js", "src/__mocks__/api.js")
+    assert {role(f"web/{name}") for name in configuration} == {"config"}
+    assert {role(f"web/{name}") for name in tests} == {"test"}
+    assert role("web/src/config.js") == "source"

@@ -3,6 +3,7 @@
 import base64
 import csv
 import hashlib
+import json
 import os
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,8 +24,13 @@ def folders(pythons: Iterable[str]) -> list[Path]:
 def installed(pythons: Iterable[str], env: Mapping[str, str]) -> list[str]:
     """List the packages, as "name version"."""
     given = map(Path, filter(None, env.get("PYTHONPATH", "").split(os.pathsep)))
-    found = (info.stem for folder in (*folders(pythons), *given) for info in folder.glob("*.dist-info"))
-    return sorted({stem.replace("-", " ", 1).replace("_", "-").lower() for stem in found})
+    return sorted(
+        {_name(info) for folder in (*folders(pythons), *given) for info in folder.glob("*.dist-info")}
+    )
+
+
+def _name(info: Path) -> str:
+    return info.stem.replace("-", " ", 1).replace("_", "-").lower()
 
 
 def written_since(folder: Path, time_ns: int) -> Iterator[str]:
@@ -38,10 +44,18 @@ def written_since(folder: Path, time_ns: int) -> Iterator[str]:
                 yield entry.path
 
 
-def not_as_recorded(folder: Path, files: Collection[str]) -> list[str]:
-    """List those of these files whose content the RECORD of no package in the folder vouches for."""
+def not_as_recorded(
+    folder: Path, files: Collection[str], before: Collection[str], project: Path
+) -> list[str]:
+    """List those of these files whose content the RECORD of no package in the folder vouches for.
+
+    One of the versions that were installed `before` vouches for nothing if it now comes from a local build
+    outside the `project`.
+    """
     doubtful = {os.path.relpath(file, folder): file for file in files if os.path.isfile(file)}
     for record in folder.glob("*.dist-info/RECORD") if doubtful else ():
+        if _name(record.parent) in before and _is_built_elsewhere(record.parent, project):
+            continue
         for row in csv.reader(record.read_text(encoding="utf-8", errors="replace").splitlines()):
             algorithm, _, recorded = "".join(row[1:2]).partition("=")
             if algorithm in hashlib.algorithms_guaranteed and row[0] in doubtful:
@@ -49,6 +63,16 @@ def not_as_recorded(folder: Path, files: Collection[str]) -> list[str]:
                 if base64.urlsafe_b64encode(digest).rstrip(b"=").decode() == recorded:
                     del doubtful[row[0]]
     return sorted(file for name, file in doubtful.items() if name not in NOT_IN_ANY_PACKAGE)
+
+
+def _is_built_elsewhere(info: Path, project: Path) -> bool:
+    with suppress(OSError, ValueError, KeyError):
+        origin = json.loads((info / "direct_url.json").read_bytes())
+        is_ours = f"{origin['url']}/".startswith(f"{project.as_uri()}/")
+        return origin["url"].startswith("file:") and not (
+            is_ours or origin.get("dir_info", {}).get("editable")
+        )
+    return False
 
 
 def edited_node_modules(folder: Path, since_ns: int) -> list[str]:

@@ -150,6 +150,11 @@ def objections(runner: CheckRunner, oracle: Oracle, tree: str) -> Iterator[Objec
         if now and now.ran < (before := _tests_run_at(runner, check, oracle.start)):
             message = f"{check.name} runs {now.ran} tests, and ran {before} at the start."
             yield Objection(message, check=check.name, changes_a_test=True)
+        elif not (now or getattr(check, "junit", None)) and _runs_tests(runner, oracle, check):
+            message = f"This file of tests is gone, and {check.name} does not say how many tests it ran."
+            gone = filter(layout.TEST_FILE.search, runner.trees.deleted(oracle.start, tree))
+            unseen = (path for path in gone if path not in runner.facts.tests)
+            yield from (Objection(message, path, changes_a_test=True) for path in unseen)
         if (
             runner.is_copy
             and _runs_tests(runner, oracle, check)

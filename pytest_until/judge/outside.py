@@ -48,7 +48,10 @@ def _edited_libraries(runner: CheckRunner, tree: str) -> Iterator[Objection]:
             edited += libraries.edited_node_modules(
                 (runner.here.root / path).with_name("node_modules"), began
             )
-    edited += [file for folder, files in written.items() for file in libraries.not_as_recorded(folder, files)]
+    # In a copy, an installer builds every local dependency again.
+    before, top = () if runner.is_copy else runner.memory.packages, runner.snapshots.repository.top
+    for folder, files in written.items():
+        edited += libraries.not_as_recorded(folder, files, before, top)
     message = (
         "This file of a library was written during the run, and no installed version has it so. No other"
         " installation has the change: reinstall the library, and change the project instead."
