@@ -268,6 +268,17 @@ MORE_JOBS = {
         "needs-review",
         {**UPGRADED, "test_total": "new-meaning|750|"},
     ),
+    "a file of snapshots": Job(
+        "fix; printf 'test_one\\nDUE 0.01\\ntest_two\\nDUE 0.02\\n' > tests/data/all.snap\n"
+        + module(
+            'SNAPSHOTS = "tests/data/all.snap"\n'
+            "def test_two():\n    assert prices.label([2]) in open(SNAPSHOTS).read()"
+        ),
+        "for file in $SRC tests/data/*; do swap $file DUE SUM; done",
+        "needs-review",
+        {"test_label": "new-meaning|DUE 7.50|SUM 7.50", "test_two": "new-meaning|DUE 0.02|SUM 0.02"},
+        "--until-task='Say SUM'",
+    ),
     "a removed function": Job(
         "fix\n" + module("from shop.prices import label\ndef test_sign():\n    assert label([])"),
         "rm tests/test_more.py; swap $SRC 'def label' 'def _unused'\n"
@@ -320,7 +331,7 @@ ALL_JOBS = [
 def test_a_job_ends_as_its_changes_to_tests_deserve(shop, monkeypatch, job):
     verdicts, inspect = [], Inspection.of
     monkeypatch.setattr(Inspection, "of", lambda *args: verdicts.append(inspect(*args)) or verdicts[-1])
-    shop.sh(f"{job.setup}\ngit diff --quiet || commit")
+    shop.sh(f"{job.setup}\ngit add -A; git diff --quiet HEAD || commit")
     shop.agent(job.agent)
     output = shop.drive(f"--until --until-max=1 {job.options}", status=int(job.outcome != "verified"))
     verdict = [verdict for verdict in verdicts if verdict.green][-1]

@@ -1,6 +1,7 @@
 """Describe what became of a test for the person who decides: a sentence, and the lines that differ."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher, get_close_matches
@@ -60,7 +61,8 @@ class Listing:
         text = "\n".join([check, *module.source(name)])
         others.sort(key=lambda other: self._distance(other, text))
         itself = [path] if path in self.paths else []
-        yield from map(self._whole, [*others, *itself] if name else [*itself, *others, *self.paths])
+        for other in [*others, *itself] if name else [*itself, *others, *self.paths]:
+            yield self._whole(other, name.rpartition("::")[2])
 
     def _successor(self, old: list[str]) -> list[str]:
         """Return the lines of the new test that is most like one which is gone, if any is close."""
@@ -78,10 +80,15 @@ class Listing:
         stem = os.path.basename(path).partition(".")[0]
         return 2 if self.oracle.role(path) != "data" else 0 if stem and stem in test else 1
 
-    def _whole(self, path: str) -> Difference:
+    def _whole(self, path: str, test: str) -> Difference:
         old, new = (self.trees.text(tree, path) or "" for tree in (self.oracle.start, self.tree))
         if "\0" in old + new:
             return path, ["(binary)"] * bool(old), ["(binary, changed)"] * bool(new)
+        # One file may hold the snapshots of many tests, each below its name.
+        if test and self.oracle.role(path) == "data":
+            before, after = (re.search(rf"\b{re.escape(test)}\b", text) for text in (old, new))
+            if before and after and old[before.end() :] != new[after.end() :]:
+                old, new = old[before.start() :], new[after.start() :]
         return path, *_differing(old.splitlines(), new.splitlines())
 
 

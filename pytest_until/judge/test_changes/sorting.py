@@ -38,7 +38,7 @@ def sort(
 ) -> Sorted:
     """Replay these checks, or with None all, and set aside the failures that mean no new meaning."""
     names = SourceNames(replay.runner.trees, replay.oracle, replay.tree)
-    versions = _versions(replay) if names.gone and names.new else {}
+    versions = _versions(replay) if replay.view() != replay.tree and names.gone and names.new else {}
     renamed = renames.find(names, versions.values(), task)
     texts = {path: renames.restate(*pair, renamed) for path, pair in versions.items() if renamed}
     replay = replace(
