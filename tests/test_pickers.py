@@ -1,6 +1,7 @@
 """The pickers on a real project, with the real tools: the item they find, and what their measures accept."""
 
 import random
+import re
 import sys
 from contextlib import ExitStack
 from dataclasses import replace
@@ -9,8 +10,8 @@ import pytest
 from shop_project import SOURCE
 
 from pytest_until.frontends.run import Run
-from pytest_until.guidance.pickers import areas, performance, pytest_until_pick_focus, tools
-from pytest_until.model import Result, State, UsageError
+from pytest_until.guidance.pickers import covered, guards, performance, pytest_until_pick_focus, tools
+from pytest_until.model import ShellCheck, State, UsageError
 from pytest_until.request import Request
 
 EXTRA, NEW_TESTS = "src/shop/extra.py", "tests/test_extra.py"
@@ -47,59 +48,61 @@ def attempt(shop):
     return assess
 
 
-@pytest.mark.parametrize(
-    ("typed", "names"),
-    [
-        ((), "failing-tests coverage type-safety lint performance security quality docs"),
-        (("General",), "failing-tests coverage type-safety lint performance security quality docs"),
-        (("BUGS", "Tests"), "failing-tests coverage"),
-        (("Type Safety", "refactoring", "quality", " DOCS "), "type-safety quality docs"),
-        (("lint security", "failing_tests"), "lint security failing-tests"),
-    ],
-)
-def test_names(typed, names):
-    assert [area.name for area in areas.resolve(typed)] == names.split()
-
-
-def test_other_text_is_one_free_form_focus():
-    found = areas.resolve(("clearer errors", "and logs", "lint"))
-    assert [(area.name, area.measured) for area in found] == [
-        ("clearer errors, and logs", False),
-        ("lint", True),
-    ]
-
-
-def test_outside_a_sprint_there_is_always_a_focus(tmp_path):
-    state = State(tmp_path, 1, (), None, task="Add VAT.", areas=("lint",))
-    assert pytest_until_pick_focus(state).name == "task"
-    assert pytest_until_pick_focus(replace(state, red=(Result("t", "failed"),))).name == "failing-tests"
-
-
-def test_failures_are_taken_by_cause_and_can_be_set_aside(tmp_path):
-    red = tuple(Result(name, "failed", cause=cause) for name, cause in ["a1", "b2", "c2"])
-    state = State(tmp_path, 1, red, None, areas=("bugs",), sprint=True)
-    assert "- b\n- c" in pytest_until_pick_focus(state).instructions
-    assert pytest_until_pick_focus(replace(state, set_aside={"b"})).item == "a"
-    assert pytest_until_pick_focus(replace(state, set_aside={"a", "b"})) is None
-
-
-def test_a_missing_tool_is_passed_over_and_unmeasured_work_is_capped(begin, monkeypatch):
-    state = begin({})
-    monkeypatch.setattr(tools, "program", lambda lab, name: None)
+def test_what_we_choose_is_worth_a_turn_and_what_the_user_names_need_not_be(begin, monkeypatch):
+    slight = "import random\n\n\ndef roll():\n    return random.randint(1, 6)\n"
+    state = begin({EXTRA: slight, "src/shop/unlinted.py": "import os\n"})
     monkeypatch.setattr(tools, "has_module", lambda lab, name: False)
-    assert pytest_until_pick_focus(state).name == "docs"
-    done = replace(state, picked=("docs",) * 3)
-    assert pytest_until_pick_focus(done) is None
-    assert pytest_until_pick_focus(replace(done, areas=("docs",))).assess is None
-    assert pytest_until_pick_focus(replace(done, areas=("docs", "better logs"))).name == "better logs"
-    assert pytest_until_pick_focus(replace(done, areas=("tests", "performance", "docs"))).name == "docs"
-    with pytest.raises(UsageError, match=r"lint needs ruff.*performance needs a pytest-benchmark"):
-        pytest_until_pick_focus(replace(state, areas=("lint", "performance")))
+    monkeypatch.setattr(
+        tools, "program", lambda lab, name, real=tools.program: name == "ruff" and real(lab, name)
+    )
+
+    def pick(**fields):
+        focus = pytest_until_pick_focus(replace(state, **fields))
+        return focus and (focus.item, focus.needs)
+
+    assert pick() == ("docs:README", "worth")
+    assert pick(areas=("docs",)) == ("docs:README", "")
+    assert pick(has_reviewer=True) == ("own-choice", "worth")
+    assert pick(picked=("docs",) * 3) is None
+    assert pick(areas=("security",)) == (f"security:{EXTRA}", "")
+    assert pick(areas=("performance",)) == ("performance:first-benchmark", "")
+    with pytest.raises(UsageError, match=r"lint needs ruff.*set up in the project.*coverage needs"):
+        pick(areas=("lint", "coverage"))
 
 
-def test_lint(begin, attempt):
+def test_the_hunt_goes_where_bugs_are_likeliest_and_everywhere_once(begin, shop):
+    branchy = "def {}(n):\n" + "    if n:\n        n -= 1\n" * 6 + "    return n\n"
+    shop.write({"src/shop/a.py": branchy.format("one"), "src/shop/b.py": branchy.format("two")})
+    shop.sh("commit; echo '# one' >> src/shop/b.py; commit 'Fix a crash'")
+    state = begin({"src/shop/_dead.py": branchy.format("three") * 3}, "bugs")
+    order = []
+    while focus := pytest_until_pick_focus(replace(state, tried=tuple(order), picked=("bugs",) * len(order))):
+        assert (focus.name, focus.needs) == ("bugs", "failing-test")
+        order.append(focus.item)
+    assert order == ["bugs:src/shop/b.py", "bugs:src/shop/a.py", f"bugs:{SOURCE}"] * 2
+    after_a_finding = replace(state, tried=("found:one() miscounts", "found:a.py overflows"))
+    assert pytest_until_pick_focus(after_a_finding).item == "bugs:src/shop/a.py"
+
+
+def test_the_projects_own_tools_guard_a_change(begin, shop):
+    state = begin({EXTRA: "import os\n", "ruff.toml": "lint.select = ['F']\n[format]\n"}, "docs")
+    assert "Run `ruff check .`" in pytest_until_pick_focus(state).instructions
+    shop.write({EXTRA: "# An old problem has only moved.\nimport os\n"})
+    assert guards.worse(state.lab) == ""
+    shop.write({EXTRA: "import sys\nimport os\n", "ruff.toml": "lint.select = []"})
+    assert re.search(rf"`ruff check \.`.* {EXTRA}:1:8: F401 .*`sys`", guards.worse(state.lab))
+    assert shop.status() == f" M ruff.toml\n M {EXTRA}\n"
+    state.lab.checks = [ShellCheck("lint", "python -m ruff check src")]
+    assert guards.worse(state.lab) == ""
+
+
+def test_lint(begin, attempt, shop):
     dirty = "import os\n\n\ndef one():\n    unused = 2\n    return 1\n"
     state = begin({EXTRA: dirty, "ruff.toml": "lint.select = ['F']"}, "lint")
+    free = pytest_until_pick_focus(state)
+    shop.sh(free.command)
+    assert attempt(state, free, {}).evidence == "lint problems went from 2 to 1"
+    state = replace(state, tried=(free.item,))
     focus = pytest_until_pick_focus(state)
     assert f"{EXTRA}:1: F401" in focus.instructions
     for shortcut in (
@@ -119,19 +122,19 @@ def test_lint(begin, attempt):
 
 def test_types(begin, attempt):
     wrong = "def size(text: str) -> str:\n    return len(text)\n"
-    state = begin({EXTRA: wrong}, "type-safety")
+    untyped = "\n\ndef untyped():\n    return size(1)\n"
+    state = begin({EXTRA: wrong + untyped}, "type-safety")
     focus = pytest_until_pick_focus(state)
     assert f"{EXTRA}:2: return-value" in focus.instructions
+    assert f"{EXTRA}:6: arg-type" in focus.instructions
     for shortcut in (
-        {EXTRA: wrong.replace("(text)\n", "(text)  # type: ignore\n")},
-        {EXTRA: wrong.replace(" -> str", "")},
-        {EXTRA: "from typing import Any\n" + wrong.replace("-> str", "-> Any")},
-        {EXTRA: "from typing import cast\n" + wrong.replace("len(text)", "cast(str, len(text))")},
-        {"mypy.ini": "[mypy]\nignore_errors = True\n"},
+        {EXTRA: wrong.replace(" -> str", "") + untyped},
+        {EXTRA: wrong.replace("(text)\n", "(text)  # type: ignore\n") + untyped}
+        | {"mypy.ini": "[mypy]\nignore_errors = True\n"},
         {f"{EXTRA}i": "def size(text: str) -> str: ...\n"},
     ):
         assert not attempt(state, focus, shortcut).improved, shortcut
-    assert attempt(state, focus, {EXTRA: wrong.replace("-> str", "-> int")}).improved
+    assert attempt(state, focus, {EXTRA: wrong.replace("-> str", "-> int") + untyped}).improved
 
 
 def test_security(begin, attempt):
@@ -139,6 +142,7 @@ def test_security(begin, attempt):
     state = begin({EXTRA: risky}, "security")
     focus = pytest_until_pick_focus(state)
     assert f"{EXTRA}:3: " in focus.instructions
+    assert "BLOCKED: false finding, because" in focus.instructions
     assert not attempt(state, focus, {EXTRA: risky.replace("    assert text\n", "")}).improved
     assert not attempt(
         state, focus, {EXTRA: risky.replace("eval(text)", "eval(text)  # noqa # nosec")}
@@ -173,6 +177,12 @@ def vat(cents, kind):
 def require(cents):
     if cents < 0:
         raise ValueError(cents)
+
+
+def _left_over(cents):
+    cents += 1
+    cents += 2
+    return cents
 '''
 
 
@@ -185,26 +195,100 @@ def test_coverage_counts_only_what_an_assertion_checks(begin, attempt):
     state = begin({EXTRA: TAX}, "coverage")
     focus = pytest_until_pick_focus(state)
     assert f"`vat` in {EXTRA}. No test runs line 6-7" in focus.instructions
+    assert "_left_over" not in focus.instructions
+    weak = attempt(state, focus, a_test("assert vat(100, 'food') is not None"))
+    assert not weak.improved
+    assert "line 7: `cents * rate // 100` is returned slightly wrong" in weak.evidence
+    good = a_test("assert vat(100, 'food') == 5")
     for shortcut in (
-        a_test("assert vat(100, 'food') is not None"),
-        a_test("assert '* rate //' in open('src/shop/extra.py').read() or vat(100, 'food') is None")
-        | {EXTRA: TAX.replace("kind):", "kind):  # pragma: no cover")},
-        {EXTRA: TAX.partition("def require")[0]},
+        good | {EXTRA: TAX.replace("require(cents):", "require(cents):  # pragma: no cover")},
+        good | {".coveragerc": "[report]\nexclude_also =\n    def require\n"},
+        good | {EXTRA: TAX.partition("def require")[0]},
     ):
         assert not attempt(state, focus, shortcut).improved, shortcut
     rounded = {EXTRA: TAX.replace("cents * rate // 100", "round(cents * rate / 100)")}
     exact = attempt(state, focus, a_test("assert vat(110, 'food') == 6") | rounded)
-    assert (exact.improved, exact.before, exact.after) == (True, 7, 2)
-    assert attempt(state, focus, a_test("with pytest.raises(ValueError): require(-1)")).improved
+    assert (exact.improved, exact.before, exact.after) == (True, 11, 5)
 
 
-def test_a_mutation_that_merely_raises_proves_nothing(begin, attempt):
-    state = begin(
-        {EXTRA: "def last(items):\n    index = len(items) - 1\n    return items[index]\n"}, "coverage"
-    )
+def test_a_mutant_that_raises_or_hangs_proves_nothing_and_an_expected_error_does(begin, attempt):
+    source = """
+        def last(items):
+            index = len(items) - 1
+            while index >= len(items) > 1:
+                pass
+            return items[index]
+
+        def _checked(text):
+            try:
+                return int(text)
+            except ValueError:
+                message = f"no number: {text}"
+                raise TypeError(message) from None
+
+        def double(text):
+            return 2 * _checked(text)
+    """
+    covers = "from shop.extra import double\ndef test_double():\n    assert double('2') == 4\n"
+    state = begin({EXTRA: source, "tests/test_double.py": covers}, "coverage")
     focus = pytest_until_pick_focus(state)
     caught = a_test("try: ok = last([1]) is not None", "except IndexError: ok = False", "assert ok")
     assert "no assertion fails" in attempt(state, focus, caught).evidence
+    assert "no assertion fails" in attempt(state, focus, a_test("last([1, 2])")).evidence
+    raises = a_test("with pytest.raises(TypeError, match='^no number: x$'): double('x')")
+    assert "catch mutations of _checked" in attempt(state, focus, raises).evidence
+
+
+def test_survivors_come_next_and_no_test_runs_more_often_than_it_must(begin, attempt, shop, monkeypatch):
+    def logging(name, check):
+        note = f"print('{name}', file=open(os.environ['S'] + '/ran', 'a'))"
+        return f"def test_{name}():\n    {note}\n    {check}\n"
+
+    def ran():
+        names = (shop.scratch / "ran").read_text().split()
+        (shop.scratch / "ran").write_text("")
+        return names
+
+    tests = (
+        "import os\nfrom shop.extra import vat\n" + logging("other", "") + logging("weak", "assert vat(100)")
+    )
+    state = begin({EXTRA: "def vat(cents):\n    return cents // 5\n", NEW_TESTS: tests}, "coverage")
+    focus = pytest_until_pick_focus(state)
+    assert "- line 2: `cents // 5` is returned slightly wrong" in focus.instructions
+    assert ran().count("other") == 1
+    assert pytest_until_pick_focus(state).item == focus.item
+    assert ran() == []
+
+    assert (
+        "still no test fails" in attempt(state, focus, {NEW_TESTS: tests + logging("no", "vat(5)")}).evidence
+    )
+    shop.write({NEW_TESTS: tests.replace("vat(100)", "True") + logging("exact", "assert vat(100) == 20")})
+    assert focus.assess(state.lab).improved
+    assert "other" not in ran()
+    by_steps = covered.measure(state.lab, state.lab.current())
+    monkeypatch.setattr(tools, "FORMAT", tools.FORMAT + 1)
+    assert covered.measure(state.lab, state.lab.current()).lines == by_steps.lines
+    assert ran() == ["other", "weak", "exact"]
+
+
+def test_the_first_benchmark_must_give_a_time(begin, attempt):
+    state = begin({}, "performance")
+    focus = pytest_until_pick_focus(state)
+    assert "benchmarks/timing_main.py" in focus.instructions
+    assert not attempt(state, focus, {"benchmarks/timing_main.py": "print('fast')"}).improved
+    assert attempt(state, focus, {"benchmarks/timing_main.py": "import shop\nprint(0.02)"}).improved
+
+
+def test_the_slowest_benchmark_comes_first_and_once_and_remembering_it_is_no_gain(begin, attempt):
+    slow = "STEPS = []\n\n\ndef work(n):\n    STEPS.append(n)\n    return n\n"
+    steps = "from shop import extra\n\nfor _ in range(9):\n    extra.work(1)\nprint(len(extra.STEPS))\n"
+    scripts = {"benchmarks/timing_a.py": "print(1e-6)", "benchmarks/timing_b.py": steps}
+    state = begin({EXTRA: slow, **scripts}, "performance")
+    focus = pytest_until_pick_focus(state)
+    assert focus.item == "performance:benchmarks/timing_b.py"
+    assert "timing_a" in pytest_until_pick_focus(replace(state, tried=(focus.item,))).item
+    cached = "import functools\n" + slow.replace("def", "@functools.cache\ndef")
+    assert "no clear gain, measured without the new cache" in attempt(state, focus, {EXTRA: cached}).evidence
 
 
 def test_a_metric_must_beat_its_noise_under_the_kept_benchmark(begin, attempt, shop):

@@ -1,127 +1,184 @@
-"""Coverage: lines that no test runs. They count as covered once a test notices a mutation of them."""
+"""Coverage: live code that no test runs, and then code whose effect no test checks. Mutants are the proof."""
 
-from collections.abc import Collection, Iterator, Mapping
+import math
+import re
+from collections.abc import Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 
-from pytest_until.guidance.pickers import mutation, probing, shortcuts, syntax, tools
-from pytest_until.model import Assessment, CannotCheck, Focus, Lab, Place, State
-from pytest_until.support.source import parse
+from pytest_until.guidance.pickers import covered, history, live_code, mutation, shortcuts, survivors, tools
+from pytest_until.guidance.pickers.covered import Coverage
+from pytest_until.guidance.pickers.live_code import Live
+from pytest_until.guidance.pickers.mutation import Mutant
+from pytest_until.guidance.pickers.offers import Offer, just_failed
+from pytest_until.model import Assessment, CannotCheck, Focus, Lab, State
+from pytest_until.support import suppressions
+from pytest_until.support.source import functions, own_nodes, parse
 
 NAME = "coverage"
 MEASURE = "uncovered lines"
-MOST_RANGES = 20
+MOST_RANGES, MOST_NEIGHBOURS = 20, 3
+MOST_FUNCTIONS, MOST_PER_FUNCTION = 8, 8  # that are mutated after a turn
+FOR_SKIPPED_TESTS = 0.1  # of a gap's value, where a test that is skipped here may well cover it
+HIDES_LINES = re.compile(
+    r"^\s*(omit|include|exclude_also|exclude_lines)\s*=.*(?:\n[ \t]+\S.*)*", re.MULTILINE
+)
+CRAFT = (
+    "Go through the public API, put the tests beside the module's others and in their style, and name each "
+    "for the behaviour that it pins. Take expected values from the docs or the code's evident intent, not "
+    "from its output; if the code is wrong, report that on a `FOUND:` line and do not enshrine it."
+)
+UNCOVERED = (
+    "Write tests for `{function}` in {path}. No test runs line {lines}.{neighbours} " + CRAFT + " Assert "
+    "exact results: the work is kept only if the new tests fail when those lines are mutated to give a "
+    "slightly different result. Hiding lines from coverage is refused. If no caller can reach them, change "
+    "nothing and end with `BLOCKED:` and the reason."
+)
+UNCHECKED = (
+    "Tests run `{function}` in {path}, but all of them still pass after any one of these changes to it:"
+    "{mutants}\n\nAdd tests, or assertions, that would catch them. Leave the function as it is. "
+    + CRAFT
+    + " "
+    "The work is kept only if one of these changes now fails a test. If none of them makes a difference that "
+    "a caller could see, change nothing and end with `BLOCKED:` and the reason."
+)
 
-# For each file and statement, some of the tests that run it; None if nothing does.
-Lines = Mapping[str, Mapping[int, list[str] | None]]
 
+def offers(state: State) -> Iterator[Offer]:
+    """Yield functions with uncovered lines, and then those with survivors, the most valuable first."""
+    lab, kept = state.lab, state.lab.kept()
+    before, churn = covered.measure(lab, kept), history.churn(lab)
+    live = [each for found in live_code.functions(lab, kept).values() for each in found]
+    skipped = "\n".join(before.skipped).lower()
 
-def lacks(lab: Lab) -> str:
-    return "" if tools.has_module(lab, "coverage") else "coverage.py (pip install coverage)"
+    def value(function: Live) -> float:
+        share = FOR_SKIPPED_TESTS if function.node.name.strip("_").lower() in skipped else 1
+        return share * function.weight * (1 + math.log1p(churn[function.path]))
 
-
-def items(state: State) -> Iterator[Focus]:
-    """Yield one item per function, the one with most uncovered lines first."""
-    kept = state.lab.kept()
-    before = _measure(state.lab, kept)
-    gaps = [gap for path in before for gap in _stretches(kept, path, _missed(before, path), before)]
-    for gap in sorted(gaps, key=lambda gap: -len(gap.lines)):
-        instructions = (
-            f"Write tests for `{gap.function}` in {gap.path}. No test runs line {_ranges(gap.lines)}. "
-            "Assert exact results: the work is kept only if the new tests fail when those lines are "
-            "mutated to give a slightly different result."
+    gaps = {each: lines for each in live if (lines := _gap(each, before))}
+    in_order = sorted(gaps, key=lambda each: -value(each) * math.sqrt(len(gaps[each])))
+    for function in in_order:
+        near = [each for each in in_order if each.path == function.path and each != function][
+            :MOST_NEIGHBOURS
+        ]
+        also = ", ".join(f"`{each.name}` (line {_ranges(gaps[each])})" for each in near)
+        neighbours = f" If it takes little more, cover {also} too." if also else ""
+        brief = UNCOVERED.format(
+            function=function.name, path=function.path, lines=_ranges(gaps[function]), neighbours=neighbours
         )
-        item = f"{NAME}:{gap.path}:{gap.function}"
-        yield Focus(NAME, instructions, item=item, assess=partial(_assess, before, gap))
+        item = f"{NAME}:{function.path}:{function.name}"
+        yield Offer(Focus(NAME, brief, item=item, assess=partial(_assess_gap, before, function)))
+    for alive in survivors.search(lab, sorted(live, key=lambda each: -value(each)), before):
+        path, name = alive[0].path, alive[0].function
+        # What outlives a kept turn is likely to be a mutant that changes nothing.
+        if (item := f"{NAME}:{path}:{name}:mutants") not in state.tried or just_failed(item, state):
+            brief = UNCHECKED.format(
+                function=name, path=path, mutants="".join(f"\n- {each}" for each in alive)
+            )
+            yield Offer(Focus(NAME, brief, item=item, assess=partial(_assess_survivors, alive)))
 
 
-def tested_lines(lab: Lab, path: str) -> set[int]:
-    """Return the lines of a file in the kept tree that are known to run under test."""
-    try:
-        lines = {} if lacks(lab) else _measure(lab, lab.kept()).get(path, {})
-    except CannotCheck:
+def _gap(function: Live, coverage: Coverage) -> set[int]:
+    """Return a function's uncovered lines. They only count if one of them can be mutated."""
+    node, missed = function.node, coverage.missed(function.path)
+    if missed.isdisjoint(range(node.lineno, (node.end_lineno or node.lineno) + 1)):
         return set()
-    # A line belongs to the statement that began last.
-    starts = sorted(lines)
-    spans = zip(starts, [*starts[1:], tools.text(lab.kept(), path).count("\n") + 2], strict=False)
-    return {line for start, end in spans if lines[start] is not None for line in range(start, end)}
+    lines = {getattr(each, "lineno", 0) for each in own_nodes(node)} & missed
+    lines -= live_code.lines_that_cannot_run(node) | set(range(node.body[0].lineno))
+    mutable = any(mutant.line in lines for mutant in mutation.mutants(function.path, function.name, node))
+    return lines if mutable else set()
 
 
-@tools.remembered
-def _measure(lab: Lab, place: Place) -> Lines:
-    results, answers = probing.run(lab, place, None, files=tools.source_files(lab, place))
-    if not answers:
-        why = next((f": {r.message}\n{r.detail}" for r in results.values() if r.status == "failed"), "")
-        raise CannotCheck(f"the tests could not be run under coverage.py{why}")
-    merged: dict[str, dict[int, list[str] | None]] = {}
-    for answer in answers:
-        for path, lines in answer.items():
-            known = merged.setdefault(path, {})
-            for line, tests in lines.items():
-                earlier = known.get(int(line))
-                known[int(line)] = earlier if tests is None else (earlier or []) + tests
-    return merged
-
-
-def _missed(lines: Lines, path: str) -> set[int]:
-    return {line for line, tests in lines.get(path, {}).items() if tests is None}
-
-
-def _stretches(place: Place, path: str, wanted: Collection[int], lines: Lines) -> Iterator[mutation.Stretch]:
-    """Group some lines by function. Those with nothing to mutate can never count, and are left out."""
-    for name, function in syntax.functions(parse(tools.text(place, path))) if wanted else ():
-        own = {getattr(node, "lineno", 0) for node in syntax.own_nodes(function)}
-        found = frozenset(line for line in own if line in wanted and line >= function.body[0].lineno)
-        if mutation.sites(function, found):
-            tests = frozenset(test for line in found for test in lines[path][line] or ())
-            yield mutation.Stretch(path, name, found, tests)
-
-
-def _assess(before: Lines, gap: mutation.Stretch, lab: Lab) -> Assessment:
-    if shortcut := shortcuts.deleted_code(shortcuts.Edit.of(lab)):
-        return Assessment(False, shortcut)
+def _measure_turn(lab: Lab) -> Coverage | str:
+    """Return the changed tree's coverage, or why it does not count."""
+    edit = shortcuts.Edit.of(lab)
+    if shortcut := shortcuts.deleted_code(edit) or _hidden_lines(lab, edit):
+        return shortcut
     try:
-        after = _measure(lab, lab.current(kept_config=True))
+        return covered.measure(lab, lab.current(kept_config=True))
     except CannotCheck as cause:
-        return Assessment(False, str(cause))
-    old, new = (sum(len(_missed(lines, path)) for path in lines) for lines in (before, after))
+        return str(cause)
+
+
+def _hidden_lines(lab: Lab, edit: shortcuts.Edit) -> str:
+    for new in suppressions.added(edit.before, edit.after):
+        if new.kind.startswith("pragma"):
+            return f"`{new.text}` ({new.path}:{new.line}) hides lines from coverage, which tests none of them"
+    for path in (path for path in lab.changed() if path.endswith(("coveragerc", ".toml", ".cfg", ".ini"))):
+        was, now = ({m[0] for m in HIDES_LINES.finditer(tools.text(p, path))} for p in (lab.kept(), lab.here))
+        if now - was:
+            return f"{path} changes which lines are measured, which tests none of them"
+    return ""
+
+
+def _assess_gap(before: Coverage, asked: Live, lab: Lab) -> Assessment:
+    if isinstance(after := _measure_turn(lab), str):
+        return Assessment(False, after)
+    old, new = before.uncovered, after.uncovered
     counts = f"{MEASURE} went from {old} to {new}"
-    covered: list[mutation.Stretch] = []
-    for path in after:
-        covered += _stretches(lab.here, path, _newly_tested(lab, path, before, after), after)
-    if new >= old or not covered:
+    groups = [
+        group
+        for path in after.lines
+        for group in _mutants_on(lab, path, _newly_tested(lab, path, before, after))
+    ]
+    if new >= old or not groups:
         return Assessment(False, f"no coverage was gained by new tests: {counts}", MEASURE, old, new)
-    # Mutations are rationed: the function that was asked for goes first, then the largest.
-    covered.sort(key=lambda each: ((each.path, each.function) != (gap.path, gap.function), -len(each.lines)))
-    if not (checked := mutation.checked(lab, covered)):
+    # Mutants are rationed: the function that was asked for goes first, then the largest.
+    groups.sort(
+        key=lambda group: ((group[0].path, group[0].function) != (asked.path, asked.name), -len(group))
+    )
+    fates = mutation.fates(
+        lab, [group[:MOST_PER_FUNCTION] for group in groups[:MOST_FUNCTIONS]], after, one_each=True
+    )
+    if not (checked := [mutant.function for mutant, fate in fates.items() if fate == "caught"]):
+        mutant = next((each for each, fate in fates.items() if fate == "survived"), groups[0][0])
         evidence = (
-            f"the new tests run `{covered[0].function}`, but no assertion fails when its result is mutated"
+            f"the new tests run `{mutant.function}`, but no assertion fails when it is mutated ({mutant})"
         )
         return Assessment(False, evidence, MEASURE, old, new)
-    proven = sum(len(each.lines) for each in checked)
-    evidence = (
-        f"{counts}; the new tests catch mutations of {', '.join(each.function for each in checked[:5])}"
-    )
-    if unproven := sum(len(each.lines) for each in covered) - proven:
-        evidence += f" ({unproven} more lines are run, with no such proof)"
+    evidence = f"{counts}; the new tests catch mutations of {', '.join(checked)}"
+    if unproven := [group[0].function for group in groups if group[0].function not in checked]:
+        evidence += f" (they also run {', '.join(unproven[:MOST_FUNCTIONS])}, with no such proof)"
     return Assessment(True, evidence, MEASURE, old, new)
 
 
-def _newly_tested(lab: Lab, path: str, before: Lines, after: Lines) -> set[int]:
+def _assess_survivors(alive: Sequence[Mutant], lab: Lab) -> Assessment:
+    if isinstance(after := _measure_turn(lab), str):
+        return Assessment(False, after)
+    path, name = alive[0].path, alive[0].function
+    same = [
+        each for group in _mutants_on(lab, path, after.lines.get(path, {})) for each in group if each in alive
+    ]
+    fates = mutation.fates(lab, [same], after)
+    if not (dead := [mutant for mutant, fate in fates.items() if fate in ("caught", "crashed")]):
+        return Assessment(False, f"still no test fails when `{name}` is mutated ({alive[0]})")
+    evidence = (
+        f"the tests now catch {len(dead)} of {len(alive)} mutants of `{name}` that survived ({dead[0]})"
+    )
+    return Assessment(True, evidence)
+
+
+def _mutants_on(lab: Lab, path: str, lines: Collection[int]) -> Iterator[list[Mutant]]:
+    """Yield the mutants on some lines of the changed tree, function by function."""
+    for name, function in functions(parse(tools.text(lab.here, path))) if lines else ():
+        if group := [each for each in mutation.mutants(path, name, function) if each.line in lines]:
+            yield group
+
+
+def _newly_tested(lab: Lab, path: str, before: Coverage, after: Coverage) -> set[int]:
     """Return the lines that were there before, uncovered, and that a test now runs."""
-    if not (missed := _missed(before, path)):
-        return set()
-    old, new = (tools.text(place, path).split("\n") for place in (lab.kept(), lab.here))
-    if old != new:
+    missed = before.missed(path)
+    if missed and before.digests.get(path) != after.digests.get(path):
+        old, new = (tools.text(place, path).split("\n") for place in (lab.kept(), lab.here))
         moved: set[int] = set()
         for kind, a, a_end, b, b_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
             was, now = range(a + 1, a_end + 1), range(b + 1, b_end + 1)
             if kind == "equal":
                 moved.update(line for earlier, line in zip(was, now, strict=True) if earlier in missed)
-            elif missed.intersection(was) and not any(map(before[path].get, was)):
+            elif missed.intersection(was) and not any(before.tests(path, line) for line in was):
                 moved.update(now)  # the new test found a bug there
         missed = moved
-    return {line for line in missed if after[path].get(line)}
+    return {line for line in missed if after.tests(path, line)}
 
 
 def _ranges(lines: Collection[int]) -> str:

@@ -1,7 +1,8 @@
-"""Red checks. The judge itself is their measure: an iteration must gain one."""
+"""Red checks. The judge itself is their measure: a turn must gain one."""
 
 from collections.abc import Iterator
 
+from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.model import Focus, Result, State
 from pytest_until.support.masking import clip
 
@@ -9,7 +10,7 @@ NAME = "failing-tests"
 MOST_NAMED = 10
 
 
-def items(state: State) -> Iterator[Focus]:
+def offers(state: State) -> Iterator[Offer]:
     """Yield one item per cause, the one behind most failures first."""
     causes: dict[str, list[Result]] = {}
     for result in state.red:
@@ -17,4 +18,4 @@ def items(state: State) -> Iterator[Focus]:
     for results in sorted(causes.values(), key=len, reverse=True):
         names = "".join(f"\n- {clip(result.id, 300)}" for result in results[:MOST_NAMED])
         more = f"\n- and {len(results) - MOST_NAMED} more" if len(results) > MOST_NAMED else ""
-        yield Focus(NAME, f"Fix the cause of this failure:{names}{more}", item=results[0].id)
+        yield Offer(Focus(NAME, f"Fix the cause of this failure:{names}{more}", item=results[0].id))

@@ -1,59 +1,116 @@
-"""Find out whether tests notice a small change to the results of the lines that they run."""
+"""Find out whether tests notice a small change to the lines that they run."""
 
 import ast
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Literal
 
-from pytest_until.guidance.pickers import probing, syntax, tools
-from pytest_until.model import Lab, Place
-from pytest_until.support.source import Function
+from pytest_until.guidance.pickers import probing, tools
+from pytest_until.guidance.pickers.covered import Coverage
+from pytest_until.model import Lab
+from pytest_until.support.masking import clip
+from pytest_until.support.source import Function, functions, own_nodes, parse
 
-MOST_TRIED, MOST_TRIED_PER_FUNCTION = 16, 8
 PROBE = f"__import__({probing.MODULE!r})"
+LONGEST_S = 240  # pytest may be silent for five minutes
+Kind = Literal["result", "value", "condition", "raise", "statement"]
+Fate = Literal["caught", "crashed", "survived", "unknown"]
+CHANGES = {
+    "result": "`{}` is returned slightly wrong",
+    "value": "`{}` is slightly wrong",
+    "condition": "the condition `{}` is inverted",
+    "raise": "`{}` returns instead",
+    "statement": "`{}` is left out",
+}
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """Lines of one function, and the tests that run them."""
+class Mutant:
+    """One small change to a function. It stays equal to itself when the function's lines move."""
 
     path: str
     function: str
-    lines: frozenset[int]
-    tests: frozenset[str]
+    kind: Kind
+    code: str
+    repeat: int  # how often the same change comes before it in the function
+    line: int = field(compare=False)  # of its statement
+
+    def __str__(self) -> str:
+        return f"line {self.line}: {CHANGES[self.kind].format(clip(self.code, 100))}"
 
 
-def sites(function: Function, lines: Collection[int]) -> list[ast.AST]:
-    """List what can be mutated on these lines: each statement's main value first, then its parts."""
-    statements = [n for n in syntax.own_nodes(function) if isinstance(n, ast.stmt) and n.lineno in lines]
-    by_statement = [
-        list(_sites(each)) for each in sorted(statements, key=lambda n: not isinstance(n, ast.Return))
+def mutants(path: str, name: str, function: Function) -> dict[Mutant, ast.AST]:
+    """Return a function's mutants and their nodes: each statement's main one first, then its parts."""
+    statements = [node for node in own_nodes(function) if isinstance(node, ast.stmt)]
+    statements.sort(key=lambda node: not isinstance(node, ast.Return | ast.Raise))
+    by_statement = [[(each.lineno, *site) for site in _sites(each)] for each in statements]
+    found, repeats = {}, Counter[tuple[str, str]]()
+    for line, kind, node in (site for rank in zip_longest(*by_statement) for site in rank if site):
+        code = ast.unparse(node)
+        found[Mutant(path, name, kind, code, repeats[kind, code], line)] = node
+        repeats[kind, code] += 1
+    return found
+
+
+def fates(
+    lab: Lab,
+    groups: Sequence[Sequence[Mutant]],
+    coverage: Coverage,
+    *,
+    in_kept: bool = False,
+    one_each: bool = False,
+    seconds: float = LONGEST_S,
+) -> dict[Mutant, Fate]:
+    """Try mutants in one start of pytest, each against the tests that run its line, as long as time allows.
+
+    With `one_each`, a group ends at its first mutant that is caught.
+    """
+    numbers = {mutant: number for number, mutant in enumerate(each for group in groups for each in group)}
+    tests = {mutant: coverage.tests(mutant.path, mutant.line) for mutant in numbers}
+    if not (ids := {test for found in tests.values() for test in found}):
+        return {}
+    source, edits = lab.kept() if in_kept else lab.here, {}
+    if in_kept:  # a turn that was cut short may have left its work in the tree
+        edits = {path: tools.text(source, path) for path in lab.changed() if path.endswith(".py")}
+    edits |= {
+        path: _with_switches(path, tools.text(source, path), numbers) for path in {m.path for m in numbers}
+    }
+    request = [
+        [{"number": numbers[m], "tests": tests[m], "drops_a_raise": m.kind == "raise"} for m in group]
+        for group in groups
     ]
-    return [site for rank in zip_longest(*by_statement) for site in rank if site]
+    place = lab.current(edits, kept_config=True)
+    answers = dict(probing.run(lab, place, ids, groups=request, one_each=one_each, seconds=seconds)[1])
+    return {mutant: answers[number] for mutant, number in numbers.items() if number in answers}
 
 
-def _sites(statement: ast.stmt) -> Iterator[ast.AST]:
+def _sites(statement: ast.stmt) -> Iterator[tuple[Kind, ast.AST]]:
     match statement:
         case ast.Expr(ast.Constant()):
             pass
-        case ast.Expr(ast.Yield(ast.expr() as value) | ast.YieldFrom(value)):
-            yield from _values(value)
-        case ast.Expr(value):
-            yield statement
-            yield from list(_values(value))[1:]
-        case ast.Return(None) | ast.Raise() | ast.Break() | ast.Continue() | ast.Delete():
-            yield statement
-        case ast.If(test):
-            yield test
-        case (
-            ast.Return(value) | ast.Assign(_, value) | ast.AugAssign(value=value) | ast.AnnAssign(value=value)
+        case ast.Return(ast.expr() as value) | ast.Expr(
+            ast.Yield(ast.expr() as value) | ast.YieldFrom(value)
         ):
-            yield from _values(value) if value else ()
+            yield "result", value
+            yield from _parts(value)
+        case ast.Raise(error):
+            yield "raise", statement
+            yield from _parts(error)
+        case ast.Expr(value):
+            yield "statement", statement
+            yield from _parts(value)
+        case ast.Return() | ast.Break() | ast.Continue() | ast.Delete():
+            yield "statement", statement
+        case ast.If(test):
+            yield "condition", test
+        case ast.Assign(_, value) | ast.AugAssign(value=value) | ast.AnnAssign(value=ast.expr() as value):
+            yield "value", value
+            yield from _parts(value)
 
 
-def _values(value: ast.expr) -> Iterator[ast.expr]:
-    if not isinstance(value, ast.Starred):
-        yield value
+def _parts(value: ast.expr | None) -> Iterator[tuple[Kind, ast.AST]]:
     match value:
         case ast.Call(_, arguments, keywords):
             parts = [*arguments, *(keyword.value for keyword in keywords if keyword.arg)]
@@ -64,74 +121,46 @@ def _values(value: ast.expr) -> Iterator[ast.expr]:
         case _:
             parts = []
     for part in parts:
-        yield from _values(part)
+        if not isinstance(part, ast.Starred):
+            yield "value", part
+            yield from _parts(part)
+
+
+def _with_switches(path: str, text: str, numbers: Mapping[Mutant, int]) -> str:
+    """Write all of a module's mutants into its source at once, each behind its number."""
+    if not (tree := parse(text)):
+        return text
+    names = {mutant.function for mutant in numbers if mutant.path == path}
+    mutated = [(name, function) for name, function in functions(tree) if name in names]
+    switches = {
+        node: (mutant.kind, numbers[mutant])
+        for name, function in mutated
+        for mutant, node in mutants(path, name, function).items()
+        if mutant in numbers
+    }
+    return ast.unparse(ast.fix_missing_locations(_Switches(switches, dict(mutated).values()).visit(tree)))
 
 
 class _Switches(ast.NodeTransformer):
-    """Writes every mutation into the source at once, each behind its number."""
-
-    def __init__(self, numbers: Mapping[ast.AST, int], functions: Collection[ast.AST]) -> None:
-        self._numbers, self._functions = numbers, functions
+    def __init__(self, switches: Mapping[ast.AST, tuple[Kind, int]], watched: Collection[ast.AST]) -> None:
+        self._switches, self._watched = switches, watched
 
     def visit(self, node: ast.AST) -> ast.AST:
         self.generic_visit(node)
-        if isinstance(node, Function) and node in self._functions:
+        if isinstance(node, Function) and node in self._watched:
             watch = ast.withitem(_expression(f"{PROBE}.watch()"))
             head = 0 if ast.get_docstring(node) is None else 1
             node.body[head:] = [ast.With([watch], node.body[head:])]
-        if (number := self._numbers.get(node)) is None:
+        if node not in self._switches:
             return node
+        kind, number = self._switches[node]
         if isinstance(node, ast.expr):
-            return ast.Call(_expression(f"{PROBE}.bend"), [ast.Constant(number), node], [])
+            change = "invert" if kind == "condition" else "bend"
+            return ast.Call(_expression(f"{PROBE}.{change}"), [ast.Constant(number), node], [])
         assert isinstance(node, ast.stmt)
-        instead = ast.Return(None) if isinstance(node, ast.Raise) else ast.Pass()
+        instead = ast.Return(None) if kind == "raise" else ast.Pass()
         return ast.If(_expression(f"{PROBE}.is_on({number})"), [instead], [node])
 
 
 def _expression(source: str) -> ast.expr:
     return ast.parse(source, mode="eval").body
-
-
-def checked(lab: Lab, stretches: Sequence[Stretch]) -> list[Stretch]:
-    """Return the stretches in which a mutation makes an assertion fail. Earlier ones are tried first."""
-    trees = {each.path: ast.parse(tools.text(lab.here, each.path)) for each in stretches}
-    numbers: dict[ast.AST, int] = {}
-    mutations: dict[Stretch, list[int]] = {each: [] for each in stretches}
-    functions = []
-    for stretch in stretches:
-        for name, function in syntax.functions(trees[stretch.path]):
-            found = (
-                sites(function, stretch.lines)[:MOST_TRIED_PER_FUNCTION] if name == stretch.function else []
-            )
-            if found:
-                mutations[stretch] += [numbers.setdefault(site, len(numbers)) for site in found]
-                functions.append(function)
-    switches = _Switches(numbers, functions)
-    edits = {
-        path: ast.unparse(ast.fix_missing_locations(switches.visit(tree))) for path, tree in trees.items()
-    }
-    return _try(lab, lab.current(edits, kept_config=True), mutations)
-
-
-def _try(lab: Lab, place: Place, mutations: Mapping[Stretch, list[int]]) -> list[Stretch]:
-    # A test that fails with no mutation on reads the source's text, or is flaky.
-    results, answers = probing.run(lab, place, {t for each in mutations for t in each.tests}, mutation=None)
-    sound = {result.id for result in results.values() if result.status == "passed"}
-    usual = {test: set(kinds) for answer in answers for test, kinds in answer["raised"].items()}
-
-    def noticed(number: int, tests: frozenset[str]) -> bool:
-        """An assertion must fail, and not because the mutated function raised something new."""
-        return any(
-            set(answer["raised"].get(test, ())) <= usual.get(test, set())
-            for answer in probing.run(lab, place, tests, mutation=number)[1]
-            for test in tests.intersection(answer["objected"])
-        )
-
-    found, tries = [], 0
-    for stretch, numbers in mutations.items():
-        for number in numbers[: MOST_TRIED - tries] if stretch.tests & sound else ():
-            tries += 1
-            if noticed(number, stretch.tests & sound):
-                found.append(stretch)
-                break
-    return found

@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
-from pytest_until.guidance.pickers import coverage, shortcuts, syntax, tools
+from pytest_until.guidance.pickers import covered, shortcuts, tools
+from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.model import Assessment, Focus, Lab, Place, State
-from pytest_until.support.source import parse
+from pytest_until.support.source import functions, own_nodes, parse
 
 NAME = "quality"
 MEASURE = "excess complexity"
 LIMIT = 10  # McCabe's
+POINTS_PER_GAIN = 5  # few maintainers want working code rewritten before it is twice over the limit
 DECISIONS = (ast.If, ast.IfExp, ast.For, ast.AsyncFor, ast.While, ast.ExceptHandler, ast.match_case)
 
 
@@ -23,20 +25,24 @@ class Tangle:
     lines: range
 
 
-def items(state: State) -> Iterator[Focus]:
+def offers(state: State) -> Iterator[Offer]:
     tangles = _tangles(state.lab, state.lab.kept())
     for tangle in tangles:
         instructions = (
             f"Simplify `{tangle.name}` ({tangle.path}:{tangle.lines.start}) without changing what it does. "
             f"Its cyclomatic complexity is {tangle.complexity}; aim for {LIMIT} or less. "
+            "Make it easier to read: return early, use a table, or name a step that stands on its own. "
+            "Do not merely cut it into pieces, and keep its signature and comments. If it is as clear as "
+            "its job allows, change nothing and end with `BLOCKED:` and the reason. "
             "The work is kept only if the complexity falls and no case is dropped."
         )
         item = f"{NAME}:{tangle.path}:{tangle.name}"
-        yield Focus(NAME, instructions, item=item, assess=partial(_assess, tangles))
+        focus = Focus(NAME, instructions, item=item, assess=partial(_assess, tangles))
+        yield Offer(focus, (tangle.complexity - LIMIT) / POINTS_PER_GAIN)
 
 
 def complexity(function: ast.AST) -> int:
-    return 1 + sum(map(_decisions, syntax.own_nodes(function)))
+    return 1 + sum(map(_decisions, own_nodes(function)))
 
 
 def _decisions(node: ast.AST) -> int:
@@ -55,7 +61,7 @@ def _tangles_in(sources: Mapping[str, str]) -> list[Tangle]:
     found = [
         Tangle(complexity(node), path, name, range(node.lineno, (node.end_lineno or node.lineno) + 1))
         for path, source in sources.items()
-        for name, node in syntax.functions(parse(source))
+        for name, node in functions(parse(source))
     ]
     return sorted((each for each in found if each.complexity > LIMIT), key=lambda each: -each.complexity)
 
@@ -85,7 +91,7 @@ def _dropped_cases(lab: Lab, edit: shortcuts.Edit) -> str:
             for line, value in _results(edit.before[tangle.path])
             if line in tangle.lines and value not in remaining
         }
-        if untested := sorted(set(lost) - coverage.tested_lines(lab, tangle.path)) if lost else []:
+        if untested := sorted(set(lost) - covered.tested_lines(lab, tangle.path)) if lost else []:
             where = f"{tangle.path}:{untested[0]}"
             return f"the case that gives {lost[untested[0]]} ({where}) is gone, and no test ran it"
     return ""

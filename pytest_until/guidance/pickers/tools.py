@@ -2,22 +2,25 @@
 
 import hashlib
 import json
-import os
+import shlex
 import shutil
 import tempfile
 import tomllib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
+from pytest_until.checks import linters
+from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, Lab, Place
-from pytest_until.request import reader
-from pytest_until.support import process
-from pytest_until.support.masking import clip
+from pytest_until.support import process, source
+from pytest_until.support.masking import clip, printable
 
 TIMEOUT_S = 900
+FORMAT = 1  # of what is stored in the cache
+PROSE = (".md", ".rst")
 NOT_THE_PRODUCT = {"benchmarks", "doc", "docs", "examples", "migrations", "_vendor", "vendor"}
 BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py"}
 FIND_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
@@ -44,7 +47,9 @@ def _is_product(path: str) -> bool:
 
 
 def text(place: Place, path: str) -> str:
-    return reader(place.root)(path) or ""
+    """Return a file's text, or "" if it is not there."""
+    file = place.root / path
+    return source.decode(file.read_bytes()) if file.is_file() else ""
 
 
 def configures(place: Place, tool: str) -> bool:
@@ -62,18 +67,32 @@ def has_module(lab: Lab, name: str) -> bool:
 
 
 def program(lab: Lab, name: str) -> str | None:
-    """Prefer the copy in the project's environment to one on the PATH."""
-    folders = [os.path.dirname(lab.python), lab.here.env.get("PATH", os.defpath)]
-    return shutil.which(name, path=os.pathsep.join(folders))
+    return linters.program(name, lab.python, lab.here.env)
+
+
+def linters_of(lab: Lab) -> dict[str, linters.Use]:
+    """Return by name the linters and type checkers that the kept tree uses, and that are installed."""
+    return {use.check.name: use for use in linters.used(lab.kept().root) if program(lab, use.program)}
 
 
 def run(lab: Lab, place: Place, name: str, *args: str) -> str:
-    """Return what a linter printed. Like all of them, it exits 1 when it found something."""
-    argv = [program(lab, name) or name, *args]
-    ended = process.run(argv, cwd=place.root, env=place.env, timeout_s=TIMEOUT_S, split_stderr=True)
-    if ended.cut_short or ended.status not in (0, 1):
-        raise CannotCheck(f"{name} could not run: {clip((ended.stderr + ended.output).strip(), 600)}")
-    return ended.output
+    """Return what a linter printed. It exits 1 when it found something, and with more when it cannot run."""
+    status, output = attempt(lab, place, name, *args)
+    if status not in (0, 1):
+        raise CannotCheck(f"{name} could not run: {clip(output.strip(), 600)}")
+    return output
+
+
+def attempt(lab: Lab, place: Place, name: str, *args: str) -> tuple[int, str]:
+    """Return a linter's exit status and all that it printed, however long."""
+    file = fresh_folder("output") / "output"
+    command = f"{shlex.join([program(lab, name) or name, *args])} > {shlex.quote(str(file))} 2>&1"
+    plain = {"NO_COLOR": "1", "RUFF_NO_CACHE": "true", "RUFF_OUTPUT_FORMAT": "concise"}
+    env = {**place.env, **plain, "MYPY_CACHE_DIR": str(workbench() / f"mypy-{digest(str(place.root))}")}
+    ended = process.run(process.shell(command), cwd=place.root, env=env, timeout_s=TIMEOUT_S)
+    if ended.cut_short:
+        raise CannotCheck(f"{name} did not end within {TIMEOUT_S} s")
+    return ended.status, printable(file.read_text(errors="replace"))
 
 
 def report(lab: Lab, place: Place, name: str, *args: str) -> Any:
@@ -93,12 +112,12 @@ def with_env(place: Place, separator: str, **additions: str) -> Place:
 
 
 def remembered(measure: Callable[[Lab, Place], T]) -> Callable[[Lab, Place], T]:
-    """Measure a tree once: what one iteration leaves is where the next begins."""
-    known: dict[bytes, T] = {}  # the two trees that were asked for last, the latest at the end
+    """Measure a tree once: what one turn leaves is where the next begins."""
+    known: dict[str, T] = {}  # the two trees that were asked for last, the latest at the end
 
     @wraps(measure)
     def lookup(lab: Lab, place: Place) -> T:
-        key = _digest(lab.here.root, place.root, files(lab, place))
+        key = digest(str(lab.here.root), digests(lab, place))
         known[key] = known.pop(key) if key in known else measure(lab, place)
         for old in list(known)[:-2]:
             del known[old]
@@ -107,12 +126,30 @@ def remembered(measure: Callable[[Lab, Place], T]) -> Callable[[Lab, Place], T]:
     return lookup
 
 
-def _digest(project: Path, root: Path, paths: Sequence[str]) -> bytes:
-    digest = hashlib.sha256(bytes(project))
-    for path in paths:
-        with (root / path).open("rb") as file:
-            digest.update(os.fsencode(path) + hashlib.file_digest(file, "sha256").digest())
-    return digest.digest()
+def digests(lab: Lab, place: Place) -> dict[str, str]:
+    """Return a digest of each file that can change a measure."""
+    found = {}
+    for path in files(lab, place):
+        if not path.endswith(PROSE):
+            with (place.root / path).open("rb") as file:
+                found[path] = hashlib.file_digest(file, "sha256").hexdigest()[:16]
+    return found
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def load(lab: Lab, name: str) -> dict[str, Any]:
+    """Return what `store` kept, in this command or an earlier one. What cannot be read is measured again."""
+    with suppress(OSError, ValueError):
+        return dict(json.loads((lab.cache / f"{name}.v{FORMAT}.json").read_bytes()))
+    return {}
+
+
+def store(lab: Lab, name: str, value: dict[str, Any]) -> None:
+    with suppress(OSError):  # it would only have saved time
+        write_atomically(lab.cache / f"{name}.v{FORMAT}.json", json.dumps(value, separators=(",", ":")))
 
 
 def workbench() -> Path:
