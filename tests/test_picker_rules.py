@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from pytest_until.guidance.pickers import areas, caches, live_code, pytest_until_pick_focus, types
+from pytest_until.guidance.pickers import areas, caches, covered, live_code, pytest_until_pick_focus, types
 from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.guidance.pickers.shortcuts import Edit
 from pytest_until.model import Focus, Place, Result, State
@@ -145,6 +145,13 @@ def test_a_backlog_is_all_there_is_and_the_users_own(state):
     assert pytest_until_pick_focus(replace(state, red=RED)).name == "failing-tests"
     assert pytest_until_pick_focus(replace(state, backlog=TODO.replace("[ ]", "[x]"))) is None
     assert pytest_until_pick_focus(replace(state, backlog=None, task="Add VAT.")).users_own
+
+
+def test_gaps_are_in_doubt_where_many_tests_are_skipped():
+    tests = dict.fromkeys((f"test_{module}.py::test_{n}" for module in "ab" for n in range(9)), 0.1)
+    lines = {f"{module}.py": {1: [f"test_{module}.py::test_0"], 2: None} for module in "ab"}
+    skipped = ["test_b.py::test_1", *(f"test_a.py::test_{n}" for n in (1, 2, 3))]
+    assert covered.Coverage(lines, tests, skipped, {}, {}).half_measured() == {"a.py"}
 
 
 def test_only_code_that_can_be_reached_is_live(tmp_path):

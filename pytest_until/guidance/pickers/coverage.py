@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from difflib import SequenceMatcher
 from functools import partial
 
@@ -10,7 +10,7 @@ from pytest_until.guidance.pickers import covered, history, live_code, mutation,
 from pytest_until.guidance.pickers.covered import Coverage
 from pytest_until.guidance.pickers.live_code import Live
 from pytest_until.guidance.pickers.mutation import Mutant
-from pytest_until.guidance.pickers.offers import Offer, just_failed
+from pytest_until.guidance.pickers.offers import FLOOR, Offer, just_failed
 from pytest_until.model import Assessment, CannotCheck, Focus, Lab, State
 from pytest_until.support import suppressions
 from pytest_until.support.source import functions, own_nodes, parse
@@ -34,6 +34,10 @@ UNCOVERED = (
     "slightly different result. Hiding lines from coverage is refused. If no caller can reach them, change "
     "nothing and end with `BLOCKED:` and the reason."
 )
+SKIPPED = (
+    "\n\nThis machine skips {count} of the tests, such as {test}. If skipped tests do this job already, "
+    "write no copy of them: end with `BLOCKED:` and what they need in order to run."
+)
 UNCHECKED = (
     "Tests run `{function}` in {path}, but all of them still pass after any one of these changes to it:"
     "{mutants}\n\nAdd tests, or assertions, that would catch them. Leave the function as it is. "
@@ -49,10 +53,15 @@ def offers(state: State) -> Iterator[Offer]:
     lab, kept = state.lab, state.lab.kept()
     before, churn = covered.measure(lab, kept), history.churn(lab)
     live = [each for found in live_code.functions(lab, kept).values() for each in found]
-    skipped = "\n".join(before.skipped).lower()
+    skipped, doubtful = "\n".join(before.skipped).lower(), before.half_measured()
+
+    def offer(path: str, item: str, brief: str, assess: Callable[[Lab], Assessment]) -> Offer:
+        warning = SKIPPED.format(count=len(before.skipped), test=before.skipped[0]) if skipped else ""
+        return Offer(Focus(NAME, brief + warning, item=item, assess=assess), 0 if path in doubtful else FLOOR)
 
     def value(function: Live) -> float:
-        share = FOR_SKIPPED_TESTS if function.node.name.strip("_").lower() in skipped else 1
+        in_doubt = function.path in doubtful or function.node.name.strip("_").lower() in skipped
+        share = FOR_SKIPPED_TESTS if in_doubt else 1
         return share * function.weight * (1 + math.log1p(churn[function.path]))
 
     gaps = {each: lines for each in live if (lines := _gap(each, before))}
@@ -67,7 +76,7 @@ def offers(state: State) -> Iterator[Offer]:
             function=function.name, path=function.path, lines=_ranges(gaps[function]), neighbours=neighbours
         )
         item = f"{NAME}:{function.path}:{function.name}"
-        yield Offer(Focus(NAME, brief, item=item, assess=partial(_assess_gap, before, function)))
+        yield offer(function.path, item, brief, partial(_assess_gap, before, function))
     for alive in survivors.search(lab, sorted(live, key=lambda each: -value(each)), before):
         path, name = alive[0].path, alive[0].function
         # What outlives a kept turn is likely to be a mutant that changes nothing.
@@ -75,7 +84,7 @@ def offers(state: State) -> Iterator[Offer]:
             brief = UNCHECKED.format(
                 function=name, path=path, mutants="".join(f"\n- {each}" for each in alive)
             )
-            yield Offer(Focus(NAME, brief, item=item, assess=partial(_assess_survivors, alive)))
+            yield offer(path, item, brief, partial(_assess_survivors, alive))
 
 
 def _gap(function: Live, coverage: Coverage) -> set[int]:

@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -14,6 +15,7 @@ from pytest_until.support.source import Function, parse
 
 MOST_TESTS = 60  # that are noted for one line
 MOST_TREES = 3
+MANY_SKIPPED, SHARE_SKIPPED = 3, 0.1  # of a test module's tests
 TEST_MODULE = re.compile(r"test_.*\.py|.*_test\.py")
 
 # For each file and statement, the tests that run it; None if nothing does.
@@ -46,6 +48,18 @@ class Coverage:
         """Return what changes when a test's function does."""
         outline = self.outlines.get(file_of(test))
         return test, outline.tests.get(_function_of(test)) if outline else None
+
+    def half_measured(self) -> set[str]:
+        """Return the files whose test modules skip many tests here. Their gaps may be none elsewhere."""
+        tests, skipped = (Counter(map(file_of, each)) for each in (self.seconds, self.skipped))
+        thin = {file for file, n in skipped.items() if n >= max(MANY_SKIPPED, SHARE_SKIPPED * tests[file])}
+        runs = (
+            (path, test)
+            for path in self.lines
+            for line in self.lines[path]
+            for test in self.tests(path, line)
+        )
+        return {path for path, test in runs if file_of(test) in thin} if thin else set()
 
     @property
     def uncovered(self) -> int:
