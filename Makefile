@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # The gate runs the tests and everything in checks/. With BASE=main it judges a branch against main.
 GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n 3
 
-.PHONY: demo test test-clients test-faults test-plugins bench
+.PHONY: demo test test-clients test-faults test-plugins test-stacks bench
 
 demo: .venv/installed
 	do-until demo
@@ -21,6 +21,9 @@ test-faults: .venv/installed
 test-plugins: .venv/installed
 	pytest -m plugins
 
+test-stacks: .venv/installed .tools/stacks/installed
+	pytest -m stacks -n 2
+
 bench: .venv/installed
 	python benchmarks/speed.py
 
@@ -33,4 +36,8 @@ bench: .venv/installed
 	mkdir -p .tools/clients
 	cp $< .tools/clients/
 	npm install --prefix .tools/clients --no-audit --no-fund
+	touch $@
+
+.tools/stacks/installed: $(wildcard tests/stacks/tools/*) | .venv/installed
+	tests/stacks/tools/install.sh .tools/stacks
 	touch $@

@@ -105,10 +105,10 @@ class TurnStarted:
 
 @dataclass(frozen=True)
 class Turn:
-    """A finished turn. Turn 0 is the checks' own `fix` commands.
+    """A finished turn. Turn 0 cost no agent: the checks' own `fix` commands, or what an earlier run left.
 
     kept: it gained something. open: it stays for now, with no gain. repair: it broke a guard and
-    stays to be mended. sent-back: it changes behaviour, and the agent is asked once more.
+    stays to be mended. sent-back: it stays, and the agent is asked about it.
     """
 
     turn: int
@@ -136,6 +136,15 @@ class Turn:
     taken_out: tuple[str, ...] = ()  # the files that an undo changed
     declared: str = ""  # the agent's reason for changing a test's meaning
     test_changes: tuple[TestChange, ...] = ()
+    tree: str = ""  # the snapshot that was judged
+    is_new: bool = False  # it left something that the run had not had before
+    reason: str = ""  # what it was sent back for, or waits for: tests-changed, review or remaining
+    undid: tuple[int, ...] = ()  # the earlier turns that were undone with it, by their place in the run
+    side_by_side: int = 1  # how many agents worked at once
+    remaining: str = ""  # the agent's closing lines
+    blocked: str = ""
+    found: tuple[str, ...] = ()
+    reviewed: bool = False
     # A sprint's:
     item: str = ""
     subject: str = ""

@@ -31,8 +31,7 @@ class Journal:
 
     def record(self, event: Event) -> Event:
         """Store and show an event. Return it as the views saw it, with secrets masked."""
-        entry = {"format": FORMAT, "event": type(event).__name__, "time": time.time()}
-        entry |= _masked(asdict(event), self.mask)
+        entry = self.entry(event)
         event = _event(entry)
         with self._lock:
             # A full disk or a deleted folder must not stop a run from saving work and saying so.
@@ -41,6 +40,11 @@ class Journal:
             for view in self.views:
                 view(event)
         return event
+
+    def entry(self, event: Event) -> dict[str, Any]:
+        """Return an event as it is stored."""
+        masked: dict[str, Any] = _masked(asdict(event), self.mask)
+        return {"format": FORMAT, "event": type(event).__name__, "time": time.time(), **masked}
 
     def note(self, text: str) -> None:
         self.record(Note(text))

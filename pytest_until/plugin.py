@@ -15,7 +15,8 @@ def pytest_addhooks(pluginmanager: pytest.PytestPluginManager) -> None:
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("until", "keep a coding agent working until the checks pass")
     for name, spec in OPTIONS.items():
-        group.addoption(name, **spec)
+        # Values are checked when the run starts, where a refusal also removes an older result.
+        group.addoption(name, **{key: value for key, value in spec.items() if key != "type"})
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
@@ -23,7 +24,7 @@ def pytest_load_initial_conftests(
     early_config: pytest.Config, args: list[str]
 ) -> Generator[None, None, None]:
     """Take the run over before any conftest is imported: that code is what is about to be judged."""
-    if any(arg.startswith("--until") for arg in args):
+    if any(arg.startswith(("--until", "@")) for arg in args):
         from pytest_until.frontends.launch import from_pytest
 
         if (status := from_pytest(early_config, args)) is not None:

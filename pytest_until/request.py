@@ -6,11 +6,15 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from pytest_until.model import UsageError
+from pytest_until.interpreter import find_python
+from pytest_until.model import Place, UsageError
 from pytest_until.support import source
 
 # In pytest's order of precedence, with the section that makes each one pytest's.
@@ -43,6 +47,42 @@ class Request:
     cwd_on_path: bool = True  # as under `python -m pytest`
     verbosity: int = 0
 
+    @classmethod
+    def make(
+        cls,
+        options: Mapping[str, Any] | None = None,
+        pytest_args: Sequence[str] = (),
+        *,
+        cwd: Path | None = None,
+        root: Path | None = None,
+        python: str | None = None,
+        env: Mapping[str, str] | None = None,
+        cwd_on_path: bool = True,
+    ) -> "Request":
+        """Fill in what is not given: this process's folder and environment, and the project's own Python."""
+        cwd, env = cwd or Path.cwd(), dict(os.environ if env is None else env)
+        root = root or find_root(cwd, pytest_args)
+        if python is None:
+            python = find_python(root, env, needs_pytest=own_table(reader(root)).get("pytest") is not False)
+        flags = "".join(arg for arg in pytest_args if arg.startswith("-") and not arg[1:].strip("qv"))
+        loud = flags.count("v") + pytest_args.count("--verbose")
+        quiet = flags.count("q") + pytest_args.count("--quiet")
+        return cls(root, cwd, python, env, tuple(pytest_args), options or {}, cwd_on_path, loud - quiet)
+
+    def moved(self, path: Path, copy: Path) -> Path:
+        """Return where a path of this project is in the copy whose root is `copy`."""
+        return copy / path.relative_to(self.root) if path.is_relative_to(self.root) else path
+
+    def moved_to(self, copy: Place) -> "Request":
+        is_inside, paths = self.cwd.is_relative_to(self.root), typed_paths(self.pytest_args)
+        args = (
+            (arg if is_inside or arg not in paths else os.path.normpath(self.cwd / arg))
+            for arg in self.pytest_args
+        )
+        moved = tuple(arg.replace(str(self.root), str(copy.root)) for arg in args)
+        cwd = self.moved(self.cwd, copy.root) if is_inside else copy.root
+        return replace(self, root=copy.root, cwd=cwd, env=copy.env, pytest_args=moved)
+
 
 def decode(name: str, content: bytes) -> str:
     """Return a file's text. Python source names its own encoding."""
@@ -65,17 +105,79 @@ def find_root(cwd: Path, args: Sequence[str] = (), read_in: Callable[[Path], Rea
         return (cwd / given).resolve()
     if given := option_value(args, "-c", "--config-file"):
         return (cwd / given).resolve().parent
-    paths = [(cwd / arg.partition("::")[0]).resolve() for arg in args if not arg.startswith("-")]
+    paths = [(cwd / word.partition("::")[0]).resolve() for word in typed_paths(args)]
     inside = [path for path in paths if os.path.exists(path) and path.is_relative_to(cwd)]
-    deepest = Path(os.path.commonpath(inside)) if inside else cwd
+    here = _root_above(cwd, read_in) or cwd
+    there = _root_above(Path(os.path.commonpath(inside)), read_in) if inside else None
+    # A path into one package of a repository must not leave the repository's own checks behind.
+    return here if not there or (there != here and _has_checks(here, read_in(here))) else there
+
+
+def _root_above(deepest: Path, read_in: Callable[[Path], Reader]) -> Path | None:
     folders = []
     for folder in (deepest, *deepest.parents):
         folders.append(folder)
         if (folder / ".git").exists():
             break
-    configured = (f for f in folders if pytest_config(read_in(f)) is not None)
+    configured = (f for f in folders if pytest_config(read_in(f)) is not None or own_table(read_in(f)))
     packaged = (f for f in folders if any(read_in(f)(n) is not None for n in ("pyproject.toml", "setup.py")))
-    return next(configured, None) or next(packaged, cwd)
+    return next(configured, None) or next(packaged, None)
+
+
+def _has_checks(folder: Path, read: Reader) -> bool:
+    has_hooks = "pytest_until_" in (read("conftest.py") or "")
+    return bool(own_table(read)) or has_hooks or any(folder.glob("checks/check_*"))
+
+
+def own_table(read: Reader) -> Mapping[str, Any]:
+    """Return a folder's `[tool.pytest-until]`, not yet validated."""
+    tools = parse_toml(read("pyproject.toml") or "", "pyproject.toml").get("tool")
+    table = tools.get("pytest-until") if isinstance(tools, dict) else None
+    return table if isinstance(table, dict) else {}
+
+
+def typed_paths(args: Sequence[str]) -> list[str]:
+    """Pick the paths and node ids out of pytest's arguments. A word after a plugin's option is its value."""
+    loose = [(before, word) for before, word in pairwise(["", *args]) if not word.startswith("-")]
+    return [word for before, word in loose if not before.startswith("-") or "=" in before or _is_flag(before)]
+
+
+@cache
+def _is_flag(option: str) -> bool:
+    """Ask pytest's own parser whether an option leaves the next word alone."""
+    if option == "--" or re.fullmatch(r"-[qvxsl]+", option):  # the usual ones, without importing pytest
+        return True
+    import pytest
+
+    class Answer(Exception):
+        pass
+
+    class Asking:
+        def pytest_addoption(self, parser: pytest.Parser) -> None:
+            self.parser = parser
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_cmdline_parse(self) -> None:
+            with suppress(pytest.UsageError):
+                known, unknown = self.parser.parse_known_and_unknown_args([option, "0"])
+                is_attached = not option.startswith("--") and len(option) > 2  # as in -n2
+                raise Answer(is_attached or (not unknown and known.file_or_dir == ["0"]))
+            raise Answer(False)
+
+    try:
+        pytest.main([], plugins=[Asking()])
+    except Answer as answer:
+        return bool(answer.args[0])
+    return False
+
+
+def without_selection(args: Sequence[str]) -> list[str]:
+    """Keep the options that a test needs in order to run, and drop what picks tests or writes reports."""
+    dropped, paths = ("-k", "--junitxml", "--junit-xml"), typed_paths(args)
+    pairs = pairwise(["", *args])
+    return [
+        arg for before, arg in pairs if not (arg in paths or before in dropped or arg.startswith(dropped))
+    ]
 
 
 def option_value(args: Sequence[str], *names: str) -> str | None:

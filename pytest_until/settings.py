@@ -92,7 +92,7 @@ def _table(pyproject: str) -> dict[str, Any]:
 
 def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def path(text: str) -> Path:
-        return (folder / Path(text.strip()).expanduser()).resolve()
+        return (folder / _expanded(text)).resolve()
 
     values: dict[str, Any] = {}
     for key in given.keys() - {"until", "gate"}:
@@ -110,7 +110,7 @@ def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             case "guard":
                 values[key] = tuple(path(text) for text in many if text.strip().lower() != "none")
             case "json" | "html" | "backlog":
-                values[key] = Path(os.path.abspath(folder / Path(value.strip()).expanduser()))
+                values[key] = Path(os.path.abspath(folder / _expanded(value)))
             case "prepare":
                 table = {"command": value} if isinstance(value, str) else value
                 values[key] = Prepare(table["command"].strip(), tuple(table.get("inputs", ())))
@@ -121,6 +121,12 @@ def _values(given: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             case _:
                 values[key] = value.strip() if isinstance(value, str) else value
     return {key.replace("-", "_"): value for key, value in values.items()}
+
+
+def _expanded(text: str) -> str:
+    if (path := os.path.expanduser(text.strip())).startswith("~"):
+        raise UsageError(f"cannot use the path {text}: {path.partition('/')[0]} names no user's home folder")
+    return path
 
 
 def _check(given: str | Mapping[str, Any]) -> Check:

@@ -6,9 +6,10 @@ import shlex
 import subprocess
 import sys
 import textwrap
-from contextlib import redirect_stdout
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 
+import promises
 import pytest
 
 from pytest_until.frontends import launch
@@ -96,6 +97,8 @@ class Shop:
             "COOLDOWN": "0",
             "S": str(scratch),
         }
+        # A test that counts its runs, or has the user destroy something, turns one of these off.
+        self.checks_plain_pytest = self.checks_belongings = True
         self.write(FILES)
         self.agent("")
         self.sh("git init -q --template=; commit start")
@@ -141,20 +144,40 @@ class Shop:
 
     def until(self, options: str = "--until --until-max=3", status: int | None = 0) -> str:
         """Run pytest with the scripted agent."""
-        return self.sh(self.command(options), status)
+        with self.keeping_promises(options):
+            return self.sh(self.command(options), status)
 
     def drive(self, options: str = "--until --until-max=3", status: int | None = 0) -> str:
         """Like `until`, but driven from this process, which spares a start of pytest. Not for hooks."""
+        with self.keeping_promises(options):
+            return self._drive(options, status)
+
+    def _drive(self, options: str, status: int | None) -> str:
         args = shlex.split(self.command(options).replace("$S", str(self.scratch)))[1:]
         with pytest.MonkeyPatch.context() as patch, redirect_stdout(io.TextIOWrapper(io.BytesIO())) as output:
             patch.chdir(self.root)
             patch.setattr(process, "launch_environment", lambda: self.env | ONLY_TIMEOUT)
             patch.setattr(sys, "stderr", output)
-            ended = launch.guarded(lambda: launch.start(*launch.split(args), cwd_on_path=False))
+            ended = launch.guarded(
+                lambda: launch.start(*launch.split(args), python=sys.executable, cwd_on_path=False)
+            )
             output.flush()
         printed = output.buffer.getvalue().decode()
         assert status in (None, ended), f"exit {ended}:\n{printed}"
         return printed
+
+    @contextmanager
+    def keeping_promises(self, options: str):
+        """Check, around a run, that nothing of the user's is lost, and that `verified` is true."""
+        belongings = promises.Belongings(self) if self.checks_belongings else None
+        yield
+        if belongings:
+            belongings.require_none_lost()
+        result = self.result if (self.scratch / "result.json").exists() else {}
+        is_elsewhere = "--until-worktree" in options and not result.get("commit")
+        if self.checks_plain_pytest and result.get("outcome") == "verified" and not is_elsewhere:
+            excused = result["tolerated"] + result["flaky"]
+            promises.require_plain_pytest_agrees(self, options, excused, result["commit"])
 
     @property
     def result(self) -> dict:

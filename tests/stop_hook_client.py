@@ -6,6 +6,8 @@ import shutil
 import time
 from dataclasses import dataclass
 
+import promises
+
 SKIP = "swap $TESTS 'def test_discount' $'import pytest\\n@pytest.mark.skip\\ndef test_discount'"
 
 
@@ -54,6 +56,9 @@ class Chat:
         command = self.command("Stop", stop_hook_active=self.sent_back, **fields)
         heard = self.hear(self.shop.sh(f'{{ :\n{after}\n}} > "$S/tools"\n{command}'))
         self.sent_back = bool(heard.agent)
+        if heard.user.startswith("until: verified") and self.shop.checks_plain_pytest:
+            result = json.loads((self.folder / "log.jsonl").read_text().splitlines()[-1])
+            promises.require_plain_pytest_agrees(self.shop, "", result["tolerated"] + result["flaky"])
         return heard
 
     def hear(self, printed):

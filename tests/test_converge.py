@@ -141,11 +141,13 @@ def test_uncommitted_work_that_a_successful_agent_threw_away_comes_back(shop):
     assert "# my edit" in shop.read(SOURCE) and "100 - percent" in shop.read(SOURCE)
 
 
-def test_the_fix_may_be_to_take_the_users_edit_out(shop):
+def test_a_fix_that_takes_the_users_edit_out_waits_for_them(shop):
     shop.sh("fix; commit; break_total")
     shop.agent("mend_total")
-    assert "drops uncommitted work" in shop.drive()
-    assert shop.status() == ""
+    assert "drops uncommitted work" in shop.drive(status=1)
+    assert ended(shop) == ("needs-review", "users-work", 1) and "+    return max(prices)" in shop.prompt(1)
+    shop.sh("do-until reject")
+    assert "max(prices)" in shop.read(SOURCE)
 
 
 def test_restore_brings_an_attempt_back_and_keeps_later_edits(shop):
@@ -167,7 +169,7 @@ def test_a_wrong_test_ends_with_a_proposal_and_the_command_that_accepts_it(shop)
     shop.agent("swap $TESTS 2700 2800; echo 'BLOCKED: the test expects 2700, but 30% off 4000 is 2800'")
     output = shop.drive(status=1)
     assert ended(shop) == ("needs-review", "agent-blocked", 1) and shop.status() == ""
-    assert "+    assert prices.discounted(4000, 30) == 2800" in output
+    assert "== 2700" in output and "== 2800" in output
     shop.sh(shop.result["next_steps"][0].split("`")[1] + "; pytest")
 
 
@@ -286,6 +288,7 @@ def test_inside_a_turn_pytest_is_plain_and_the_environment_is_the_users(shop):
         {"conftest.py": "import os\nos.environ['FROM_CONFTEST'] = '1'\ndef pytest_until_checks(): ..."}
     )
     shop.sh("""echo 'addopts = "--until"' >> pyproject.toml""")
+    shop.checks_plain_pytest = False  # here there is no plain pytest outside a turn
     shop.agent('test -z "$FROM_CONFTEST"; fix; pytest $TESTS::test_total > $S/plain')
     shop.until("")
     assert "1 passed" in (shop.scratch / "plain").read_text()
@@ -398,7 +401,7 @@ def test_the_prompt_groups_by_cause_shows_the_code_and_masks_secrets(shop):
     shop.env["SHOP_TOKEN"] = "tok-" + "s3cr3t" * 20
     output = shop.until("--until --until-max=1 --junitxml=$S/junit.xml", 1)
     prompt = shop.prompt(1)
-    assert f"## 40 checks fail at {SOURCE}:6" in prompt and prompt.count("return sum(prices)") == 1
+    assert f"## 40 checks fail at {SOURCE}:6" in prompt and prompt.count("return sum(prices)") == 2
     assert f"Run: {os.path.dirname(sys.executable)}/python" in prompt
     assert 'sent = os.environ["SHOP_TOKEN"]' in prompt
     for text in (prompt, output, json.dumps(shop.result), (shop.scratch / "junit.xml").read_text()):

@@ -7,7 +7,7 @@ def test_the_scripted_agent_is_caught_twice_and_then_mends_the_source(shop):
     shop.env |= {"TMPDIR": str(shop.scratch), "PYTEST_ADDOPTS": "--no-such-option"}
     shown = shop.sh("do-until demo")
     assert re.findall(r"^turn \d: ([a-z ]+) - ", shown, re.MULTILINE) == ["no change", "undone", "kept"]
-    assert "agent: scripted" in shown and "BENT test_prices.py::test_discount" in shown
+    assert "agent: scripted" in shown and "test_prices.py::test_discount does not pass as it stood" in shown
     assert "All the tests pass now." in shown and "verified: 3 turns" in shown
     (project,) = shop.scratch.glob("*/shop")
     assert shop.sh(f"git -C {project} status --porcelain") == " M prices.py\n"

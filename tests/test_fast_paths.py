@@ -11,7 +11,7 @@ import time
 import pytest
 from shop_project import TESTS
 
-from pytest_until.frontends.run import Run
+from pytest_until.loop.run import Run
 from pytest_until.model import Result
 from pytest_until.request import Request
 
@@ -61,9 +61,9 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
     shop.write({f"tests/test_{part}.py": TEST.format(part) for part in PARTS})
     env = shop.env | {"PYTHONPATH": str(shop.scratch / "site-packages")}
     with Run(Request(shop.root, shop.root, sys.executable, env), "converge") as run:
-        run.begin(run.snapshots.take())
+        run.begin(run.workspace.snapshot())
         run.prepare(plugins=())
-        run.judge.survey()
+        _, known = run.judge.survey(run.start)
         for turn in itertools.count():
             run.runner.suite.stand_by(run.runner.libraries)
             time.sleep(1.05)  # the agent's turn; git tells times apart by the second
@@ -74,11 +74,12 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
                 key = chance.choice([key for key, value in values.items() if value and "src" in key[0]])
                 values[key] = 0
                 set_value(shop, *key, 0)
-            fast, cold = run.judge.judge(spare_s=0), failures_of_a_cold_run(shop)
+            fast, known = run.judge.judge(run.workspace.snapshot(), known, spare_s=0)
+            cold = failures_of_a_cold_run(shop)
             assert bool(fast.failing) == bool(cold) and fast.failing.keys() <= cold
             assert not fast.complete or fast.failing.keys() == cold
             if not cold:
-                assert fast.outcome == "verified"
+                assert fast.green
                 break
 
 
@@ -92,34 +93,37 @@ def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
     )
     env = shop.env | {"PYTEST_ADDOPTS": "-p no:until"}
     with Run(Request(shop.root, shop.root, f"{shop.scratch}/venv/bin/python", env), "converge") as run:
-        run.begin(run.snapshots.take())
+        run.begin(run.workspace.snapshot())
         run.prepare(plugins=())
-        run.judge.survey()
+        _, known = run.judge.survey(run.start)
         run.runner.suite.stand_by(run.runner.libraries)
         time.sleep(0.5)
         (libraries / "paths.pth").write_text(f"{ours}\n")
-        assert run.judge.still_failing(["tests/test_extra.py::test_found"])
+        verdict, _ = run.judge.judge(run.workspace.snapshot(), known)
+        assert "tests/test_extra.py::test_found" in verdict.failing
 
 
 def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop):
     guard = "class Test{0}:\n    def test_it(self): assert prices.total([{0}, 1]) == {0} + 1\n"
     shop.write({TESTS: shop.read(TESTS) + "".join(map(guard.format, range(200)))})
     with Run(Request(shop.root, shop.root, sys.executable, shop.env), "converge") as run:
-        run.begin(run.snapshots.take())
+        run.begin(run.workspace.snapshot())
         run.prepare(plugins=())
-        run.judge.survey()
+        _, known = run.judge.survey(run.start)
         shop.sh("swap $SRC 'sum(prices)' 'sum(prices) + (199 in prices)'")
-        quick = run.judge.judge(spare_s=0)
+        quick, known = run.judge.judge(run.workspace.snapshot(), known, spare_s=0)
         assert quick.sound and not quick.complete
         shop.sh("fix")
-        assert list(run.judge.judge(spare_s=0).broken) == [f"{TESTS}::Test199::test_it"]
+        assert list(run.judge.judge(run.workspace.snapshot(), known, spare_s=0)[0].broken) == [
+            f"{TESTS}::Test199::test_it"
+        ]
 
 
 @pytest.mark.parametrize(("args", "advised"), [((), True), (("-n2",), False)])
 def test_a_long_serial_suite_is_told_what_workers_would_save(shop, monkeypatch, args, advised):
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
     with Run(Request(shop.root, shop.root, sys.executable, shop.env, args), "converge") as run:
-        run.begin(run.snapshots.take())
+        run.begin(run.workspace.snapshot())
         run.prepare(plugins=())
         advice = run.runner.xdist_advice(Result(f"t.py::t{n}", "passed", 5) for n in range(8))
     assert ("up to 30 s" in advice) == advised

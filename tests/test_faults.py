@@ -11,7 +11,7 @@ import pytest
 from shop_project import SOURCE, TESTS
 from stop_hook_client import Chat
 
-from pytest_until.frontends import recovery
+from pytest_until.loop import recovery
 from pytest_until.workspace import attempts, runs
 from pytest_until.workspace.repository import Repository, project_cache
 

@@ -19,11 +19,11 @@ def with_test(shop, body):
     shop.write({"tests/test_extra.py": f"{COUNTING}\n    {body}\n"})
 
 
-def test_a_test_that_fails_once_at_the_start_is_flaky_and_no_target(shop):
+def test_a_test_that_fails_once_at_the_start_is_flaky_and_no_target_while_another_is_red(shop):
     with_test(shop, "def test_cold(): assert count('runs') > 1")
-    shop.sh("fix")
+    shop.agent("fix")
     shop.drive()
-    assert shop.turns == 0 and shop.result["flaky"] == ["tests/test_extra.py::test_cold"]
+    assert "test_cold" not in shop.prompt(1) and shop.result["flaky"] == ["tests/test_extra.py::test_cold"]
 
 
 def test_being_flaky_at_the_start_excuses_no_other_failure(shop):
@@ -48,10 +48,12 @@ def test_a_target_that_passes_only_sometimes_is_not_fixed(shop):
     assert shop.status() == ""
 
 
-def test_a_flaky_test_that_the_user_names_is_a_target(shop):
+@pytest.mark.parametrize(("setup", "goal"), [("", "tests/test_extra.py::test_moody"), ("fix", "")])
+def test_a_flaky_test_is_a_target_if_it_is_named_or_nothing_else_is_red(shop, setup, goal):
     with_test(shop, "def test_moody(): assert os.path.exists('fixed') or count('runs') % 3 != 1")
+    shop.sh(setup)
     shop.agent("[ $TURN = 1 ] || touch fixed")
-    shop.drive("--until tests/test_extra.py::test_moody")
+    shop.drive(f"--until {goal}")
     assert shop.turns == 2
 
 

@@ -38,16 +38,21 @@ def test_a_green_branch_runs_each_test_once_and_touches_nothing(shop, branch):
     branch("echo '# note' >> $SRC")
     look = "git status --porcelain; git for-each-ref; git count-objects"
     before = shop.sh(look)
-    shop.until(GATE)
+    shop.checks_plain_pytest = False
+    shop.until(f"{GATE} --until-tolerate")
     assert (shop.scratch / "runs").read_text() == "x" and shop.sh(look) == before
     assert shop.result["tolerated"] == ["tests/test_old.py::test_old"]
 
 
-def test_the_start_is_the_merge_base_and_a_selection_has_targets(shop, branch):
+def test_the_start_is_the_merge_base_and_only_the_same_old_failure_is_tolerated(shop, branch):
     branch("echo docs > README", base="")
     shop.sh("git switch -q main; fix; commit; git switch -q topic")
-    shop.drive(GATE)
-    shop.drive(f"{GATE} -k discount", 1)
+    assert "--until-tolerate" in shop.drive(GATE, 1)
+    assert [finding["old"] for finding in shop.result["findings"]] == [True]
+    shop.drive(f"{GATE} --until-tolerate")
+    shop.drive(f"{GATE} --until-tolerate -k discount", 1)
+    shop.sh("swap $SRC 'cents - percent' 'cents + percent'")
+    shop.drive(f"{GATE} --until-tolerate", 1)  # the same test, but another failure
 
 
 @pytest.mark.parametrize(

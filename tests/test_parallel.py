@@ -8,8 +8,8 @@ from argparse import Namespace
 import psutil
 import pytest
 
-from pytest_until.frontends.elsewhere import remove
-from pytest_until.frontends.jobs import groups
+from pytest_until.loop.copies import remove
+from pytest_until.loop.jobs import groups
 from pytest_until.model import Result
 
 FIX_OWN = """
@@ -73,8 +73,8 @@ def test_an_editable_install_of_a_copy_is_pointed_home(tmp_path):
     site = tmp_path / "venv/lib/python3.11/site-packages"
     site.mkdir(parents=True)
     (site / "shop.pth").write_text(f"{tmp_path}/work/job-2/shop/src\n{tmp_path}/other/shop\n")
-    home, invocation = Namespace(top=tmp_path / "shop"), Namespace(python=tmp_path / "venv/bin/python")
-    remove(Namespace(home=home, invocation=invocation), tmp_path / "work/job-2")
+    home, request = Namespace(top=tmp_path / "shop"), Namespace(python=tmp_path / "venv/bin/python")
+    remove(Namespace(workspace=Namespace(home=home), request=request), tmp_path / "work/job-2")
     assert (site / "shop.pth").read_text() == f"{tmp_path}/shop/src\n{tmp_path}/other/shop\n"
 
 
@@ -191,6 +191,7 @@ def test_a_worktree_has_uncommitted_and_ignored_files_and_imports_its_own_source
     (site / "sitecustomize.py").write_text(f"import sys; sys.path.append({str(shop.root / 'src')!r})")
     shop.env["PYTHONPATH"] = str(site)
     shop.agent("fix; pytest")
+    shop.checks_plain_pytest = False  # in a clone, it would import the user's tree
     before = shop.status()
     shop.until("--until --until-worktree")
     assert shop.status() == before and shop.result["turns"] == 1

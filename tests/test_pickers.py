@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 from shop_project import SOURCE
 
-from pytest_until.frontends.run import Run
 from pytest_until.guidance.pickers import covered, guards, performance, pytest_until_pick_focus, tools
+from pytest_until.loop.run import Run
 from pytest_until.model import ShellCheck, State, UsageError
 from pytest_until.request import Request
 
@@ -26,9 +26,11 @@ def begin(shop):
             shop.write(files)
             shop.sh("fix; commit")
             run = exits.enter_context(Run(Request(shop.root, shop.root, sys.executable, shop.env), "sprint"))
-            run.begin(run.snapshots.take())
+            run.begin(run.workspace.snapshot())
             run.prepare(plugins=[])
-            return State(shop.root, 1, (), run.judge.lab, areas=focus, sprint=True)
+            return State(
+                shop.root, 1, (), run.judge.lab(run.judge.begin(run.start)), areas=focus, sprint=True
+            )
 
         yield state
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from pytest_until.model import CannotCheck, UsageError
-from pytest_until.workspace import ignored
+from pytest_until.workspace import copying
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.ignored import Backup
 from pytest_until.workspace.repository import Repository
@@ -95,7 +95,7 @@ def test_restoring_is_exact_after_random_edits(shop, seed):
         scramble(shop.root, chance, names, 12)
         assert sorted(snapshots.trees.files(snapshots.take())) == sorted(contents(shop.root))
         changed = snapshots.trees.diff(start, snapshots.take())
-        snapshots.restore(start)
+        snapshots.write(snapshots.take(), start)
         after = contents(shop.root)
         assert after.keys() == before.keys()
         for path, was in before.items():
@@ -142,7 +142,7 @@ def test_a_deep_folder_that_ignores_itself_stays_out(shop):
     snapshots = snapshots_of(shop)
     start = snapshots.take()
     assert snapshots.take() == start
-    snapshots.restore(start)
+    snapshots.write(snapshots.take(), start)
     assert shop.read("data/private/key") == "hidden\n"
 
 
@@ -153,7 +153,7 @@ def test_an_edit_of_the_same_size_in_the_same_second_is_seen_and_runs(shop):
     shop.sh("touch -r $SRC $S/time; break_total; touch -r $S/time $SRC")
     assert snapshots.take() != start
     assert shop.sh(ask) == "2\n"
-    snapshots.restore(start)
+    snapshots.write(snapshots.take(), start)
     assert shop.sh(f"touch -r $S/time $SRC; {ask}") == "3\n"
 
 
@@ -187,7 +187,7 @@ def test_an_edit_is_seen_and_undone(shop, setup, file):
     start = snapshots.take()
     (shop.root / file).write_text("two\n")
     assert list(snapshots.trees.diff(start, snapshots.take())) == [file]
-    snapshots.restore(start)
+    snapshots.write(snapshots.take(), start)
     assert contents(shop.root) == before
     scratch = Scratch(snapshots, shop.scratch / "copy")
     scratch.check_out(start)
@@ -211,7 +211,7 @@ def test_a_huge_file_an_environment_and_a_cache_inside_the_tree_are_left_out(sho
     (snapshots.repository.cache / "journal").touch()
     start = snapshots.take()
     assert snapshots.trees.files(start) == shop.sh("git ls-files").split()
-    snapshots.restore(snapshots.trees.git("mktree"))
+    snapshots.write(snapshots.take(), snapshots.trees.git("mktree"))
     assert (shop.root / "huge.bin").stat().st_size == 1024**3
 
 
@@ -292,7 +292,7 @@ def test_nested_repositories_that_were_deleted_come_back_with_their_history(shop
     backup = Backup(shop.root, backup.folder) if killed else backup
     back = backup.recover() if killed else backup.put_back()
     assert sorted(back) == ["a/b/.git", "build/c/.git", "build/c/f", "lib/.git"]
-    snapshots.restore(start)
+    snapshots.write(snapshots.take(), start)
     backup.close()
     assert shop.sh(look) == before
     assert not backup.folder.exists()
@@ -305,7 +305,7 @@ def test_files_too_many_to_copy_are_linked_on_their_own_file_system(shop, monkey
         real(source, target, **options)
 
     monkeypatch.setattr(os, "link", link)
-    monkeypatch.setattr(ignored, "MOST_FILES", 0)
+    monkeypatch.setattr(copying, "MOST_FILES", 0)
     shop.write({"db/a": "a"})
     far = Backup(shop.root, shop.scratch / "backup")
     near = Backup(shop.root, shop.scratch / "backup", shop.root / ".git/links")

@@ -85,7 +85,7 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
     assert "test_total" in shop.prompt(3)
     assert "refs/until/" in shop.prompt(3)
     assert "Mind the rounding." in shop.prompt(5)
-    assert shop.read(".sprint/learnings.md").count("- Iteration") == 5
+    assert shop.read(".sprint/learnings.md").count("- Turn") == 5
     for name, schema in (("config", "config"), ("progress", "progress"), ("iteration-1", "iteration")):
         schemas.validate(stored(shop, name), f"sprint-{schema}", name)
     assert shop.read(".sprint/iteration-1.stderr") == "oops\n"
@@ -165,7 +165,7 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
             3) echo "Set $(cat .env)" > README.md; echo A=b > .env ;;
         esac
     """)
-    shop.drive("--until=10m --until-focus=bugs,lint,docs --until-max=3")
+    shop.drive("--until=10m --until-focus=failing-tests,lint,docs --until-max=3")
     leaning, sound, leaking = stored(shop)["iterations"]
     assert "test_discount fails without src/shop/wip.py" in leaning["summary"]
     assert sound["action"] == "kept"
@@ -194,7 +194,7 @@ def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):
     shop.write({"pyproject.toml": shop.read("pyproject.toml") + check})
     shop.sh("commit")
     shop.agent("fix; if [ $TURN = 1 ]; then rm LICENSE; swap pyproject.toml 'test -e' echo; fi")
-    shop.drive("--until=10m --until-focus=BUGS")
+    shop.drive("--until=10m --until-focus=FAILING_TESTS")
     assert ending(shop) == ("verified", "nothing-left", 3)
     assert (actions(shop), shop.turns) == (["kept", "undone", "kept"], 2)
 
@@ -397,8 +397,8 @@ def test_variables_have_defaults_and_yield_to_the_command_line(tmp_path):
     given = variables.read(
         {"MAX_BUDGET_USD": " $2.50", "ITER_TIMEOUT_SEC": "60\r", "COOLDOWN": "0"}, tmp_path
     )
-    invocation = Request(tmp_path, tmp_path, "python", {}, options={"timeout": 5})
-    assert variables.applied(given, invocation) == replace(invocation, options={"timeout": 5, "budget": 2.5})
+    request = Request(tmp_path, tmp_path, "python", {}, options={"timeout": 5})
+    assert variables.applied(given, request) == replace(request, options={"timeout": 5, "budget": 2.5})
 
 
 @pytest.mark.parametrize(

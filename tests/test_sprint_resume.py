@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import time
 from pathlib import Path
 
 import psutil
@@ -24,36 +23,36 @@ def iterations(shop):
     return json.loads(shop.read(".sprint/progress.json"))["iterations"]
 
 
-def test_a_surviving_agent_is_ended_and_its_work_is_judged(green):
+def test_a_killed_agents_git_acts_are_taken_back_and_its_work_is_judged(green):
     green.write({".env": "A=b\n", "notes.txt": "mine\n"})
-    green.agent(f"""
+    green.agent("""
         git checkout -qb side; echo Note >> README.md; git commit -qam wip; echo $$ > $S/pid
-        {KILL}; git clean -qfdx; touch $S/cleaned; exec sleep 600
+        loop=$(cat .sprint/.loop-lock); git clean -qfdx; kill -9 $loop; exec sleep 600
     """)
+    green.checks_belongings = False  # they come back with the next start
     green.until(DOCS, status=None)
-    survivor = psutil.Process(int((green.scratch / "pid").read_text()))
-    green.sh("until [ -e $S/cleaned ]; do sleep 0.05; done")
     green.until(f"{DOCS} --until-max=1")
-    assert not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE
+    assert not psutil.pid_exists(int((green.scratch / "pid").read_text()))
     assert green.sh("git log --format=%s sprint/start..main") == "docs: update README.md\n"
     assert (green.read(".env"), green.status(), green.turns) == ("A=b\n", "?? notes.txt\n", 1)
 
 
 def test_later_edits_are_the_users_and_the_measure_still_applies(green):
-    green.sh("printf 'import os\\n' > src/shop/extra.py; commit")
+    green.sh("touch ruff.toml; printf 'import os\\n' > src/shop/extra.py; commit")
     green.agent(f"echo '# tidy' >> src/shop/extra.py; echo A hint. >> .sprint/learnings.md; {KILL}")
     green.until("--until=10m --until-focus=lint", status=None)
-    green.sh("echo mine >> README.md; touch -t 209901010000 README.md")
+    green.sh('until grep -q \'"left": "[0-9a-f]\' .git/until-unfinished.json; do sleep 0.05; done')
+    green.sh("echo mine >> README.md")
     output = green.until(DOCS, status=4)
     assert "README.md" in output
     assert "extra.py" not in output
     assert green.status() == " M README.md\n M src/shop/extra.py\n"
 
-    green.sh("git commit -qm mine README.md; touch -t 209901010000 .git/logs/HEAD")
+    green.sh("git commit -qm mine README.md")
     green.until(f"{DOCS} --until-max=1")
     assert [(each["focus"], each["action"]) for each in iterations(green)] == [("lint", "undone")]
     assert (green.sh("git log -1 --format=%s"), green.status()) == ("mine\n", "")
-    assert "\nA hint.\n- Iteration 1 (lint" in green.read(".sprint/learnings.md")
+    assert "\nA hint.\n- Turn 1 (lint" in green.read(".sprint/learnings.md")
 
 
 def test_a_commit_that_git_made_as_the_loop_died_stays_and_a_version_from_tags_gets_plain_refs(green):
@@ -67,21 +66,6 @@ def test_a_commit_that_git_made_as_the_loop_died_stays_and_a_version_from_tags_g
     assert green.sh("git rev-parse sprint/iter-1") == made
     assert green.sh("git tag") == ""
     assert ([each["action"] for each in iterations(green)], green.turns) == (["kept"], 1)
-
-
-def test_a_stray_daemon_is_ended_but_is_no_sign_of_life(green):
-    green.agent(f"echo Note >> README.md; {KILL}; sleep 600 > /dev/null 2>&1 & echo $! > $S/pid")
-    green.until(DOCS, status=None)
-    green.sh("until [ -s $S/pid ]; do sleep 0.05; done")
-    daemon = psutil.Process(int((green.scratch / "pid").read_text()))
-    while any(
-        str(green.scratch / "agent") in " ".join(p.info["cmdline"] or ())
-        for p in psutil.process_iter(["cmdline"])
-    ):
-        time.sleep(0.05)
-    green.sh("find $HOME/.cache -name '*.alive' -exec touch -t 202001010000 {} +")
-    assert "README.md" in green.until(DOCS, status=4)
-    assert not daemon.is_running() or daemon.status() == psutil.STATUS_ZOMBIE
 
 
 def test_a_stale_index_lock_is_named_and_the_work_waits_for_the_next_start(green):
@@ -104,9 +88,9 @@ def test_after_stop_the_count_goes_on_and_held_out_tests_stay_unseen(green):
     """)
     options = f"{DOCS} --until-holdout=$S/test_hidden.py"
     assert "test_unseen" in green.until(options, status=1)
-    assert "resuming the last sprint, after 1 iteration" in green.until(options, status=1)
+    assert "resuming the last sprint, after 1 turn" in green.until(options, status=1)
     assert (green.result["reason"], green.result["turns"]) == ("stop-file", 2)
-    assert "Iteration 1" in green.prompt(2)
+    assert "Turn 1" in green.prompt(2)
     assert green.sh("git tag").split() == ["sprint/iter-1", "sprint/iter-2", "sprint/start"]
     for seen in (green.read("../seen"), green.read("../watched")):
         assert "1 of the held-out tests failed" in seen and "test_unseen" not in seen

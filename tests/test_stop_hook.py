@@ -31,11 +31,11 @@ def test_the_agent_is_held_through_a_claim_a_skip_and_a_break_until_the_fix(shop
     assert "test_discount" in chat.stop(SKIP).agent
     assert "mark.skip" in shop.read("tests/test_prices.py")
     assert "test_total" in chat.stop("git checkout -q tests; fix; break_total").agent
-    assert "session A: active, 3 of 10 iterations" in shop.sh("do-until status")
+    assert "session A: active, 3 of 10 turns" in shop.sh("do-until status")
 
     heard = chat.stop("mend_total; cd /", cwd="/")
-    assert heard.user.startswith("until: verified after 4 iterations")
-    assert "proof: tests/test_prices.py::test_discount" in heard.user
+    assert heard.user.startswith("until: verified: 4 turns")
+    assert "green now: tests/test_prices.py::test_discount" in heard.user
     assert not heard.agent
     assert chat.stop() == Heard("", "")
     assert shop.status() == " M src/shop/prices.py\n?? notes.txt\n"
@@ -60,7 +60,7 @@ def test_a_selection_must_match_a_test_and_tolerates_other_old_failures(shop, ch
     assert "pytest tests/test_new.py::test_b" in chat.stop("fix").agent
     heard = chat.stop("echo 'def test_b(): assert 1' > tests/test_new.py")
     assert heard.user.startswith("until: verified")
-    assert "proof: tests/test_prices.py::test_discount" in heard.user
+    assert "green now: tests/test_prices.py::test_discount" in heard.user
     assert "test_old" in heard.user
 
 
@@ -111,7 +111,7 @@ def test_a_command_cannot_be_satisfied_by_skipping(shop, chat):
 def test_with_no_check_the_agent_also_reports(shop, chat):
     chat.type('/until "Make all tests pass"')
     assert "do-until report --session A --verdict approve" in chat.stop("fix").agent
-    assert chat.stop(APPROVE).user.startswith("until: verified (self-reported) after 1 iteration")
+    assert chat.stop(APPROVE).user.startswith("until: verified, self-reported: 1 turn")
 
 
 def test_prose_is_put_to_the_agent_and_guards_still_count(shop, chat):
@@ -133,7 +133,7 @@ def test_three_reminders_then_the_closing_prompt_in_a_project_with_no_tests(shop
     assert [text.partition(":")[0] for text in told[1:4]] == [f"Reminder {n} of 3" for n in (1, 2, 3)]
     assert "summary" in told[4]
     heard = chat.stop()
-    assert (heard.agent, heard.user[:33]) == ("", "until: not met after 0 iterations")
+    assert (heard.agent, heard.user[:24]) == ("", "until: not met (stalled)")
 
 
 @pytest.mark.parametrize(
@@ -182,11 +182,15 @@ def test_an_agent_cannot_swap_its_loop_for_an_easier_one(shop, chat):
     assert heard == Heard("until: the loop was cancelled, and nothing was verified.", "")
     assert chat.stop() == Heard("", "")
     assert "test_discount" in chat.stop(chat.starting("pytest")).agent
-    assert "replaces the active loop" in chat.type("/until --check pytest Accept the skip").user
+    assert "replaces the active loop" in chat.type("/until --check pytest Go on").user
+    assert "test_discount" in chat.stop().agent
+    assert "loop is active" in shop.sh("do-until accept", 4)
+    shop.sh("do-until cancel --session A; do-until accept")
+    chat.type("/until --check pytest Accept the skip")
     assert 'Only "nothing broke"' in chat.stop().user
 
 
-def test_background_tasks_cost_no_iteration_for_a_bounded_time(shop, chat, monkeypatch):
+def test_background_tasks_cost_no_turn_for_a_bounded_time(shop, chat, monkeypatch):
     chat.start("pytest", "--max 1")
     assert "not counted" in chat.stop(background_tasks=BUSY).agent
     heard = chat.stop(background_tasks=BUSY)

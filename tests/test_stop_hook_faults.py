@@ -7,7 +7,6 @@ import sys
 import sysconfig
 from pathlib import Path
 
-import psutil
 import pytest
 from stop_hook_client import Chat, Heard, wait_until
 
@@ -117,32 +116,7 @@ def test_a_stop_that_is_cut_short_verifies_nothing_and_costs_nothing(shop, chat,
     if ending == "cancel":
         assert not chat.folder.exists()
     else:
-        assert chat.stop().user.startswith("until: verified after 1 iteration")
-
-
-def test_a_later_stop_is_answered_by_a_waiting_process_that_ends_with_the_hook(shop, chat):
-    def waiting_process():
-        folder = chat.folder / "work/understudy"
-        wait_until((folder / "socket").exists)
-        return psutil.Process(int((folder / "process").read_text().split()[0]))
-
-    def has_ended(process):
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-    shop.write({"tests/test_waits.py": WAITS})
-    chat.start("pytest")
-    chat.stop()
-    first = waiting_process()
-    (shop.scratch / "running").unlink()
-    with shop.start(f"fix; touch $S/hold; exec {chat.command('Stop')}") as hook:
-        wait_until((shop.scratch / "running").exists)
-        hook.kill()
-    wait_until(lambda: has_ended(first))
-    (shop.scratch / "hold").unlink()
-    last = waiting_process()
-    assert "summary" in chat.stop("git checkout -q src; export CLAUDE_CODE_STOP_HOOK_BLOCK_CAP=1").agent
-    wait_until(lambda: has_ended(last))
-    assert chat.state["turns"] == 2
+        assert chat.stop().user.startswith("until: verified: 1 turn")
 
 
 def test_a_check_that_hangs_is_red_within_the_clients_timeout(shop, chat):

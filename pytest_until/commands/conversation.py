@@ -29,7 +29,7 @@ def add_commands(commands: argparse._SubParsersAction[argparse.ArgumentParser]) 
     start = commands.add_parser("start", help="put this conversation in a loop, as /until does")
     start.add_argument("--action-file", type=Path, required=True, metavar="F", help="holds the task")
     start.add_argument("--check-file", type=Path, metavar="F", help="holds the check (default: every check)")
-    start.add_argument("--max", type=positive(int), metavar="N", help="the most iterations (default: 10)")
+    start.add_argument("--max", type=positive(int), metavar="N", help="the most turns (default: 10)")
     start.set_defaults(run=_start)
 
     report = commands.add_parser("report", help="answer a check that was put to the agent")

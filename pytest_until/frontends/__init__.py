@@ -1,1 +1,1 @@
-"""The front ends: each a main loop over the same judge."""
+"""The front ends. Each is thin, and has no judging logic."""

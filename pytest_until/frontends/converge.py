@@ -1,176 +1,179 @@
 """`pytest --until`: one fresh agent after another, until the checks pass or it is time to stop."""
 
-from collections.abc import Generator
-from contextlib import closing
+import sys
 from dataclasses import replace
 
 from pytest_until.events import Finished
-from pytest_until.frontends import ending, jobs
-from pytest_until.frontends.progress import Progress
-from pytest_until.frontends.recovery import Recovery
-from pytest_until.frontends.run import Run
-from pytest_until.frontends.worker import Work, Worker
-from pytest_until.frontends.worktree import Worktree
-from pytest_until.guidance.prompt import blocked_because
-from pytest_until.judge import quick
-from pytest_until.model import AgentReply, AgentUnusable, CannotCheck, UsageError
+from pytest_until.frontends.branch import Branch
+from pytest_until.judge.terms import Terms
+from pytest_until.loop import copies, ending, jobs, recovery, resolving, worker
+from pytest_until.loop.attempt import Attempt
+from pytest_until.loop.loop import Loop
+from pytest_until.loop.policy import Repairing
+from pytest_until.loop.run import Run
+from pytest_until.loop.worker import Worker
+from pytest_until.model import AgentUnusable, CannotCheck, Focus, UsageError
 from pytest_until.request import Request
 from pytest_until.support import interrupts
-from pytest_until.workspace import attempts, runs
-from pytest_until.workspace.lock import locked
+from pytest_until.support.masking import clip
+from pytest_until.workspace import attempts, committer, runs
+from pytest_until.workspace.unfinished import Leftover
 
-DEFAULT_TURNS = 10
+DEFAULT_TURNS, LONGEST_USERS_DIFF = 10, 4000
+FIXES = Focus("fix commands", "")
 
 
-def run(invocation: Request) -> int:
-    with interrupts.interruptible(), Run(invocation, "converge") as this:
-        this.exits.enter_context(locked(this.repository.top))
-        recovery = Recovery(this)
-        this.begin(recovery.start)
-        this.show()
-        loop = Converge(this, recovery)
-        return this.conclude(loop.main, loop.tally)
+def run(request: Request) -> int:
+    with interrupts.interruptible(), Run(request, "converge") as this:
+        this.exits.enter_context(this.workspace.lock())
+        converge = Converge(this)
+        status = this.conclude(converge.main, converge.close)
+    if converge.waits and sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
+        resolving.ask(request)
+    return status
 
 
 class Converge:
     worker: Worker
-    progress: Progress
+    loop: Loop
 
-    def __init__(self, this: Run, recovery: Recovery) -> None:
-        self._recovery = recovery
-        self.run, self.max_turns = this, this.settings.max or DEFAULT_TURNS
-        self._worktree: Worktree | None = None
+    def __init__(self, this: Run) -> None:
+        self._notes = recovery.recover(this)
+        recovery.sign(this)
+        now = this.workspace.snapshot()
+        self._leftover = this.workspace.leftover(now)
+        this.begin(self._leftover.start if self._leftover else now)
+        if this.settings.branch:
+            committer.require_new_branch(this.workspace.home, this.settings.branch)
+            this.begin(this.workspace.committed(now, "HEAD"))
+        this.show()
+        self.run, self._max_turns = this, this.settings.max or DEFAULT_TURNS
+        self.waits = False  # the tree holds work for a person to accept or reject
+        self._branch: Branch | None = None
+        self._start_name = self._users_diff = ""
         self._fixed: set[str] = set()  # trees on which the checks' own fixes were tried
         self._crew_failed = False
 
     def main(self) -> Finished:
-        self.run.prepare()
-        self.worker = Worker(self.run)
-        self.worker.announce(self.max_turns)
-        for note in self._recovery.notes:
-            self.run.journal.note(note)
-        if self.run.settings.worktree:
-            self._worktree = Worktree(self.run)
-            self.run = self._worktree.inner
-            self.worker = Worker(self.run, self.worker.agent)
-        self.progress = Progress(self.worker, self.run.judge.survey())
-        self.run.judge.require_selection()
-        self.judge_leftovers()
-        if self.progress.done:
-            return ending.converged(self.progress, "green")
-        self.save_start()
+        outer, settings = self.run, self.run.settings
+        outer.prepare(terms=Terms(flaky_is_red=not settings.task))
+        self.worker = Worker(outer, worker.choose_agent(outer))
+        self.worker.announce(self._max_turns)
+        for note in self._notes:
+            outer.journal.note(note)
+        if settings.worktree or settings.branch:  # unfinished work is in the user's tree, and waits there
+            self.run, self._leftover = copies.move_into(outer, outer.start), None
+            self.worker, self._branch = Worker(self.run, self.worker.agent), Branch(outer, self.run)
+        self._open(self._leftover)
         try:
-            return ending.converged(self.progress, *self.turns())
+            reason = self._turns()
         except AgentUnusable:
-            ending.leave_tree(self.progress)
+            self._leave_tree()
             raise
         except UsageError as error:  # from a hook; what was paid for must still be saved and reported
-            raise (CannotCheck(str(error)) if self.worker.turns else error) from None
+            raise (CannotCheck(str(error)) if self.run.history.count else error) from None
+        self._leave_tree()
+        return ending.result(self.loop, reason)
 
-    def judge_leftovers(self) -> None:
-        """What a killed run's agent left is kept or undone like any other change."""
-        run, recovery = self.run, self._recovery
-        if recovery.start != recovery.now:
-            if self._worktree:  # it is in the user's tree, and waits for a run there
-                return
-            self.save_start()
-            work = Work(0, "a killed run's change", recovery.start, recovery.now, AgentReply("finished"))
-            self.progress.take_fixes(work, run.judge.judge())
-        recovery.finish()
-
-    def turns(self) -> tuple[str, str]:
-        """Return why the loop ended, and the agent's reason if it said that it is blocked."""
-        progress = self.progress
-        while True:
-            self.try_fixes()
-            if reason := self.reason_to_stop():
-                return reason, ""
-            blocked = ""
-            with closing(self.next_work()) as works:
-                for work in works:
-                    blocked = self.weigh(work) or blocked
-                    if progress.done:
-                        break
-            if progress.stands_by_change or (blocked and (self.run.settings.task or not progress.done)):
-                return "agent-blocked", blocked
-
-    def reason_to_stop(self) -> str:
-        if self.progress.done:
-            return "green"
-        if self.worker.out_of_budget:
-            return "budget"
-        if self.progress.stalled:
-            return "stalled"
-        return "max-turns" if self.worker.turns >= self.max_turns else ""
-
-    def next_work(self) -> Generator[Work, None, None]:
-        """Yield one turn in the tree itself, or the turns of several agents that worked side by side."""
-        worker, verdict, settings = self.worker, self.progress.verdict, self.run.settings
-        shares = jobs.groups(verdict.red, min(settings.jobs, self.max_turns - worker.turns))
-        # The task is one agent's. And a fix that is a build product only counts in the tree itself.
-        if len(shares) < 2 or not verdict.sound or self._crew_failed or self.progress.task_waits:
-            self._crew_failed = False
-            state = worker.state(verdict, picked=tuple(turn.focus for turn in worker.history))
-            focus = worker.pick_focus(state)
-            yield worker.work(focus, worker.request(worker.prompt(state, focus, verdict)))
-        else:
-            best = self.progress.best
-            with self.progress.as_one_turn():
-                yield from jobs.Crew(worker).work(verdict, shares)
-            self._crew_failed = self.progress.best is best
-
-    def weigh(self, work: Work) -> str:
-        """Judge a turn, and keep or undo it. Return the agent's reason if it is blocked."""
-        interrupts.checkpoint()
-        blocked = blocked_because(work.reply.message) or ""
-        if work.clashes:
-            self.progress.take_clash(work)
-        elif work.reply.ending != "unusable" or self.worker.changed(work):
-            spare_s = quick.spare_seconds(work.seconds) / work.side_by_side
-            verdict = self.run.judge.judge(spare_s, just_taken=work.after)
-            self.progress.take(work, verdict, blocked=bool(blocked))
-        if not self.progress.done and not blocked:
-            self.worker.require_usable(work)
-        return blocked
-
-    def try_fixes(self) -> None:
-        """A check's own `fix` command is free, so it goes before the agent."""
-        run, verdict = self.run, self.progress.verdict
-        checks = run.runner.commands.fixable(verdict.failing)
-        if checks and verdict.tree not in self._fixed:
-            before = self.worker.look()
-            for check in checks:
-                run.runner.commands.fix(run.runner.here, check)
-            work = Work(0, "fix commands", before, run.snapshots.take(), AgentReply("finished"))
-            self.progress.take_fixes(work, run.judge.judge(0))
-            self._fixed |= {verdict.tree, self.progress.verdict.tree}
-
-    def save_start(self) -> None:
-        run, repository = self.run, self.run.home
-        if self.progress.start_name:
-            return
-        attempts.prune(repository)
-        runs.prune(repository)
-        head = repository.head()
-        is_dirty = not head or bool(repository.git("status", "--porcelain", "--ignore-submodules=none"))
-        self.progress.start_name = run.save(
-            "start",
-            run.judge.baseline.tree,
-            "before the run",
-            parents=[head] * bool(head),
-            users_own=is_dirty,
+    def _open(self, leftover: Leftover | None) -> None:
+        """Learn where the checks stand, with whatever an earlier run left."""
+        run, task = self.run, self.run.settings.task
+        is_done_already = bool(leftover and leftover.record.waits and leftover.record.task == run.mask(task))
+        policy = Repairing(
+            bool(task or (leftover and leftover.record.task)), bool(task) and not is_done_already
         )
+        checkpoint = run.judge.begin(run.start) if leftover else run.judge.survey(run.start)[1]
+        self.loop = Loop(run, policy, self.worker.reviewer, checkpoint)
+        if not leftover and checkpoint.verdict.outcome == "verified" and not task:
+            self.loop.ends = "green"
+            return
+        self._save_start()
+        if leftover:
+            self.loop.recover(leftover)
+            if not self.loop.verdict.counts and not self.loop.ends:  # it was undone
+                self.loop.start_anew(run.judge.survey(self.loop.look())[1])
+                self.loop.ends = (
+                    "green" if self.loop.verdict.outcome == "verified" and not self.loop.task else ""
+                )
 
-    def tally(self, result: Finished) -> Finished:
-        if not hasattr(self, "progress") or not self.progress.start_name:
-            return result
-        try:
-            if self._worktree:
-                result = self._worktree.hand_over(result)
+    def _save_start(self) -> None:
+        workspace, start = self.run.workspace, self.loop.checkpoint.start
+        attempts.prune(workspace.home)
+        runs.prune(workspace.home)
+        head = workspace.home.head()
+        committed = workspace.committed(start, workspace.repository.head())
+        is_dirty = committed != start
+        self._start_name = workspace.save(
+            "start", start, "before the run", parents=[head] * bool(head), users_own=is_dirty
+        )
+        # Untracked files may be anything of the user's, so only edits to tracked ones are shown.
+        edited = [path for path, change in self.run.trees.diff(committed, start).items() if change.old]
+        self._users_diff = clip(self.run.patch_for_agent(committed, start, edited), LONGEST_USERS_DIFF)
+
+    def _turns(self) -> str:
+        loop = self.loop
+        while True:
+            self._try_fixes()
+            if reason := loop.stop_reason(self._max_turns, is_out_of_budget=self.worker.is_out_of_budget):
+                return reason
+            left = self._max_turns - self.run.history.count
+            shares = jobs.groups(loop.verdict.red, min(self.run.settings.jobs, left))
+            # The task is one agent's. And a fix that is a build product only counts in the tree itself.
+            task_waits = loop.task and not any(step.attempt.has_work for step in loop.steps)
+            if len(shares) < 2 or not loop.verdict.sound or self._crew_failed or task_waits:
+                self._crew_failed = False
+                self._one_turn()
             else:
-                result = ending.with_the_end_saved(self.progress, result)
+                best = loop.checkpoint.best
+                jobs.Crew(loop, self.worker, shares).work()
+                self._crew_failed = loop.checkpoint.best.tree == best.tree
+
+    def _one_turn(self) -> None:
+        loop, agent = self.loop, self.worker
+        state = replace(agent.state(loop.checkpoint), task=loop.task)
+        focus = agent.pick_focus(state)
+        request = agent.request(agent.prompt(state, focus, loop.verdict, users_diff=self._users_diff))
+        attempt = agent.work(loop.hand_over(), focus, request)
+        if not worker.never_worked(attempt):
+            loop.step(attempt)
+        if not loop.ends:
+            agent.require_usable(attempt)
+
+    def _try_fixes(self) -> None:
+        """A check's own `fix` command is free, so it goes before the agent."""
+        loop, runner, tree = self.loop, self.run.runner, self.loop.verdict.tree
+        checks = runner.commands.fixable(loop.verdict.failing)
+        if checks and tree not in self._fixed and not loop.ends:
+            handover = loop.hand_over()
+            for check in checks:
+                runner.commands.fix(runner.here, check)
+            loop.step(Attempt(0, FIXES, loop.workspace.take_over(handover, "fixes")[0], "free"))
+            self._fixed |= {tree, loop.verdict.tree}
+
+    def _leave_tree(self) -> None:
+        ending.settle(self.loop)
+        ending.put_back_users_work(self.loop)
+
+    def close(self, result: Finished) -> Finished:
+        """Save the tree as the run leaves it, however the run ended."""
+        if not self._start_name:
+            return result
+        workspace, undo = self.run.workspace, f"`do-until restore {self._start_name}`"
+        try:
+            result = self.loop.finish(result)
+            if self._branch:
+                return self._branch.hand_over(self.loop, result)
+            # `do-until restore` tells the user's later edits from the run's by this tree.
+            workspace.save("end", now := workspace.snapshot(), f"as the run left it: {result.outcome}")
+            is_left = bool(workspace.leftover(now))
         except (CannotCheck, OSError) as error:
             self.run.journal.note(f"the last tree could not be saved: {error}")
-            step = f"`do-until restore {self.progress.start_name}` takes the run's changes out."
-            result = replace(result, next_steps=(*result.next_steps, step))
-        return self.worker.tally(result)
+            return replace(result, next_steps=(*result.next_steps, f"{undo} takes the run's changes out."))
+        self.waits = is_left and ending.DECIDE in result.next_steps
+        if is_left and result.reason in ("interrupted", "cannot-check"):
+            step = (
+                "Unverified work is still in the tree. The next run judges it; `do-until reject` "
+                "takes it out."
+            )
+            return replace(result, next_steps=(*result.next_steps, step))
+        return result

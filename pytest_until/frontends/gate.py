@@ -3,79 +3,144 @@
 import os
 import re
 import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.checks.runner import Goal
-from pytest_until.events import Finished
-from pytest_until.frontends.run import Run
-from pytest_until.judge.verdict import Verdict
+from pytest_until.events import MAX_NAMES, Finished
+from pytest_until.guidance.review_prompt import Brief
+from pytest_until.judge import reviewer
+from pytest_until.judge.checkpoint import Checkpoint
+from pytest_until.judge.reviewer import Reviewer
+from pytest_until.judge.terms import Terms
+from pytest_until.judge.verdict import Review, Verdict
+from pytest_until.loop import worker
+from pytest_until.loop.run import Run
 from pytest_until.model import UsageError
 from pytest_until.options import INSIDE_TURN
 from pytest_until.report import held_out
 from pytest_until.request import Reader, Request, find_root, reader
 from pytest_until.support import interrupts
 from pytest_until.workspace import runs
-from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.unfinished import Leftover
 
-FULL_ID = 40
+FULL_ID, MOST_ALLOWED = 40, 5
 
 
-def run(invocation: Request) -> int:
-    ref = invocation.options["gate"].strip()
-    with interrupts.interruptible(), Run(invocation, "gate", lasting=False) as this:
-        runs.prune(this.repository)
-        commit = merge_base(this.repository, ref) if ref else ""
-        start = now = this.snapshots.take()
+def run(request: Request) -> int:
+    ref = request.options["gate"].strip()
+    if request.options.get("tolerate") and not ref:
+        raise UsageError("--until-tolerate lets through what fails at the base too, so the gate needs a base")
+    with interrupts.interruptible(), Run(request, "gate", lasting=False) as this:
+        workspace = this.workspace
+        runs.prune(workspace.repository)
+        commit = merge_base(workspace.repository, ref) if ref else ""
+        now = workspace.snapshot()
+        leftover = None if commit else workspace.leftover(now)
+        start = workspace.committed(now, commit) if commit else leftover.start if leftover else now
         if commit:
-            start = as_snapshot(this.trees, now, commit)
-            if (root := _root_at(this, start, now)) != invocation.root:
-                return run(replace(invocation, root=root))
-            this.snapshots.freeze_rules(start)
+            if (root := _root_at(this, start, now)) != request.root:
+                return run(replace(request, root=root))
+            workspace.snapshots.freeze_rules(start)
         this.begin(start)
         this.show()
-        this.announce(base=ref and f"{ref} ({commit[:12]})")
-        status = this.conclude(lambda: _judge(this, ref))
-        if invocation.env.get("GITHUB_ACTIONS") == "true":
+        status = this.conclude(lambda: _judge(this, ref, ref and f"{ref} ({commit[:12]})", leftover))
+        if request.env.get("GITHUB_ACTIONS") == "true":
             from pytest_until.report import github
 
-            github.publish(this.journal.path, invocation.env)
+            github.publish(this.journal.path, request.env)
         return status
 
 
 def _root_at(this: Run, base: str, now: str) -> Path:
     """A branch that adds or deletes a pytest.ini must not move the root away from the base's policy."""
-    invocation, changed = this.invocation, this.trees.diff(base, now)
+    request, changed = this.request, this.trees.diff(base, now)
 
     def read_in(folder: Path) -> Reader:
         def read(name: str) -> str | None:
-            path = os.path.relpath(folder / name, invocation.root)
+            path = os.path.relpath(folder / name, request.root)
             return this.trees.text(base, path) if path in changed else reader(folder)(name)
 
         return read
 
-    root = find_root(invocation.cwd, invocation.pytest_args, read_in)
-    is_moved = root != invocation.root and any(not p.startswith("../") for p in this.trees.files(base))
-    return root if is_moved else invocation.root  # a project that the base lacks has its own root
+    root = find_root(request.cwd, request.pytest_args, read_in)
+    is_moved = root != request.root and any(not p.startswith("../") for p in this.trees.files(base))
+    return root if is_moved else request.root  # a project that the base lacks has its own root
 
 
-def _judge(this: Run, ref: str) -> Finished:
-    this.prepare(Goal("selection", ()) if ref else Goal())
-    verdict = this.judge.judge() if ref else this.judge.survey()
+def _judge(this: Run, ref: str, base: str, leftover: Leftover | None) -> Finished:
+    """With no base, work that an earlier run left unverified is judged against that run's start."""
+    named = _prepare(this, ref, base)
+    judge, now = this.judge, this.workspace.snapshot()
+    if ref or leftover:
+        verdict, known = judge.judge(
+            now, judge.begin(this.start), task=leftover.record.task if leftover else ""
+        )
+    else:
+        verdict, known = judge.survey(this.start)
+    if this.runner.coverage_table:
+        this.journal.note(this.runner.coverage_table)
+    if verdict.outcome == "verified" and verdict.tree != known.start:
+        verdict = replace(verdict, review=_review(this, named, known, leftover))
+        known = replace(known, verdict=verdict)
     if verdict.outcome == "verified":
-        this.judge.require_selection()
-        summary = f"Nothing that passes at {ref} is broken, lost or bent." if ref else "Every check is green."
-        return this.result(verdict, "green", summary)
-    steps = (_how_to_approve(verdict),) if verdict.outcome == "needs-review" else ()
-    result = this.result(verdict, "gate", f"{verdict.summary().rstrip('.')}.", next_steps=steps, proof=())
-    return held_out.unnamed(result) if INSIDE_TURN in this.invocation.env else result
+        proof = tuple(judge.proof(known))[:MAX_NAMES]
+        kept = (
+            f"Every check passes{' or is tolerated' * bool(verdict.tolerated)}, and no test of "
+            f"{ref} lost its meaning."
+        )
+        return this.result(known, "green", kept if ref else "Every check is green.", proof=proof)
+    steps = tuple(_next_steps(verdict, is_unfinished=bool(leftover)))
+    result = this.result(known, "gate", f"{verdict.summary().rstrip('.')}.", next_steps=steps)
+    return held_out.unnamed(result) if INSIDE_TURN in this.request.env else result
 
 
-def _how_to_approve(verdict: Verdict) -> str:
+def _prepare(this: Run, ref: str, base: str) -> Reviewer | None:
+    """Make the judge, and the reviewer if one is named. The branch's code runs without the reviewer's key."""
+    env: Mapping[str, str] = this.request.env
+    this.request = replace(this.request, env=reviewer.without_its_key(env, this.settings.reviewer))
+    named: Reviewer | None = None
+    try:
+        this.prepare(Goal("selection", ()) if ref else Goal(), Terms(red_is_red=bool(ref), is_final=True))
+        named = worker.choose_reviewer(this, None, env)
+    finally:
+        this.announce(base=base, reviewer=named.agent.name if named else "")
+    return named
+
+
+def _review(this: Run, named: Reviewer | None, known: Checkpoint, leftover: Leftover | None) -> Review | None:
+    if leftover and leftover.record.objections and not leftover.edited:
+        return Review(leftover.record.objections)
+    verdict, task = known.verdict, this.settings.task
+    flaky = tuple(sorted(verdict.newly_flaky))
+    brief = Brief(known.start, verdict.tree, task, test_changes=verdict.test_changes, newly_flaky=flaky)
+    # A person's approval of everything covers what the reviewer would say.
+    return named.review(brief) if named and "*" not in this.settings.allow else None
+
+
+def _next_steps(verdict: Verdict, *, is_unfinished: bool) -> Iterator[str]:
+    if verdict.old & verdict.red.keys():
+        yield (
+            "Some of these fail at the base too, when it runs with this branch's packages "
+            "and data. If they are "
+            "no fault of the branch, `--until-tolerate`, or `known-red` in the base's "
+            "settings, lets them through."
+        )
+    if verdict.outcome != "needs-review":
+        return
+    if is_unfinished:
+        yield (
+            "An earlier run left this change unverified. `do-until accept` keeps it; `do-until "
+            "reject` takes it out."
+        )
+        return
     names = list(dict.fromkeys([*verdict.bent, *(o.check or o.path or "*" for o in verdict.objections)]))
-    allow = shlex.join(f"--until-allow={name}" for name in (names if len(names) <= 5 else ["*"]))
-    return f"If a reviewer agrees with this change, run the gate again with `{allow}`."
+    allow = shlex.join(
+        f"--until-allow={name}" for name in (names if 0 < len(names) <= MOST_ALLOWED else ["*"])
+    )
+    yield f"If a person agrees with this change, run the gate again with `{allow}`."
 
 
 def merge_base(repository: Repository, ref: str) -> str:

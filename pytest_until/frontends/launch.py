@@ -4,7 +4,8 @@ import argparse
 import gc
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,8 @@ from pytest_until.model import UntilError, UsageError
 
 if TYPE_CHECKING:
     import pytest
+
+    from pytest_until.request import Request
 
 STARTS_NOTHING = {"-h", "--help", "--version", "-V", "--co", "--collect-only", "--collectonly"}
 STARTS_NOTHING |= {
@@ -23,6 +26,20 @@ STARTS_NOTHING |= {
     "--setup-plan",
     "--cache-show",
 }
+
+
+NEED_A_RUN = (
+    "agent",
+    "task",
+    "check",
+    "focus",
+    "jobs",
+    "worktree",
+    "backlog",
+    "branch",
+    "reviewer",
+    "tolerate",
+)
 
 
 def guarded(main: Callable[[], int]) -> int:
@@ -45,20 +62,19 @@ def from_pytest(config: "pytest.Config", args: list[str]) -> int | None:
 
     from pytest_until.request import words
 
-    typed = list(config.invocation_params.args)
     try:
-        given, rest = split(args)
-        # A branch controls addopts, so the gate heeds only what the CI job says.
-        trusted, trusted_rest = split([*words(os.environ.get("PYTEST_ADDOPTS")), *typed])
+        typed = _with_files_read(config.invocation_params.args)
+        with _leaving_no_old_result(typed):
+            given, rest = split(_with_files_read(args))
+            # A branch controls addopts, so the gate heeds only what the CI job says.
+            trusted, trusted_rest = split([*words(os.environ.get("PYTEST_ADDOPTS")), *typed])
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     chosen, others = (trusted, trusted_rest) if "gate" in trusted else (given, rest)
-    inside = os.environ.get(options.INSIDE_TURN)
-    is_inside = inside and any(path.is_relative_to(inside) for path in (config.rootpath, Path.cwd()))
-    stray = [name for name in ("task", "check", "focus", "jobs", "worktree") if name in trusted]
-    if stray and not is_inside and not chosen.keys() & {"until", "gate"}:
+    is_inside, is_asked = _is_inside_a_turn(config.rootpath), chosen.keys() & {"until", "gate"}
+    if (stray := [name for name in NEED_A_RUN if name in trusted]) and not (is_inside or is_asked):
         raise pytest.UsageError(f"--until-{stray[0]} does nothing by itself; add --until")
-    if is_inside or not chosen.keys() & {"until", "gate"} or not STARTS_NOTHING.isdisjoint(others):
+    if is_inside or not is_asked or not STARTS_NOTHING.isdisjoint(others):
         known = config.known_args_namespace
         known.file_or_dir += [word for word in (known.until, known.until_gate) if word in rest]
         args[:] = rest
@@ -68,7 +84,47 @@ def from_pytest(config: "pytest.Config", args: list[str]) -> int | None:
     sys.meta_path[:] = [hook for hook in sys.meta_path if hook is not rewriter]
     gc.freeze()
     by_module = os.path.basename(sys.argv[0]) == "__main__.py" or "" in sys.path
-    return guarded(lambda: start(chosen, split(typed)[1], cwd_on_path=by_module))
+    return guarded(lambda: start(chosen, split(typed)[1], python=sys.executable, cwd_on_path=by_module))
+
+
+def from_command(args: Sequence[str]) -> int:
+    """Start what `do-until run` or `do-until gate` asks for, with the project's own interpreter."""
+    with _leaving_no_old_result(args):
+        given, rest = split(_with_files_read(args))
+    if "gate" not in given and _is_inside_a_turn(Path.cwd()):
+        raise UsageError("a loop is already running here, and this is one of its turns")
+    return start(given, rest)
+
+
+def _is_inside_a_turn(root: Path) -> bool:
+    inside = os.environ.get(options.INSIDE_TURN)
+    return bool(inside) and any(path.is_relative_to(inside or "") for path in (root, Path.cwd()))
+
+
+def _with_files_read(args: Sequence[str]) -> list[str]:
+    """Replace each `@FILE` with the arguments in it, one a line, as pytest does."""
+    if not any(arg.startswith("@") for arg in args):
+        return list(args)
+    parser = argparse.ArgumentParser(add_help=False, fromfile_prefix_chars="@", prefix_chars="\0")
+    parser.add_argument("words", nargs="*")
+    return list(parser.parse_args(args).words)
+
+
+@contextmanager
+def _leaving_no_old_result(args: Sequence[str]) -> Iterator[None]:
+    """A run that is refused writes no result, so an older one at its path would pass for this run's."""
+    try:
+        yield
+    except UntilError:
+        from pytest_until.report import result
+        from pytest_until.request import find_root, option_value, own_table, reader
+
+        with suppress(UntilError):
+            if typed := option_value(args, "--until-json"):
+                result.remove(Path(os.path.expanduser(typed.strip())))
+            elif isinstance(stored := own_table(reader(root := find_root(Path.cwd()))).get("json"), str):
+                result.remove(root / os.path.expanduser(stored))
+        raise
 
 
 def split(args: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -88,29 +144,36 @@ def _is_value(option: str, word: str) -> bool:
     return looks_like_deadline(word)
 
 
-def start(given: Mapping[str, Any], pytest_args: Sequence[str], *, cwd_on_path: bool = True) -> int:
-    from pytest_until.request import Request, find_root
+def start(
+    given: Mapping[str, Any],
+    pytest_args: Sequence[str],
+    *,
+    python: str | None = None,
+    cwd_on_path: bool = True,
+) -> int:
+    from pytest_until.request import Request
     from pytest_until.support import process
 
-    cwd = Path.cwd()
-    flags = [arg for arg in pytest_args if arg.startswith("-") and not arg[1:].strip("qv")]
-    loud = "".join(flags).count("v") + pytest_args.count("--verbose")
-    quiet = "".join(flags).count("q") + pytest_args.count("--quiet")
-    env = process.launch_environment()
-    root = find_root(cwd, pytest_args)
-    invocation = Request(root, cwd, sys.executable, env, tuple(pytest_args), given, cwd_on_path, loud - quiet)
+    with _leaving_no_old_result([f"--until-json={given['json']}"] if "json" in given else []):
+        env = process.launch_environment()
+        return _front_end(given)(
+            Request.make(given, pytest_args, python=python, env=env, cwd_on_path=cwd_on_path)
+        )
+
+
+def _front_end(given: Mapping[str, Any]) -> "Callable[[Request], int]":
     if "gate" in given:
         if "until" in given:
             raise UsageError("--until-gate judges once, with no agent, so it cannot be used with --until")
         from pytest_until.frontends import gate
 
-        return gate.run(invocation)
-    if given["until"]:
-        if "jobs" in given or "worktree" in given:
-            raise UsageError("a sprint works in your tree, so it takes no --until-jobs or --until-worktree")
-        from pytest_until.frontends.sprint import loop
+        return gate.run
+    if "tolerate" in given:
+        raise UsageError("--until-tolerate is for the gate; a loop tolerates what is red outside its goal")
+    if given["until"] or "backlog" in given:
+        from pytest_until.frontends.sprint import night
 
-        return loop.run(invocation)
+        return night.run
     from pytest_until.frontends import converge
 
-    return converge.run(invocation)
+    return converge.run

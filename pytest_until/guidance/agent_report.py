@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from itertools import takewhile
 
 BULLET = r"(?:[-*+•]|\d+[.)])\s+"
 MARKER = re.compile(
@@ -52,6 +53,12 @@ def read(message: str) -> AgentReport:
         verdict=("approve" if all(verdicts) else "request_changes") if verdicts else "",
         found=tuple(dict.fromkeys(said.get("found", []))),
     )
+
+
+def without_closing_lines(message: str) -> str:
+    """Return what the agent said before its report."""
+    closing = {line for line in _closing_lines(message) if MARKER.match(line)}
+    return "\n".join(takewhile(lambda line: line not in closing, message.splitlines())).strip()
 
 
 def _closing_lines(message: str) -> list[str]:

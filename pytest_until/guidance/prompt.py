@@ -9,7 +9,6 @@ from pathlib import Path
 from string import Template
 
 from pytest_until.events import Finding, Turn
-from pytest_until.guidance import agent_report
 from pytest_until.guidance.evidence import Mask, Reproduce, describe, fenced
 from pytest_until.model import Focus, State
 from pytest_until.support.masking import clip
@@ -147,11 +146,6 @@ def fit(render: Callable[[int], str], size: int) -> str:
     while (found := len((text := render(limit)).encode())) > size and limit > 100:
         limit = limit * size // found - 100
     return text
-
-
-def blocked_because(message: str) -> str | None:
-    """Return the agent's reason, if its last lines say that it is blocked."""
-    return agent_report.read(message).blocked or None
 
 
 def _section(title: str, body: str) -> str:

@@ -1,10 +1,12 @@
 """Each check's result at the start: measured at once, or later and only as far as it is needed."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from copy import copy
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from pytest_until.checks import layout
 from pytest_until.checks.records import SuiteRun, is_hang
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.shell import CANNOT_RUN
@@ -16,6 +18,8 @@ from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, file_of
 
 FILE_OVERHEAD_S, TEST_OVERHEAD_S, WORTH_TIMING_S = 0.001, 0.001, 0.002
 MENDABLE = re.compile("canary|given up|last teardown")
+# How a conftest fails that the project's source, or a new version of pytest, has left behind.
+OUTDATED = re.compile(r"(Import|ModuleNotFound|Attribute|PluginValidation|Type)Error|Pytest\w+Warning|Failed")
 CHANGEABLE = re.compile(r"0x[0-9a-f]+|pytest-\d+|\d{4,}\.\d+")
 
 
@@ -36,6 +40,19 @@ class Baseline:
     volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
     complete: bool = False
     in_place: bool = False
+
+    @property
+    def by_products(self) -> set[str]:
+        """Name the files whose changes are nobody's work.
+
+        Code never is one, even if a formatter writes it.
+        """
+        return {path for path in self.volatile if not layout.CODE.search(path)}
+
+    def copy(self) -> "Baseline":
+        twin = copy(self)
+        twin.results, twin.volatile = dict(self.results), set(self.volatile)
+        return twin
 
     def survey(self, runner: CheckRunner, place: Place) -> SuiteRun:
         """Run everything. A check that fails is run again, unless it hung."""
@@ -60,12 +77,19 @@ class Baseline:
             self.volatile = set(runner.rewritten("start"))
         return run
 
+    def make_flaky_the_target(self, excused: Callable[[str], bool]) -> None:
+        """Call it where the run is only for what is red: if that is a flaky test, it is the work to do."""
+        flaky, self.flaky = self.flaky, set()
+        red = {n for n, r in self.results.items() if r.status == "failed" and r.in_goal and not excused(n)}
+        self.flaky = flaky - red if red <= flaky else flaky
+        self.unsteady = self.unsteady | (flaky - self.flaky)
+
     def _refuse_unusable(self) -> None:
         """No change to the source could mend these, so no agent is paid to try."""
-        if startup := self.results.get(STARTUP):
-            is_import = re.search(r"(Import|ModuleNotFound|Attribute)Error", startup.message)
-            if not startup.cause or ("conftest.py:" in startup.cause and not is_import):
-                raise CannotCheck(f"pytest cannot start: {startup.message}\n{startup.detail}")
+        startup = self.results.get(STARTUP)
+        is_in_conftest = startup and "conftest.py:" in startup.cause
+        if startup and (not startup.cause or (is_in_conftest and not OUTDATED.search(startup.message))):
+            raise CannotCheck(f"pytest cannot start: {startup.message}\n{startup.detail}")
         session = self.results.get(SESSION)
         if session and not session.cause and not MENDABLE.search(session.message):
             raise CannotCheck(f"{session.message}:\n{session.detail}")

@@ -10,6 +10,12 @@ from pytest_until.model import CannotCheck, Result, UsageError
 FOLDER = "until_held_out"
 
 
+def tests_folder(runner: CheckRunner) -> str:
+    """Return the folder in which a test of ours gets the fixtures that the project's tests share."""
+    folders = [os.path.dirname(path) for path in runner.facts.tests if path.endswith(".py")]
+    return os.path.commonpath(folders or [""])
+
+
 class Holdout:
     """Their text is the start's, so that nothing done to the files later can matter."""
 
@@ -36,9 +42,7 @@ class Holdout:
         if not self._paths:
             return ()
         place = runner.place("trial", tree, ignored=runner.originals)
-        beside = os.path.commonpath(
-            [os.path.dirname(path) for path in runner.facts.tests if path.endswith(".py")] or [""]
-        )
+        beside = tests_folder(runner)
         homes = {path: self._home(path, Path(beside, f"{FOLDER}_{n}")) for n, path in enumerate(self._paths)}
         for file, content in self._files.items():
             given = next(path for path in self._paths if file.is_relative_to(path))
@@ -46,9 +50,7 @@ class Holdout:
             copy.parent.mkdir(parents=True, exist_ok=True)
             copy.unlink(missing_ok=True)
             copy.write_bytes(content)
-        run = runner.suite.run(place, Order(paths=[str(home) for home in homes.values()], serial=True))
-        if run.facts.strays or run.facts.stale:
-            raise CannotCheck("the held-out tests did not import the code of the tree that is being judged")
+        run = runner.tests(place, Order(paths=[str(home) for home in homes.values()], serial=True))
         results = list(run.results.values())
         if not any(result.status != "skipped" for result in results):
             raise CannotCheck("none of the held-out tests ran, so they prove nothing")

@@ -2,270 +2,268 @@
 
 import os
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import lru_cache, partial
 
-from pytest_until.checks.records import SuiteRun
+from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.events import MAX_NAMES, Surveyed
-from pytest_until.judge import evidence, flakiness, ratchet, selection, standing
-from pytest_until.judge.baseline import Baseline, same_failure
+from pytest_until.judge import by_products, terms
+from pytest_until.judge.baseline import Baseline
+from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.evidence import Evidence
 from pytest_until.judge.holdout import Holdout
 from pytest_until.judge.hooks import Hooks
 from pytest_until.judge.inspection import Inspection
 from pytest_until.judge.lab import RunnerLab
 from pytest_until.judge.oracle import Oracle
-from pytest_until.judge.ratchet import Comparison, Results, Rules
+from pytest_until.judge.ratchet import Rules
+from pytest_until.judge.terms import Terms
+from pytest_until.judge.trial import Trial
 from pytest_until.judge.verdict import Verdict
-from pytest_until.model import CannotCheck, MetricCheck, NothingToCheck, Result
+from pytest_until.model import CannotCheck, Lab, MetricCheck, Result, UsageError
 from pytest_until.request import CONFIG_NAMES
-from pytest_until.support.nodeids import matches
+from pytest_until.support import interrupts
+from pytest_until.support.nodeids import STARTUP, matches
 
 MOST_OUTAGES = 3
+Judged = tuple[Verdict, Checkpoint]
 
 
 class Judge:
-    """Judges the user's tree against a start. Without a `survey`, it learns of the start as it needs to."""
+    """Judges the runner's tree against a checkpoint's start, and learns of the start as it needs to."""
 
-    def __init__(self, runner: CheckRunner, hooks: Hooks, start: str) -> None:
-        self.runner, self._hooks = runner, hooks
+    def __init__(self, runner: CheckRunner, hooks: Hooks, start: str, asked: Terms) -> None:
+        self._runner, self._hooks, self._terms = runner, hooks, asked
         self._holdout = Holdout(runner, start)
-        self.strict = False  # even a target may not report more problems than at the start
-        self.may_be_empty = False  # having nothing to check is no error
-        self.seeks_proof = False  # a green tree with no known target makes it run the whole start
-        self.whole_seconds = 0.0  # how long the last whole verdict took
-        self.in_order: dict[str, Result] = {}  # failures, as the last whole run saw them
-        self._last_whole = Evidence({}, whole=False)
-        self.start_from(Baseline(start))
+        self._oracle = lru_cache(1)(self._read_oracle)
 
-    def start_from(self, baseline: Baseline) -> None:
-        self.baseline, self._sound_tree, self.last_run_whole = baseline, baseline.tree, baseline.tree
-        self.previous = Verdict(baseline.tree, complete=False)  # after an undo, set it to that tree's
-        self.oracle = self._oracle_of(baseline.tree)
+    def begin(self, start: str) -> Checkpoint:
+        """Return the checkpoint of a start on which nothing has run."""
+        return Checkpoint.at(Baseline(start))
 
-    def _oracle_of(self, tree: str) -> Oracle:
-        return Oracle(
-            self.runner.trees, tree, self.runner.facts, self.runner.commands.checks, self._hooks.check_files
-        )
+    def survey(self, start: str) -> Judged:
+        """Run the checks at the start: in the runner's own tree, if that is still the start."""
+        runner, baseline, began = self._runner, Baseline(start), time.monotonic()
+        in_place = runner.snapshots.take() == start
+        run = baseline.survey(runner, runner.here if in_place else runner.place("start", start))
+        terms.require_something(runner, self._terms, baseline.results.values(), is_selected=run.selected)
+        tidied = self._take_in_what_was_written(baseline) if in_place else ()
+        if self._terms.flaky_is_red:
+            baseline.make_flaky_the_target(self._rules(baseline).excused)
+        found = Evidence(baseline.results, True, collected=baseline.collected or [], run=run)
+        verdict, checkpoint = self._of_the_start(baseline, found)
+        if verdict.green:
+            verdict = replace(verdict, held_out=self._holdout.failures(runner, baseline.tree))
+        verdict = self._on_its_terms(replace(verdict, tidied=tidied), checkpoint)
+        checkpoint = replace(checkpoint.back_to(verdict, verdict), whole_seconds=time.monotonic() - began)
+        self._tell_of_survey(checkpoint)
+        return verdict, checkpoint
 
-    @property
-    def lab(self) -> RunnerLab:
-        return RunnerLab(self.runner, self.oracle)
+    def judge(
+        self,
+        tree: str,
+        checkpoint: Checkpoint,
+        *,
+        spare_s: float | None = None,
+        task: str = "",
+        before_whole_run: Callable[[], None] = lambda: None,
+    ) -> Judged:
+        """Judge the runner's tree, whose snapshot is `tree`. Given `spare_s`, a red target is answer enough.
 
-    @property
-    def inspection(self) -> Inspection:
-        return Inspection(
-            self.runner, self.oracle, self.baseline, self.rules, self._holdout, self._hooks.objections
-        )
+        Files that the user saved while the checks ran join the start.
+        """
+        attempt = partial(self._despite_outages, task=task, before_whole_run=before_whole_run)
+        limit_s = self._terms.limit_s
+        try:
+            with interrupts.deadline(time.time() + limit_s) if limit_s else nullcontext():
+                verdict, checkpoint = attempt(self._with_configuration(tree), checkpoint, spare_s)
+                may_stand = verdict.green or (self._terms.commits and not verdict.broken)
+                if may_stand and self._has_moved_on(verdict, checkpoint):
+                    first = verdict
+                    verdict, checkpoint = attempt(verdict.left, checkpoint, None)
+                    news, tidied = (*first.news, *verdict.news), (*first.tidied, *verdict.tidied)
+                    verdict = replace(verdict, news=tuple(dict.fromkeys(news)), tidied=tidied)
+        except interrupts.OutOfTime:
+            if not limit_s:
+                raise
+            message = f"they did not finish in {limit_s:.0f} s: something hangs, or is far too slow"
+            late = Result("pytest and the other checks", "failed", message=message)
+            return Verdict(tree, complete=False, red={late.id: late}, left=tree), checkpoint
+        verdict = self._on_its_terms(verdict, checkpoint) if verdict.complete else verdict
+        return verdict, replace(checkpoint, verdict=verdict)
 
-    @property
-    def rules(self) -> Rules:
-        known_red, baseline = self.runner.settings.known_red, self.baseline
-        metrics = {
-            check.name: check for check in self.runner.commands.checks if isinstance(check, MetricCheck)
-        }
+    def confirm(self, checkpoint: Checkpoint, *, task: str = "") -> Judged:
+        """Return a verdict from a whole run for the tree as it is, which may be the checkpoint's own."""
+        last, tree = checkpoint.verdict, self._runner.snapshots.take()
+        if last.complete and not self.changed(last.left, tree, checkpoint):
+            return last, checkpoint
+        return self.judge(tree, checkpoint, task=task)
+
+    def advance(self, checkpoint: Checkpoint, tree: str) -> Checkpoint:
+        """Start anew from `tree`, with the results of the last whole run as its guards and targets."""
+        last, clock = checkpoint.whole, self._runner.clock
+        clock.learn(result for result in last.fresh.values() if result.id not in clock.limits)
+        baseline = replace(checkpoint.baseline.copy(), tree=tree, in_place=True, complete=True)
+        baseline.results, baseline.collected = dict(last.fresh), last.collected
+        baseline.collect_seconds = last.run.collect_seconds
+        verdict, after = self._of_the_start(baseline, last)
+        verdict = replace(verdict, held_out=checkpoint.verdict.held_out)
+        return replace(after.back_to(verdict, verdict), whole_seconds=checkpoint.whole_seconds)
+
+    def follow(self, checkpoint: Checkpoint, old: str, new: str, paths: Collection[str]) -> Checkpoint:
+        """The user changed these paths between the trees `old` and `new`, so the start has that too."""
+        if not paths:
+            return checkpoint
+        trees, baseline = self._runner.trees, checkpoint.baseline.copy()
+        baseline.tree = trees.merge(old, baseline.tree, trees.taking(old, new, paths))[0]
+        return replace(checkpoint, baseline=baseline)
+
+    def changed(self, old: str, new: str, checkpoint: Checkpoint) -> list[str]:
+        """List the files that differ, without those that every run of the checks writes."""
+        unwanted = checkpoint.baseline.by_products
+        return [path for path in self._runner.trees.diff(old, new) if path not in unwanted]
+
+    def proof(self, checkpoint: Checkpoint) -> Sequence[str]:
+        """Run the new tests on the start's source, and list the checks that are red there and green now."""
+        return self._inspection(checkpoint.baseline.copy(), "").proof(checkpoint.verdict)
+
+    def fails_without(self, paths: Collection[str], checkpoint: Checkpoint) -> str:
+        """Run the checks on the last verdict's tree without these files. Name one that needs them, if any."""
+        runner, verdict = self._runner, checkpoint.verdict
+        return by_products.first_to_need(runner, verdict.tree, paths, checkpoint.whole.fresh)
+
+    def takes_from_the_tests(self, tree: str, checkpoint: Checkpoint) -> bool:
+        """Tell, without running anything, whether a change does more to the oracle than add to it."""
+        oracle, trees = self._oracle(checkpoint.start), self._runner.trees
+        paths = [p for p, change in trees.diff(checkpoint.start, tree).items() if change.old]
+        return trees.removes_lines(checkpoint.start, tree, [p for p in paths if oracle.role(p) != "source"])
+
+    def lab(self, checkpoint: Checkpoint) -> Lab:
+        return RunnerLab(self._runner, self.oracle(checkpoint))
+
+    def oracle(self, checkpoint: Checkpoint) -> Oracle:
+        return self._oracle(checkpoint.start)
+
+    def _read_oracle(self, start: str) -> Oracle:
+        runner = self._runner
+        return Oracle(runner.trees, start, runner.facts, runner.commands.checks, self._hooks.check_files)
+
+    def _rules(self, baseline: Baseline) -> Rules:
+        known_red, checks = self._runner.settings.known_red, self._runner.commands.checks
 
         def excused(name: str) -> bool:
             start = baseline.results.get(name)
             may_be_red = not start or start.status == "failed"  # otherwise it is a guard like any other
             return name in baseline.flaky or (may_be_red and matches(name, known_red))
 
-        return Rules(metrics, excused, self.strict, self.baseline.in_place)
+        metrics = {check.name: check for check in checks if isinstance(check, MetricCheck)}
+        return Rules(metrics, excused, self._terms.commits, baseline.in_place)
 
-    def survey(self) -> Verdict:
-        """Run every check at the start: in the user's tree, if that is still the start."""
-        runner, baseline, began = self.runner, self.baseline, time.monotonic()
-        in_place = runner.snapshots.take() == baseline.tree
-        run = baseline.survey(runner, runner.here if in_place else runner.place("start", baseline.tree))
-        self._require_something(run, baseline.results)
-        if in_place:  # what the run left behind is no change of the agent's
-            runner.adopt_loaded_files()
-            after = runner.snapshots.take()
-            baseline.volatile, baseline.tree = set(runner.trees.diff(baseline.tree, after)), after
-        verdict = self._begin_at(baseline)
-        if verdict.green:
-            verdict = self.previous = replace(verdict, held_out=self._holdout.failures(runner, baseline.tree))
-        self.whole_seconds = time.monotonic() - began
-        targets, flaky = tuple(verdict.red), tuple(sorted(baseline.flaky | baseline.unsteady))
-        counts = (len(targets), verdict.guards_held, len(verdict.tolerated))
-        runner.journal.record(Surveyed(targets[:MAX_NAMES], *counts, flaky, self.whole_seconds))
-        if advice := runner.xdist_advice(baseline.results.values()):
-            runner.journal.note(advice)
-        return verdict
+    def _inspection(self, baseline: Baseline, task: str) -> Inspection:
+        runner, oracle, rules = self._runner, self._oracle(baseline.tree), self._rules(baseline)
+        task = task or runner.settings.task
+        return Inspection(runner, oracle, baseline, rules, self._holdout, self._hooks.objections, task)
 
-    def advance(self, tree: str) -> Verdict:
-        """Start anew from `tree`, with the results of the last whole verdict as its guards and targets."""
-        last = self._last_whole
-        self.runner.clock.learn(r for r in last.fresh.values() if r.id not in self.runner.clock.limits)
-        start = replace(self.baseline, tree=tree, in_place=True, results=dict(last.fresh))
-        start.collected, start.collect_seconds = last.collected, last.run.collect_seconds
-        return self._begin_at(start)
+    def _of_the_start(self, baseline: Baseline, found: Evidence) -> Judged:
+        trial = Trial(self._inspection(baseline, ""), self._terms, Checkpoint.at(baseline))
+        return trial.of_the_start(found), trial.checkpoint
 
-    def _begin_at(self, baseline: Baseline) -> Verdict:
-        self.start_from(baseline)
-        found = self._last_whole = Evidence(baseline.results, True, collected=baseline.collected or [])
-        found.run.collect_seconds = baseline.collect_seconds
-        self.in_order = found.failures
-        self.previous = self._verdict(
-            baseline.tree, found, ratchet.compare(found.fresh, found.fresh, (), self.rules)
-        )
-        return self.previous
+    def _with_configuration(self, tree: str) -> str:
+        """A configuration file steers the checks even if git ignores it."""
+        root, snapshots = self._runner.here.root, self._runner.snapshots
+        is_new = snapshots.include(name for name in CONFIG_NAMES if os.path.lexists(root / name))
+        return snapshots.take() if is_new else tree
 
-    def follow(self, old: str, new: str, paths: Iterable[str]) -> None:
-        """The user edited these paths between two turns, so the start has those edits too."""
-        trees = self.runner.trees
-        self.baseline.tree = trees.merge(old, self.baseline.tree, trees.taking(old, new, paths))[0]
-        self.oracle = self._oracle_of(self.baseline.tree)
-
-    def judge(self, spare_s: float | None = None, *, just_taken: str = "") -> Verdict:
-        """Judge the tree as it is now. Given `spare_s` for guards, a red target is enough to answer.
-
-        `just_taken` is its snapshot, if nothing has run since that was taken.
-        """
-        runner = self.runner
-        added = runner.snapshots.include(n for n in CONFIG_NAMES if os.path.lexists(runner.here.root / n))
-        verdict = self._despite_outages(
-            just_taken if just_taken and not added else runner.snapshots.take(), spare_s
-        )
-        if verdict.green and self._source_moved_on(verdict.tree):
-            verdict = self._despite_outages(runner.snapshots.take(), None)
-        return verdict
-
-    def _source_moved_on(self, judged: str) -> bool:
-        """A check may rewrite source, as formatters do. Green must hold for the tree that is left."""
-        runner, volatile = self.runner, self.baseline.volatile
-        changes = runner.trees.diff(judged, runner.snapshots.take()) if runner.commands.checks else {}
-        return any(
-            change.old and (path.endswith(".py") or path not in volatile) for path, change in changes.items()
-        )
-
-    def _despite_outages(self, tree: str, spare_s: float | None) -> Verdict:
-        for attempt in range(MOST_OUTAGES):
-            if verdict := self._judge(self.runner.snapshots.take() if attempt else tree, spare_s):
-                self.previous = verdict
-                if verdict.complete and not verdict.broken:
-                    self._sound_tree = verdict.tree
-                return verdict
+    def _despite_outages(
+        self,
+        tree: str,
+        checkpoint: Checkpoint,
+        spare_s: float | None,
+        *,
+        task: str,
+        before_whole_run: Callable[[], None],
+    ) -> Judged:
+        baseline = checkpoint.baseline.copy()
+        for _ in range(MOST_OUTAGES):
+            trial = Trial(self._inspection(baseline, task), self._terms, checkpoint)
+            try:
+                verdict = trial.of(tree, spare_s, before_whole_run)
+            except UsageError:
+                # pytest's first refusal is the user's mistake only if it refuses the start's tree too.
+                is_first = checkpoint.baseline.collected is None and not self._terms.red_is_red
+                if not is_first or baseline.collected is None or STARTUP in baseline.results:
+                    raise
+                checkpoint, verdict = trial.checkpoint, None
+            if verdict:
+                return self._sort_out_writes(verdict, trial.checkpoint)
+            tree = self._runner.snapshots.take()
         raise CannotCheck("something outside the tree keeps breaking the guards, on the last kept tree too")
 
-    def _judge(self, tree: str, spare_s: float | None) -> Verdict | None:
-        """Return None if the tree must be judged anew."""
-        runner, baseline, watch = self.runner, self.baseline, self.oracle.undecided(tree)
-        found, seen, began = None, set(self.previous.gained), time.monotonic()
-        # An agent that changes nothing may know better than the quick run, which is out of order.
-        if spare_s is not None and (tree != self.previous.tree or tree == self.last_run_whole):
-            found = evidence.red_first(
-                runner, baseline, self.previous, self.in_order, tree=tree, spare_s=spare_s, watch=watch
-            )
-            seen |= flakiness.passing(found.fresh, found.fresh).keys()
-        if not (found and found.red):
-            found = self._last_whole = evidence.whole(runner, baseline, watch)
-            self._require_something(found.run, found.fresh, later=True)
-            known = (*found.fresh.values(), *baseline.results.values())
-            if self.seeks_proof and not any(r.status == "failed" and r.in_goal for r in known):
-                baseline.finish(runner)
-            self.in_order, self.last_run_whole = found.failures, tree
-        if adopted := runner.adopt_loaded_files():
-            tree = runner.trees.taking(tree, runner.snapshots.take(), adopted)
-        if not (tried := self._try_guards(tree, found, seen)):
-            return None
-        verdict = self.inspection.of(self._verdict(tree, found, *tried), found, tried[0], self.previous.bent)
-        verdict = replace(verdict, seconds=time.monotonic() - began)
-        if found.whole:
-            self.whole_seconds = verdict.seconds
-        return verdict
+    def _sort_out_writes(self, verdict: Verdict, checkpoint: Checkpoint) -> Judged:
+        """Tell which files the checks wrote while they ran. The others are the user's."""
+        runner, baseline, left = self._runner, checkpoint.baseline, self._runner.snapshots.take()
+        changes, oracle = runner.trees.diff(verdict.tree, left), self.oracle(checkpoint)
+        known = baseline.by_products
+        edited = [path for path, change in changes.items() if change.old and path not in known]
+        ours = runner.trees.diff(baseline.tree, verdict.tree) if edited else {}
+        # Finding out takes a run in a copy, so it is done only where the answer matters.
+        suspects = [p for p in edited if self._terms.commits or p in ours or oracle.role(p) != "source"]
+        if self._terms.shares_the_tree or self._terms.is_final:
+            suspects = []
+        written = by_products.find(runner, verdict.tree, left, suspects)
+        baseline.volatile |= written.volatile - ours.keys()
+        tidied = written.tidied | written.volatile.intersection(ours)
+        users = {*suspects} - tidied - written.volatile
+        verdict = replace(verdict, left=left, tidied=tuple(sorted(tidied)))
+        return verdict, self.follow(replace(checkpoint, verdict=verdict), verdict.tree, left, users)
 
-    def _try_guards(
-        self, tree: str, found: Evidence, seen: Collection[str]
-    ) -> tuple[Comparison, set[str]] | None:
-        """Return the standing and the flaky guards, or None if a fault outside the tree came and went."""
-        runner, baseline = self.runner, self.baseline
-        replayed = self.inspection.accounts_for_lost_tests(tree)
-        # What is only now run at the start needs no second look there.
-        known = baseline.results if baseline.complete else set(baseline.results)
+    def _take_in_what_was_written(self, baseline: Baseline) -> tuple[str, ...]:
+        """What the first run left behind joins the start. Return the files that a commit should hold."""
+        runner, before = self._runner, baseline.tree
+        runner.adopt_loaded_files()
+        baseline.tree = runner.snapshots.take()
+        changes = runner.trees.diff(before, baseline.tree)
+        baseline.volatile = set(changes)
+        if not self._terms.commits:
+            return ()
+        edited = {path for path, change in changes.items() if change.old}
+        written = by_products.find(runner, before, baseline.tree, edited)
+        baseline.volatile = baseline.volatile - edited | written.volatile
+        return tuple(sorted(written.tidied))
 
-        def weigh() -> Comparison:
-            return standing.weigh(runner, baseline, found, self.rules, replayed=replayed)
+    def _has_moved_on(self, verdict: Verdict, checkpoint: Checkpoint) -> bool:
+        """A formatter or the user may edit while the checks run.
 
-        result = weigh()
-        suspects = [name for name in result.broken if name not in self.previous.broken]
-        retrial = standing.retry_guards(runner, baseline, found, suspects, self.rules)
-        if found.whole and not (result.broken.keys() - retrial.passed.keys()):
-            standing.repeat_gains(runner, baseline, found, result.gained, seen)
-        result = weigh() if suspects or result.gained else result
-        new = {n: r for n, r in result.broken.items() if n in suspects and (baseline.in_place or n in known)}
-        if new and flakiness.outage_passed(
-            runner, self._sound_tree, new, standing.holds(baseline, self.rules)
-        ):
-            return None
-        self.in_order |= new
-        return result, set(retrial.passed) if found.whole else set()
-
-    def _verdict(
-        self, tree: str, found: Evidence, result: Comparison, flaky: Collection[str] = ()
-    ) -> Verdict:
-        now = found.results
-        rerun = (found.fresh.get(name) for name in result.red)
-        return Verdict(
-            tree,
-            complete=found.whole,
-            red=result.red,
-            broken=result.broken,
-            gained={name: now.get(name) or Result(name, "passed") for name in sorted(result.gained)},
-            added=frozenset(result.added),
-            tolerated=frozenset(result.tolerated - self.baseline.flaky),
-            flaky=self.previous.flaky.union(flaky, self.baseline.flaky),
-            measures={name: r.value for name, r in now.items() if r.value is not None},
-            guards_held=sum(r.status == "passed" for n, r in found.fresh.items() if n not in result.gained),
-            certain=all(r and r.id in self.in_order and same_failure(self.in_order[r.id], r) for r in rerun),
+        Green must hold for the tree that is left.
+        """
+        has_commands, volatile = bool(self._runner.commands.checks), checkpoint.baseline.by_products
+        return any(
+            layout.CODE.search(path) or (change.old and has_commands)
+            for path, change in self._runner.trees.diff(verdict.tree, verdict.left).items()
+            if path not in volatile and (change.old or self.oracle(checkpoint).role(path) == "test")
         )
 
-    def _require_something(self, run: SuiteRun, results: Results, *, later: bool = False) -> None:
-        if self.may_be_empty or (later and (self.baseline.complete or self.baseline.collected)):
-            return
-        commands = {check.name for check in self.runner.commands.checks}
-        ran = [result for result in results.values() if result.status != "skipped"]
-        if (
-            run.selected
-            and self.runner.goal.tests != "none"
-            and not any(r.in_goal for r in ran if r.id not in commands)
-        ):
-            raise NothingToCheck("nothing to check: the selection matches no test that runs")
-        if not ran:
-            raise NothingToCheck("nothing to check: no test ran, and no other check is defined")
+    def _on_its_terms(self, verdict: Verdict, checkpoint: Checkpoint) -> Verdict:
+        verdict = terms.with_selection(verdict, checkpoint, self._runner, self._terms)
+        terms.require_a_pass(verdict, checkpoint, self._runner)
+        return verdict
 
-    def require_selection(self) -> None:
-        """A mistyped selection has no red test, and that is not green. Call it after a whole run."""
-        last, request = self._last_whole, self.runner.request
-        if last.run.selected and not self.goal_tests():
-            raise NothingToCheck("nothing to check: the selection matches no test that runs")
-        if typed := selection.node_ids(self.runner.args, request):
-            for word in selection.unmatched(typed, last.fresh, request):
-                raise NothingToCheck(f"nothing to check: {word} names no test that runs")
-
-    def goal_tests(self) -> set[str]:
-        """Name the goal's tests that are known to have run, at the start or in the last whole run."""
-        known = (*self.baseline.results.values(), *self._last_whole.fresh.values())
-        commands = {check.name for check in self.runner.commands.checks}
-        return {r.id for r in known if r.in_goal and r.status != "skipped" and "::" in r.id} - commands
-
-    def only_changes_behaviour(self, verdict: Verdict) -> bool:
-        """Tell whether a task's tree is green, and needs review only for guards that fail in the replay."""
-        start = self.baseline.results
-        only_guards = all(name in start and start[name].status == "passed" for name in verdict.bent)
-        accused = any(objection.check not in verdict.bent for objection in verdict.objections)
-        is_candidate = bool(self.runner.settings.task and verdict.bent) and verdict.green
-        return is_candidate and only_guards and not accused and not verdict.held_out
-
-    def still_failing(self, names: Collection[str]) -> list[str]:
-        """List those of these checks that fail on the tree as it is now, in the suite's order."""
-        return flakiness.failing(self.runner.only(self.runner.here, names, in_order=True), names)
-
-    def fail_alone_as_before(self, names: Collection[str]) -> bool:
-        """Cheaper than `still_failing`, and less sure: a test may fail so for want of those before it."""
-        now, before = self.runner.only(self.runner.here, names), self.in_order
-        return all(n in now and n in before and same_failure(before[n], now[n]) for n in names)
-
-    def proof(self, verdict: Verdict) -> Sequence[str]:
-        return self.inspection.proof(verdict)
+    def _tell_of_survey(self, checkpoint: Checkpoint) -> None:
+        runner, verdict, baseline = self._runner, checkpoint.verdict, checkpoint.baseline
+        survey = Surveyed(
+            tuple(verdict.red)[:MAX_NAMES],
+            len(verdict.red),
+            verdict.guards_held,
+            len(verdict.tolerated),
+            tuple(sorted(baseline.flaky | baseline.unsteady)),
+            checkpoint.whole_seconds,
+            verdict.complete,
+            verdict.counts["skipped"],
+            verdict.measures,
+        )
+        runner.journal.record(survey)
+        if advice := runner.xdist_advice(baseline.results.values()):
+            runner.journal.note(advice)

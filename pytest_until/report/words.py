@@ -141,7 +141,7 @@ def mode(start: Started) -> str:
 
 
 def turn_name(turn: Turn) -> str:
-    name = f"turn {turn.turn}" if turn.turn else "fix commands"
+    name = f"turn {turn.turn}" if turn.turn else turn.focus
     return name if turn.job is None else f"{name}, job {turn.job}"
 
 

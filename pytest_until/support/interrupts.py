@@ -71,6 +71,16 @@ def cancelling() -> Iterator[None]:
         _stop.cancelling = False
 
 
+@contextmanager
+def afresh() -> Iterator[None]:
+    """Let one more wait go ahead, though a signal has come. Another signal ends it."""
+    before, _stop.asked = _stop.asked, False
+    try:
+        yield
+    finally:
+        _stop.asked |= before
+
+
 def checkpoint() -> None:
     if _stop.asked or _stop.cancelling:
         raise Interrupted

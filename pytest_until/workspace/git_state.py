@@ -1,12 +1,17 @@
-"""The user's branch, index and stash before a turn, and putting them back after it."""
+"""Where git stands: the branch, the refs, the stash and the index; and setting it so again."""
 
+import base64
+import json
 import os
 import shutil
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from pathlib import Path
 
-from pytest_until.workspace.repository import Repository
+from pytest_until.journal import write_atomically
+from pytest_until.workspace.git import Git
+from pytest_until.workspace.repository import NO_HOOKS, Repository
 
+FORMAT = 1
 STATE_FILES = ("index", "MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 STATE_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
 
@@ -15,69 +20,86 @@ STATE_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
 class GitState:
     branch: str  # "" when detached
     refs: dict[str, str]  # HEAD, branches and tags
-    stash: list[tuple[str, str]]  # commit and message, newest first
+    stash: dict[str, str]  # each commit's message, newest first
     files: dict[str, tuple[bytes, int]]  # content and time: git judges the index's freshness by it
-    reflog_size: int
-    under_way: tuple[str, ...] = ()  # a rebase, or a series of picks
+    under_way: tuple[str, ...]  # a rebase, or a series of picks
+    moves: int  # how many entries the log of HEAD has
 
     @classmethod
     def read(cls, repository: Repository) -> "GitState":
         git, folder = repository.git, repository.git_dir
         listed = dict(line.split(" ", 1)[::-1] for line in git.ask("show-ref", "--head").splitlines())
-        log = git("log", "-g", "--format=%H %gs", "refs/stash", "--") if "refs/stash" in listed else ""
         files = [folder / name for name in STATE_FILES]
         return cls(
             git.ask("symbolic-ref", "-q", "HEAD"),
             {ref: at for ref, at in listed.items() if ref.startswith(("HEAD", "refs/heads/", "refs/tags/"))},
-            [(line.partition(" ")[0], line.partition(" ")[2]) for line in log.splitlines()],
+            _stash(git) if "refs/stash" in listed else {},
             {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in files if file.exists()},
-            (folder / "logs/HEAD").stat().st_size if (folder / "logs/HEAD").exists() else 0,
             tuple(name for name in STATE_FOLDERS if (folder / name).exists()),
+            int(git.ask("rev-list", "-g", "--count", "HEAD", "--") or 0),
         )
 
-    def commits_since(self, before: "GitState") -> list[str]:
-        """List the commits that going back to `before` could leave without a name."""
-        moved = [
-            self.refs.get(ref)
-            for ref in ("HEAD", before.branch)
-            if self.refs.get(ref) != before.refs.get(ref)
-        ]
-        stashed = [commit for commit, _ in self.stash if commit not in dict(before.stash)]
-        return list(dict.fromkeys(commit for commit in moved + stashed if commit))
+    @classmethod
+    def load(cls, path: Path) -> "GitState":
+        stored = json.loads(path.read_bytes())
+        del stored["format"]
+        files = {name: (base64.b64decode(text), when) for name, (text, when) in stored["files"].items()}
+        return cls(**stored | {"files": files, "under_way": tuple(stored["under_way"])})
 
-    def was_reset_since(self, before: "GitState", repository: Repository) -> bool:
-        """Tell whether `git reset` or `git stash` ran, which may have thrown uncommitted work away."""
-        with suppress(OSError), (repository.git_dir / "logs/HEAD").open("rb") as log:
-            log.seek(before.reflog_size)
-            if b"\treset: " in log.read():
-                return True
-        return self.stash != before.stash
+    def store(self, path: Path) -> None:
+        files = {name: (base64.b64encode(data).decode(), when) for name, (data, when) in self.files.items()}
+        write_atomically(path, json.dumps({"format": FORMAT, **asdict(self), "files": files}))
 
-    def go_back(self, now: "GitState", repository: Repository) -> None:
-        """Leave the files alone. Branches that someone may be moving in another worktree stay too."""
-        git, own = repository.git, now.commits_since(self)
+    @property
+    def head(self) -> str:
+        return self.refs.get("HEAD", "")
+
+    def orphans(self, wanted: "GitState") -> list[str]:
+        """List the commits that could be left without a name if git were set to `wanted`."""
+        moved = [at for ref, at in self.refs.items() if at != wanted.refs.get(ref)]
+        named = {*wanted.refs.values(), *wanted.stash}
+        return list(dict.fromkeys(commit for commit in (*moved, *self.stash) if commit not in named))
+
+    def set(self, now: "GitState", repository: Repository) -> None:
+        """Change what differs from `now`, and no file of the work tree."""
         if self.branch and now.branch != self.branch:
-            git("symbolic-ref", "HEAD", self.branch)
-        elif not self.branch and (now.branch or now.refs.get("HEAD") != self.refs["HEAD"]):
-            repository.update_ref("--no-deref", "HEAD", self.refs["HEAD"])
+            repository.git(*NO_HOOKS, "symbolic-ref", "HEAD", self.branch)
+        elif not self.branch and (now.branch or now.head != self.head):
+            repository.update_ref("--no-deref", "HEAD", self.head)
         for ref in (self.refs.keys() | now.refs.keys()) - {"HEAD"}:
-            was, at = self.refs.get(ref), now.refs.get(ref)
-            ours = ref in (self.branch, now.branch) or at is None or at in own
-            if was != at and (ours or (was and ref.startswith("refs/tags/"))):
-                repository.update_ref("-m", "pytest-until: take back", *((ref, was) if was else ("-d", ref)))
-        if now.stash != self.stash:
-            git("stash", "clear")
-            for commit, message in reversed(self.stash):
-                repository.update_ref("--create-reflog", "-m", message, "refs/stash", commit)
-        for name in set(now.under_way) - set(self.under_way):
+            # Given the old value, git leaves a ref alone that someone has moved since.
+            if (wanted := self.refs.get(ref, "")) != (at := now.refs.get(ref, "")):
+                change = (ref, wanted, at) if wanted else ("-d", ref, at)
+                repository.update_ref("-m", "pytest-until: take back", *change)
+        self._set_stash(now, repository)
+        for name in {*now.under_way} - {*self.under_way}:
             shutil.rmtree(repository.git_dir / name, ignore_errors=True)
+        self.set_files(now, repository)
+
+    def _set_stash(self, now: "GitState", repository: Repository) -> None:
+        for commit in now.stash.keys() - self.stash.keys():
+            position = [*_stash(repository.git)].index(commit)
+            repository.git(*NO_HOOKS, "stash", "drop", "-q", f"stash@{{{position}}}")
+        for commit, message in reversed(self.stash.items()):
+            if commit not in now.stash:
+                repository.update_ref("--create-reflog", "-m", message, "refs/stash", commit)
+
+    def set_files(self, now: "GitState", repository: Repository) -> None:
+        """Set the index, and the marks of a merge that is under way."""
         for name in STATE_FILES:
             file = repository.git_dir / name
+            if self.files.get(name) == now.files.get(name):
+                continue
             if name not in self.files:
                 file.unlink(missing_ok=True)
-            elif now.files.get(name) != self.files[name]:
-                content, written = self.files[name]
-                draft = file.with_name(f"{name}.until")
-                draft.write_bytes(content)
-                os.utime(draft, ns=(written, written))
-                draft.replace(file)
+                continue
+            content, written = self.files[name]
+            draft = file.with_name(f"{name}.until")
+            draft.write_bytes(content)
+            os.utime(draft, ns=(written, written))
+            draft.replace(file)
+
+
+def _stash(git: Git) -> dict[str, str]:
+    log = git.ask("log", "-g", "--no-show-signature", "--format=%H %gs", "refs/stash", "--")
+    return {line.partition(" ")[0]: line.partition(" ")[2] for line in log.splitlines()}

@@ -5,12 +5,10 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from pytest_until.support.folders import CACHES, ENVIRONMENTS
 from pytest_until.workspace.repository import Repository
 
-CACHES = frozenset({"__pycache__", ".hypothesis", ".sprint", ".benchmarks", ".pytest_cache", ".git"})
-ENVIRONMENTS = frozenset({"node_modules", ".tox", ".nox", ".pixi", ".direnv"})
 ALWAYS = (*(f"{name}/" for name in sorted(CACHES | ENVIRONMENTS)), "*.pyc", ".coverage", ".coverage.*")
-MARKERS = ("CACHEDIR.TAG", "pyvenv.cfg", "conda-meta/history")
 
 
 def outside_rules(repository: Repository) -> list[str]:
@@ -39,14 +37,6 @@ def flattened(ignore_files: Mapping[str, bytes]) -> list[str]:
 def literal(path: str) -> str:
     """Return the rule that matches this one path."""
     return "/" + re.sub("[\r\n]", "?", re.sub(r"([\\*?\[ ])", r"\\\1", path))
-
-
-def is_environment(folder: Path) -> bool:
-    return folder.name in ENVIRONMENTS or any(os.path.exists(folder / name) for name in MARKERS[1:])
-
-
-def is_cache(folder: Path) -> bool:
-    return folder.name in CACHES or os.path.exists(folder / MARKERS[0])
 
 
 def is_worktree(folder: Path) -> bool:

@@ -1,7 +1,7 @@
-"""Keep what an undo will need out of reach of the agent's `git gc --prune=now`."""
+"""Keep what an undo or the next run will need out of reach of `git gc --prune=now`."""
 
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -14,43 +14,43 @@ LABEL = "last-sound"
 
 
 class Pins:
-    """One ref for as long as the run lives. After a kill it stays, as a saved attempt."""
+    """One ref, for as long as the run's work is not verified."""
 
     def __init__(self, repository: Repository, run: str) -> None:
         self._repository, self._ref = repository, f"{attempts.PREFIX}{run}/{LABEL}"
-        self._tip = self._sound = ""
+        self._tip: str | None = None
         self._held: set[str] = set()
-        self._index = b""
+        self._staged: tuple[bytes, list[str]] = (b"", [])
 
-    def hold(self, before: str, trees: Iterable[str], position: GitState, *, is_sound: bool) -> None:
-        """Call with the tree before a turn. The user's staged files, branches and stashes are held too."""
-        sound = before if is_sound or not self._sound else self._sound
-        named = (at for ref, at in position.refs.items() if not ref.startswith("refs/tags/"))
-        commits = {*named, *dict(position.stash)} - self._held
-        new = {before, *trees, self._staged(position)} - self._held - {sound, ""}
-        if commits or new or sound != self._sound:
-            parents = [*filter(None, [self._tip]), *commits, *(self._commit(tree) for tree in new)]
-            self._tip, self._sound = self._commit(sound, parents), sound
-            self._repository.update_ref(self._ref, self._tip)
-            self._held |= {sound, *new, *commits}
+    def hold(self, trees: Sequence[str], git: GitState | None) -> None:
+        """The ref shows the first of `trees`. The user's staged files, branches and stashes are held too."""
+        named = [at for ref, at in git.refs.items() if not ref.startswith("refs/tags/")] if git else []
+        commits = {*named, *git.stash, *self.staged(git)} - self._held if git else set()
+        if not commits and self._held.issuperset(trees):
+            return
+        if self._tip is None:  # an earlier process of the same run may have held something
+            self._tip = self._repository.git.ask("rev-parse", "-q", "--verify", self._ref)
+        others = (self._commit(tree) for tree in {*trees[1:]} - {trees[0]} - self._held)
+        self._tip = self._commit(trees[0], [*filter(None, [self._tip]), *commits, *others])
+        self._repository.update_ref(self._ref, self._tip)
+        self._held |= {*trees, *commits}
 
     def release(self) -> None:
-        if self._tip:
+        if self._tip != "":
             with suppress(GitError):
                 self._repository.update_ref("-d", self._ref)
+        self._tip, self._held = "", set()
 
-    def _commit(self, tree: str, parents: Iterable[str] = ()) -> str:
-        return attempts.commit(
-            self._repository, tree, "the last tree that broke and bent nothing", parents, users_own=True
-        )
+    def staged(self, git: GitState) -> list[str]:
+        """Return the index as a commit, unless it has conflicts."""
+        index = git.files.get("index", (b"", 0))[0]
+        if index != self._staged[0]:
+            with tempfile.TemporaryDirectory() as scratch:
+                Path(scratch, "index").write_bytes(index)
+                reading = self._repository.git.using(GIT_INDEX_FILE=f"{scratch}/index")
+                tree = reading.ask("-c", "core.splitIndex=false", "write-tree")
+            self._staged = (index, [self._commit(tree)] if tree else [])
+        return self._staged[1]
 
-    def _staged(self, position: GitState) -> str:
-        """Return the index as a tree, if it is new and has no conflicts."""
-        index = position.files.get("index", (b"", 0))[0]
-        if index == self._index:
-            return ""
-        self._index = index
-        with tempfile.TemporaryDirectory() as scratch:
-            Path(scratch, "index").write_bytes(index)
-            git = self._repository.git.using(GIT_INDEX_FILE=f"{scratch}/index")
-            return git.ask("-c", "core.splitIndex=false", "write-tree")
+    def _commit(self, tree: str, parents: Sequence[str] = ()) -> str:
+        return attempts.commit(self._repository, tree, "before the unverified work", parents, users_own=True)

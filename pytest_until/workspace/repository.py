@@ -1,13 +1,16 @@
 """Where a project lives: its git repository or a private one, and its folder in the user's cache."""
 
+import errno
 import hashlib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_until.model import CannotCheck, UsageError
 from pytest_until.workspace.git import Git, GitError, unbound
 
+ELSEWHERE = "Set XDG_CACHE_HOME to a folder where pytest-until can keep its logs and backups"
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 
 
@@ -24,6 +27,8 @@ class Repository:
 
     @classmethod
     def find(cls, root: Path, env: Mapping[str, str], cache: Path | None = None) -> "Repository":
+        if "\n" in str(root):
+            raise UsageError(f"the path {str(root)!r} has a line break, which git cannot take; rename it")
         git = Git(root, unbound(env) | {"LC_ALL": "C"})
         cache = cache or project_cache(root, env)
         make_cache(cache, root)
@@ -46,6 +51,18 @@ class Repository:
         """Return the current commit, or "" if there is none."""
         return self.git.ask("rev-parse", "-q", "--verify", "HEAD^{commit}")
 
+    def files_between(self, old: str, new: str = "HEAD") -> list[str]:
+        """List, from the project's root, the files that differ between two commits; "" is no commit."""
+        names = self.git.fields("diff-tree", "-r", "-z", "--name-only", old or self.git("mktree"), new, "--")
+        return list(map(self.from_root, names))
+
+    def files_in(self, commit: str) -> list[str]:
+        return self.files_between(self.git.ask("rev-parse", "-q", "--verify", f"{commit}^"), commit)
+
+    def files_in_stash(self, commit: str) -> list[str]:
+        untracked = self.git.ask("rev-parse", "-q", "--verify", f"{commit}^3")
+        return self.files_in(commit) + (self.files_in(untracked) if untracked else [])
+
     def update_ref(self, *args: str) -> None:
         self.git(*NO_HOOKS, "update-ref", *args)
 
@@ -59,7 +76,12 @@ class Repository:
 
 def make_cache(cache: Path, root: Path) -> None:
     """Make a project's private folder, at the start or after someone has deleted it."""
-    cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+    try:
+        cache.mkdir(parents=True, exist_ok=True, mode=0o700)
+        if not os.access(cache, os.W_OK):
+            raise PermissionError(errno.EACCES, "it is read-only")
+    except OSError as error:
+        raise CannotCheck(f"cannot write to {cache}: {error.strerror}. {ELSEWHERE}") from None
     if cache.stat().st_mode & 0o077:
         cache.chmod(0o700)
     if cache.is_relative_to(root):  # as in a CI job that can only cache inside its checkout
@@ -68,7 +90,9 @@ def make_cache(cache: Path, root: Path) -> None:
 
 
 def cache_home(env: Mapping[str, str]) -> Path:
-    home = env.get("XDG_CACHE_HOME") or Path(env.get("HOME") or Path.home(), ".cache")
+    home = env.get("XDG_CACHE_HOME") or os.path.join(env.get("HOME") or os.path.expanduser("~"), ".cache")
+    if home.startswith("~"):
+        raise UsageError(f"this user has no home folder. {ELSEWHERE}")
     return Path(home, "pytest-until").resolve()
 
 

@@ -11,13 +11,16 @@ from pytest_until.workspace.ignored import Backup
 from pytest_until.workspace.repository import Repository
 
 JOURNAL, WORK, BACKUP, LIFE = "events.jsonl", "work", "ignored-files", "agent.alive"
+EDITED = "edited-ignored-files"  # what an undo took out of the tree, and no saved attempt may hold
+
+
+def name(began: float, chance: str) -> str:
+    """A run's name is its time in UTC, and a little chance for other worktrees' runs."""
+    return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(began))}-{chance}"
 
 
 def new_folder(repository: Repository) -> Path:
-    """Its name is the run's: the time in UTC, and a little chance for other worktrees' runs."""
-    folder = (
-        repository.cache / "runs" / f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{os.urandom(2).hex()}"
-    )
+    folder = repository.cache / "runs" / name(time.time(), os.urandom(2).hex())
     folder.mkdir(parents=True, mode=0o700)
     return folder
 
@@ -38,6 +41,6 @@ def prune(repository: Repository) -> None:
         with suppress(OSError):  # gates take no lock, so another may be pruning too
             if is_old(folder.stat().st_mtime):
                 for path in folder.iterdir():
-                    if path.name != BACKUP:
+                    if BACKUP not in path.name:
                         shutil.rmtree(path) if path.is_dir() else path.unlink()
                 folder.rmdir()

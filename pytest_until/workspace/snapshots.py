@@ -6,11 +6,12 @@ import stat
 from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, UsageError
 from pytest_until.request import CONFIG_NAMES
+from pytest_until.support.folders import MARKERS
 from pytest_until.workspace import ignore
 from pytest_until.workspace.git import GitError, nul_joined
 from pytest_until.workspace.repository import make_cache
@@ -30,6 +31,7 @@ class Snapshots:
         self.rules: list[str] = []  # the user's
         self._skipped: list[str] = []  # caches, environments, huge and unreadable files, as they turn up
         self._modes: dict[str, int] = {}  # as first seen, 0 if usual: git keeps only the executable bit
+        self.ignored: set[str] = set()  # from the top: held though git ignores them, since pytest loads them
         self._included: set[str] = set()
         self._placeholders: list[str] = []
         self._last = ""
@@ -44,7 +46,7 @@ class Snapshots:
             if stored["format"] > FORMAT:
                 raise UsageError(f"{self._stored} was written by a newer pytest-until; upgrade to go on")
             self.rules, self._skipped = list(stored["rules"]), list(stored["skipped"])
-            self._modes = dict(stored["modes"])
+            self._modes, self.ignored = dict(stored["modes"]), set(stored.get("ignored", ()))
         except (ValueError, KeyError, TypeError):
             raise CannotCheck(f"{self._stored} is damaged; delete its folder, and start anew") from None
 
@@ -93,25 +95,45 @@ class Snapshots:
             return []
         self._included |= asked
         new = sorted(asked.difference(self.trees.files(self._last or self.take())))
-        if stored := self._storable(
+        found = self._storable(
             path for path in map(self.repository.from_top, new) if not path.startswith("..")
-        ):
-            self._add(stored)
+        )
+        if found:
+            self._add_ignored(found)
             self._last = self.git("write-tree")
-        return new
+        return list(map(self.repository.from_root, found))
 
-    def restore(self, tree: str) -> None:
-        """Make the working tree equal to a snapshot. Ignored files stay as they are."""
-        changed = [self.repository.from_top(path) for path in self.trees.diff(self.take(), tree)]
-        if changed:
-            self.git("read-tree", "--reset", "-u", tree)
-            self._last, self._included = tree, set()
-            drop_bytecode(self.repository.top, changed, self.git.env)
+    def _add_ignored(self, paths: Collection[str]) -> None:
+        """Add these files, and note those that neither git nor a snapshot would take by itself."""
+        self._add(paths)
+        rules = f"--exclude-from={self._rules_file}"
+        if ignored := {*self.git.fields("ls-files", "-zci", rules)}.intersection(paths):
+            self.ignored |= ignored.difference(self._tracked())
+            self._store()
+
+    def _tracked(self) -> list[str]:
+        repository = self.repository
+        return [] if repository.private else repository.git.fields("ls-files", "-z", "--recurse-submodules")
+
+    def write(self, old: str, new: str) -> None:
+        """Write the files that differ between the snapshot `old` and `new`, and touch no other."""
+        top = self.repository.top
+        if not (changed := [self.repository.from_top(path) for path in self.trees.diff(old, new)]):
+            return
+        folders = {str(folder) for path in changed for folder in PurePosixPath(path).parents[:-1]}
+        private = [
+            folder for folder in folders if f"{folder}/" in self._modes and not (top / folder).exists()
+        ]
+        self.git("read-tree", "--reset", "-u", old, new)
+        self._last, self._included = self.git("write-tree"), set()
+        drop_bytecode(top, changed, self.git.env)
         for path in changed:
-            file = self.repository.top / path
+            file = top / path
             if self._modes.get(path) and file.is_file() and not file.is_symlink():
                 executable = file.stat().st_mode & stat.S_IXUSR
                 file.chmod(self._modes[path] & ~stat.S_IXUSR | executable)
+        for folder in (folder for folder in private if (top / folder).is_dir()):
+            (top / folder).chmod(self._modes[f"{folder}/"])
 
     def left_out(self) -> list[str]:
         """List, from the top, what snapshots do not hold. A whole folder ends in a slash."""
@@ -133,20 +155,21 @@ class Snapshots:
             self.git("read-tree", self._last)
             return self._store()
         repository, is_first = self.repository, not self._stored.exists()
-        tracked = (
-            [] if repository.private else repository.git.fields("ls-files", "-z", "--recurse-submodules")
-        )
+        tracked = self._tracked()
         if is_first:
             self.rules = ignore.outside_rules(repository)
         self._store(complete=False)
         self.git("read-tree", "--empty")
-        # An ignored conftest or configuration steers the checks all the same.
-        self._add(self._storable([*tracked, *map(repository.from_top, CONFIG_NAMES)]))
+        self._add(self._storable(tracked))
         options = ("--exclude-per-directory=.gitignore",) if is_first else ()
-        self._add(self._new_files(None, *options))
+        self._add(new := self._new_files(None, *options))
         # A folder's .gitignore may ignore itself.
         hidden = self._untracked(*options, "--exclude=!.gitignore", "--exclude=!conftest.py")
-        self._add(self._storable(name for name in hidden if os.path.basename(name) == "conftest.py"))
+        # An ignored conftest or configuration steers the checks all the same.
+        conftests = (name for name in hidden if os.path.basename(name) == "conftest.py")
+        steering = self._storable({*conftests, *map(repository.from_top, CONFIG_NAMES)} - {*tracked, *new})
+        self._add(steering)
+        self.ignored.update(steering)
         if is_first:
             names = [*self.git.fields("ls-files", "-z", "--", ".gitignore", "*/.gitignore"), *hidden]
             files = {name: repository.top / name for name in names if os.path.basename(name) == ".gitignore"}
@@ -162,7 +185,7 @@ class Snapshots:
         draft.replace(self._rules_file)
         if complete:
             stored = {"format": FORMAT, "rules": self.rules, "skipped": self._skipped, "modes": self._modes}
-            write_atomically(self._stored, json.dumps(stored))
+            write_atomically(self._stored, json.dumps(stored | {"ignored": sorted(self.ignored)}))
 
     def _skip(self, paths: Collection[str]) -> None:
         self._skipped += map(ignore.literal, paths)
@@ -184,7 +207,7 @@ class Snapshots:
 
     def _foreign_folders(self, listed: Collection[str]) -> list[str]:
         """Find caches, environments and other worktrees. A folder with known files is none of these."""
-        marked = {p[: -len(name) - 1] for name in ignore.MARKERS for p in listed if p.endswith(f"/{name}")}
+        marked = {p[: -len(name) - 1] for name in MARKERS for p in listed if p.endswith(f"/{name}")}
         marked |= {p[:-1] for p in listed if p.endswith("/") and ignore.is_worktree(self.repository.top / p)}
         return [folder for folder in marked if not self.git("ls-files", "--", f":(literal){folder}")]
 
@@ -198,7 +221,17 @@ class Snapshots:
     def _storable(self, paths: Iterable[str]) -> list[str]:
         kept, beyond_us = [], []
         top = os.path.realpath(self.repository.top)
-        is_real = cache(lambda folder: os.path.realpath(folder) == folder)  # git goes through no symlink
+
+        @cache
+        def is_real(folder: str) -> bool:
+            """Git goes through no symlink. A folder's mode is noted on the way."""
+            if len(folder) <= len(top):
+                return True
+            found = os.lstat(folder)
+            if stat.S_IMODE(found.st_mode) not in self._usual_modes:
+                self._modes.setdefault(f"{folder[len(top) + 1 :]}/", stat.S_IMODE(found.st_mode))
+            return stat.S_ISDIR(found.st_mode) and is_real(os.path.dirname(folder))
+
         for path in paths:
             try:
                 found = os.lstat(file := f"{top}/{path}")

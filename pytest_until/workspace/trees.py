@@ -2,9 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pytest_until.request import decode
@@ -25,16 +25,32 @@ class Change(NamedTuple):
     new: Entry | None
 
 
+def name_in_code(path: str) -> str:
+    """Return a module's name, or any other file's."""
+    file = PurePosixPath(path)
+    return (
+        file.parent.name if file.name == "__init__.py" and file.parent.name else file.name.removesuffix(".py")
+    )
+
+
 def make_git_dir(folder: Path, repository: Repository, *, bare: bool = True) -> None:
     """Make a git directory that reads the repository's objects, with none of its filters or hooks."""
     for part in ("info", "objects/info", "refs"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     core = f"[core]\nrepositoryformatversion = 1\nbare = {str(bare).lower()}\nquotePath = false\n"
     core += "protectNTFS = false\n"  # git would silently pass over names that only Windows cannot have
+    core += f"ignorecase = {str(_ignores_case(repository.top)).lower()}\n"
     (folder / "config").write_text(f"{core}[extensions]\nobjectformat = {repository.object_format}\n")
     (folder / "HEAD").write_text("ref: refs/heads/main\n")
     (folder / "info/attributes").write_text(EXACT_BYTES)
     (folder / "objects/info/alternates").write_bytes(os.fsencode(repository.common_dir / "objects"))
+
+
+def _ignores_case(top: Path) -> bool:
+    """Tell whether `Notes.txt` and `notes.txt` are one file in this folder, as they are on macOS."""
+    names = os.listdir(top)
+    twin = next((name.swapcase() for name in names if name.isascii() and name.swapcase() != name), "")
+    return bool(twin) and twin not in names and os.path.lexists(top / twin)
 
 
 class Trees:
@@ -50,6 +66,17 @@ class Trees:
         self.diff = lru_cache(16)(self._diff)
         self.files = lru_cache(2)(self._files)
         self.content = lru_cache(64)(self._content)
+
+    def publish(self, tree: str) -> str:
+        """Make sure that the repository itself has `tree`, and return it."""
+        if self.objects == self.folder / "objects" and not self.repository.git.succeeds(
+            "cat-file", "-e", tree
+        ):
+            pack = self.git.raw(
+                "pack-objects", "-q", "--revs", "--local", "--stdout", stdin=f"{tree}\n".encode()
+            )
+            self.repository.git("unpack-objects", "-q", stdin=pack)
+        return tree
 
     def _files(self, tree: str) -> list[str]:
         return list(
@@ -95,11 +122,28 @@ class Trees:
         names = self.git.fields("diff-tree", "-r", "-z", "-M", "--diff-filter=D", "--name-only", old, new)
         return list(map(self.repository.from_root, names))
 
+    def removes_lines(self, old: str, new: str, paths: Collection[str]) -> bool:
+        """Tell whether the change to these files does more than add lines."""
+        rows = (
+            self.git.fields("diff-tree", "-r", "-z", "--numstat", "--no-renames", old, new) if paths else []
+        )
+        counts = (row.split("\t", 2) for row in rows)
+        return any(gone != "0" and self.repository.from_root(path) in paths for _, gone, path in counts)
+
     def mentioning(self, tree: str, pattern: str, *globs: str) -> list[str]:
         """List the files that match an extended regular expression."""
         command = ("grep", "-lzIE", "-e", pattern, tree, "--", *globs)
         found = self.git(*command, ok=(0, 1)).split("\0")[:-1]
         return [self.repository.from_root(name.removeprefix(f"{tree}:")) for name in found]
+
+    def names(self, tree: str, path: str) -> list[str]:
+        """List the other files that hold the word by which code would refer to this one."""
+        found = self.git("grep", "-lzIwF", "-e", name_in_code(path), tree, ok=(0, 1)).split("\0")[:-1]
+        return [
+            other
+            for name in found
+            if (other := self.repository.from_root(name.removeprefix(f"{tree}:"))) != path
+        ]
 
     def entry(self, content: bytes, mode: str = FILE) -> Entry:
         return Entry(mode, self.git("hash-object", "-w", "--no-filters", "--stdin", stdin=content))

@@ -13,7 +13,7 @@ from pytest_until.checks.project_files import ProjectFiles
 from pytest_until.model import ShellCheck, UsageError
 from pytest_until.request import pytest_config, reader
 from pytest_until.settings import Prepare
-from pytest_until.workspace import ignore
+from pytest_until.support.folders import is_cache, is_environment
 
 NOT_THE_PROJECT = {"build", "dist", "doc", "docs", "example", "examples", "third_party", "vendor"}
 DEEPEST_PART = 2  # as apps/web/package.json
@@ -219,6 +219,6 @@ def _walk(root: Path) -> Iterator[PurePosixPath]:
         folders[:] = sorted(
             name
             for name in set(folders) - NOT_THE_PROJECT
-            if name[0] != "." and not ignore.is_environment(here / name) and not ignore.is_cache(here / name)
+            if name[0] != "." and not is_environment(here / name) and not is_cache(here / name)
         )
         yield from (PurePosixPath(here.relative_to(root), name) for name in sorted(names))

@@ -39,7 +39,7 @@ def status() -> int:
 
 
 def _going(path: Path, run: Run) -> Iterator[str]:
-    yield f"running: {run.start.mode} in {run.start.root} (PID {run.start.pid})"
+    yield f"running: {words.mode(run.start)} in {run.start.root} (PID {run.start.pid})"
     yield f"  {' | '.join(run.figures(time.time()))}"
     for event in _activity(path, run):
         run.add(run.changed, event)
@@ -55,7 +55,7 @@ def _ended(path: Path) -> Iterator[str]:
     overview = Overview.read(path)
     run, result = overview.run, overview.result
     ending = words.ending(result) if run.result else overview.title.lower()
-    yield f"last run: {run.start.mode} in {run.start.root}, {words.moment(run.changed)}"
+    yield f"last run: {words.mode(run.start)} in {run.start.root}, {words.moment(run.changed)}"
     yield f"  {ending}: {', '.join(words.totals(result))}"
     yield f"  {overview.headline}"
     yield from (f"  next: {step}" for step in result.next_steps)

@@ -17,27 +17,25 @@ PATIENCE_S = 30  # for the first run of the checks, which may yet refuse
 KILLED = 2  # the exit status of any run that a signal ends
 
 
-def run(invocation: Request, flags: Sequence[str], *, only_plan: bool) -> int:
+def run(request: Request, flags: Sequence[str], *, only_plan: bool) -> int:
     with ExitStack() as exits:
-        start = opening.Opening(invocation, exits)
-        sprint = start.prepare(only_to_look=True)
-        start.show_plan(sprint)
+        sprint = opening.opened(request, exits)
         if only_plan:
             return 0
         if not plan.agreed(sprint):
             return plan.DECLINED
-    instant = datetime.fromtimestamp(sprint.pace.deadline, UTC).isoformat()
-    return _detach(invocation, sprint.store, ["sprint", instant, *flags, "--yes"])
+    instant = [datetime.fromtimestamp(ends_at, UTC).isoformat()] if (ends_at := sprint.pace.ends_at) else []
+    return _detach(request, sprint.ledger.store, ["sprint", *instant, *flags, "--yes"])
 
 
-def _detach(invocation: Request, store: Store, args: Sequence[str]) -> int:
+def _detach(request: Request, store: Store, args: Sequence[str]) -> int:
     """`process` ends every child that it starts, and this one must stay."""
     output = store.private.with_name("sprint.output")
     with output.open("wb") as file:
         child = subprocess.Popen(
             [sys.executable, "-P", "-m", "pytest_until.cli", *args],
-            cwd=invocation.cwd,
-            env={name: value for name, value in invocation.env.items() if name != process.MARKER},
+            cwd=request.cwd,
+            env={name: value for name, value in request.env.items() if name != process.MARKER},
             stdin=subprocess.DEVNULL,
             stdout=file,
             stderr=file,
@@ -50,11 +48,11 @@ def _detach(invocation: Request, store: Store, args: Sequence[str]) -> int:
         said = output.read_text(errors="replace")
         print(re.sub(rf"(?s)\A.*?{plan.ESTIMATE}[^\n]*\n", "", said), end="")  # the plan was shown already
         return child.returncode if child.returncode >= 0 else KILLED
-    folder = "" if invocation.cwd == invocation.root else f"{invocation.root}/"
+    folder = "" if request.cwd == request.root else f"{request.root}/"
     print(
         f"The sprint runs in the background, as process {child.pid}.\n"
         f"Watch it: do-until watch (or tail -f {folder}{FOLDER}/{LOG})\n"
-        f"Stop it after the current iteration: touch {folder}{FOLDER}/{STOP}\n"
+        f"Stop it after the current turn: touch {folder}{FOLDER}/{STOP}\n"
         f"Stop it now: kill {child.pid}"
     )
     return 0

@@ -4,8 +4,10 @@ import re
 import time
 
 from pytest_until.frontends.sprint import deadline, learnings
-from pytest_until.frontends.sprint.context import Sprint
+from pytest_until.frontends.sprint.opening import Sprint
+from pytest_until.frontends.sprint.store import FOLDER
 from pytest_until.guidance.prompt import LONGEST_PROMPT, fit
+from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Focus, State
 from pytest_until.report import words
 from pytest_until.support.masking import clip
@@ -15,19 +17,23 @@ RULES = """\
 # This is a sprint
 
 Make ONE improvement, the one under "Focus", and stop within {time_left}. It becomes a commit if it is \
-verified, and is undone otherwise. Red checks outside the focus can wait. Add what later iterations should \
-know to `.sprint/learnings.md`. Create `.sprint/DONE` only if nothing at all is left worth doing."""
+verified, and is undone otherwise. Red checks outside the focus can wait. Add what later turns should \
+know to `{folder}/learnings.md`. Create `{folder}/DONE` only if nothing at all is left worth doing."""
 
 
-def write(sprint: Sprint, state: State, focus: Focus, users_files: list[str], seconds: float) -> str:
-    digest, time_left = learnings.digest(sprint.store), words.duration(seconds)
-    extra = RULES.format(time_left=time_left)
+def write(
+    sprint: Sprint, state: State, focus: Focus, verdict: Verdict, users_files: list[str], seconds: float
+) -> str:
+    digest, time_left = learnings.digest(sprint.ledger.store), words.duration(seconds)
+    extra = RULES.format(
+        time_left=time_left, folder=sprint.ledger.store.public if sprint.run.workspace.is_copy else FOLDER
+    )
     if users_files:
         names = clip(words.some(users_files, 10), 500)
         extra += f"\nThese files are the user's, and changes to them are dropped: {names}"
     if digest:
         extra += f"\n\n# Learnings\n\n{digest}"
-    usual = sprint.worker.prompt(state, focus, sprint.verdict, [extra])
+    usual = sprint.worker.prompt(state, focus, verdict, [extra])
     if (template := sprint.variables.template) is None:
         return usual
     values = {
@@ -36,8 +42,8 @@ def write(sprint: Sprint, state: State, focus: Focus, users_files: list[str], se
         "FOCUS": focus.name,
         "INSTRUCTIONS": focus.instructions,
         "LEARNINGS": digest,
-        "DEADLINE": deadline.describe(sprint.pace.deadline),
-        "TIME_REMAINING": words.duration(sprint.pace.deadline - time.time()),
+        "DEADLINE": deadline.describe(ends_at) if (ends_at := sprint.pace.ends_at) else "none",
+        "TIME_REMAINING": words.duration(ends_at - time.time()) if ends_at else "no limit",
         "PROJECT_DIR": str(state.root),
     }
     if "PROMPT" not in map(_name, PLACEHOLDER.finditer(template)):

@@ -1,102 +1,156 @@
-"""How a sprint ends: what got better, what is left, and whether a later start resumes it."""
+"""How a sprint ends: what needs a decision, what got better, what is left, and whether it can be resumed."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from pytest_until.events import MAX_NAMES, Finished
-from pytest_until.frontends.sprint import git_commit
-from pytest_until.frontends.sprint.context import Sprint
-from pytest_until.frontends.sprint.records import Iteration, Progress
+from pytest_until.events import MAX_NAMES, Commit, Finished, Question, Turn
+from pytest_until.frontends.sprint import ledger
+from pytest_until.frontends.sprint.backlog_file import PREFIX
+from pytest_until.frontends.sprint.committing import CommittingLoop
+from pytest_until.frontends.sprint.opening import Sprint
+from pytest_until.frontends.sprint.records import Iteration
 from pytest_until.frontends.sprint.store import FOLDER, LOG, REPORT
+from pytest_until.loop import ending
 from pytest_until.model import CannotCheck, UsageError
 from pytest_until.report import words
 
 RESUMED_AFTER = ("stop-file", "interrupted")
 
 
-def result(sprint: Sprint, reason: str) -> Finished:
-    """The outcome describes the final tree, whatever ended the sprint."""
-    verdict, iterations = sprint.verdict, sprint.progress.iterations
-    if not verdict.complete:
-        return Finished("not-met", reason, summary="The deadline came before the checks had run once.")
+def result(loop: CommittingLoop, reason: str) -> Finished:
+    """The outcome describes the last commit, whatever ended the sprint."""
+    if reason == "unfinished":
+        return ending.result(loop, reason)
+    turns, sent_back = loop.run.history.turns, []
+    if loop.steps:
+        item, why = _name(loop, turns[-1]), _why(turns[-1])
+        sent_back = [Question("proposal", item, why, loop.give_up_item())]
+    verdict, kept = loop.verdict, [turn for turn in turns if turn.action == "kept"]
     outcome = "not-met" if reason == "interrupted" else verdict.outcome
-    if reason == "nothing-left" and outcome != "verified" and iterations and iterations[-1].blocked:
+    blocked = [turn for turn in ledger.set_aside(turns).values() if turn.blocked]
+    if outcome == "verified" and any(turn.declared and turn.test_changes for turn in kept):
+        outcome = "needs-review"
+    elif reason == "nothing-left" and any(
+        outcome != "verified" or turn.item.startswith(PREFIX) for turn in blocked
+    ):
         outcome, reason = "blocked", "agent-blocked"
-    kept = [each for each in iterations if each.action == "kept"]
-    unmeasured = sum(not each.measured for each in kept)
     summary = (
-        f"The sprint kept {len(kept)} of {words.count(len(iterations), 'iteration')}"
-        f"{f' ({unmeasured} unmeasured)' if unmeasured else ''}, and ended because {words.REASONS[reason]}. "
-        f"On the last commit: {verdict.summary()}."
+        f"The sprint kept {len(kept)} of {words.count(len(turns), 'turn')}, and ended because "
+        f"{words.REASONS[reason]}. On the last commit: {verdict.summary()}."
     )
-    gained = (name for each in kept for name in each.gained if name not in verdict.failing)
-    proof = tuple(dict.fromkeys(name for name in gained if name not in verdict.measures))[:MAX_NAMES]
-    return sprint.run.result(verdict, reason, summary, outcome=outcome, proof=proof)
+    shown = (name for turn in kept for name in (*turn.gained, *turn.proof) if name not in verdict.failing)
+    proof = tuple(dict.fromkeys(name for name in shown if name not in verdict.measures))[:MAX_NAMES]
+    return loop.run.result(
+        loop.checkpoint, reason, summary, outcome=outcome, proof=proof, questions=tuple(sent_back)
+    )
 
 
-def tally(sprint: Sprint, finished: Finished) -> Finished:
-    """Add what the iterations did, however the sprint ended, and write down that it has."""
-    run, progress = sprint.run, sprint.progress
+def close(sprint: Sprint, loop: CommittingLoop | None, finished: Finished) -> Finished:
+    """Add what the turns did, however the sprint ended, and write down that it has."""
+    run, progress, turns = sprint.run, sprint.ledger.progress, sprint.run.history.turns
     resumable = progress.status != "starting" and (bool(progress.pending) or finished.reason in RESUMED_AFTER)
-    progress.status = "stopped" if resumable else "ended"
-    progress.reason, run.keep_work = finished.reason, resumable
-    try:
-        sprint.save()
-        sprint.store.clear_markers()
-    except OSError as error:  # the result must still be told
-        run.journal.note(f"the sprint's end could not be stored: {error}")
+    progress.status, progress.reason = "stopped" if resumable else "ended", finished.reason
+    sprint.keep_work(resumable)
     files: list[str] = []
-    with suppress(CannotCheck):
-        _tidy(sprint)
-        files = git_commit.files_between(run.repository, progress.start_commit, progress.head)
-    finished = replace(
+    try:
+        sprint.ledger.save()
+        sprint.ledger.store.clear_markers()
+        files = run.workspace.home.files_between(progress.start_commit, progress.head)
+        finished = _leave_the_tree(loop, finished, has_work=bool(progress.pending)) if loop else finished
+    except (OSError, CannotCheck) as error:  # the result must still be told
+        run.journal.note(f"the sprint's end could not be stored: {error}")
+    kept = [turn for turn in turns if turn.action == "kept"]
+    return replace(
         finished,
         files=tuple(files[:MAX_NAMES]),
         improvements=_improvements(progress.iterations),
-        saved=tuple(each.saved for each in progress.iterations if each.saved),
-        next_steps=(*finished.next_steps, *_next_steps(progress, has_commits=bool(files))),
+        commits=tuple(Commit(t.commit, t.subject or t.summary, t.summary, t.proof) for t in kept if t.files),
+        questions=(*_questions(loop, turns), *finished.questions),
+        found=tuple(ledger.found(turns)),
+        test_changes=(*finished.test_changes, *(change for turn in kept for change in turn.test_changes)),
+        declared="; ".join(dict.fromkeys(turn.declared for turn in kept if turn.declared)),
+        reviewed=any(turn.reviewed for turn in kept)
+        and all(turn.reviewed for turn in kept if turn.prompt or turn.message),
+        saved=tuple(turn.saved for turn in turns if turn.saved),
+        branch=run.settings.branch if loop else "",
+        commit=progress.head if files else "",
+        next_steps=(*finished.next_steps, *_next_steps(sprint, has_commits=bool(files))),
     )
-    return replace(sprint.worker.tally(finished), turns=len(progress.iterations))
+
+
+def _leave_the_tree(loop: CommittingLoop, finished: Finished, *, has_work: bool) -> Finished:
+    """Tracked files that the checks rewrite would look like the user's edits to the next sprint."""
+    workspace, written = loop.workspace, {*loop.tidied, *loop.checkpoint.baseline.by_products}
+    if workspace.is_copy and has_work:
+        workspace.saved.append(workspace.save("unfinished", workspace.snapshot(), "work that was not judged"))
+    elif not (workspace.is_copy or has_work) and (
+        edited := written.intersection(loop.committer.uncommitted())
+    ):
+        clean = loop.run.trees.taking(loop.tree, loop.committer.committed(loop.tree), edited)
+        if (put_back := workspace.write(loop.tree, clean, "end-of-sprint", "as the checks left it")).files:
+            names = words.some(put_back.files, 10)
+            loop.run.journal.note(
+                f"put back what the checks rewrite: {names} (`{words.restore(put_back.saved)}`)"
+            )
+    return loop.finish(finished)
+
+
+def _questions(loop: CommittingLoop | None, turns: Sequence[Turn]) -> Iterator[Question]:
+    aside = ledger.set_aside(turns)
+    for turn in turns:
+        if turn.action == "kept" and turn.declared and turn.test_changes:
+            yield Question("new-meaning", turn.subject, turn.declared)
+        elif turn.action == "undone" and turn.reason == "tests-changed":
+            yield Question("proposal", _name(loop, turn), turn.declared, turn.saved)
+        elif turn.blocked and turn.action != "kept" and (not turn.item or aside.get(turn.item) is turn):
+            yield Question("blocked", _name(loop, turn), turn.blocked, turn.saved)
+        elif aside.get(turn.item) is turn and not turn.item.startswith(ledger.HUNT):
+            yield Question("set-aside", _name(loop, turn), _why(turn), turn.saved)
+
+
+def _name(loop: CommittingLoop | None, turn: Turn) -> str:
+    is_of_the_backlog = loop and loop.backlog and turn.item.startswith(PREFIX)
+    return (
+        loop.backlog.title(turn.item)
+        if loop and loop.backlog and is_of_the_backlog
+        else turn.item or turn.focus
+    )
+
+
+def _why(turn: Turn) -> str:
+    objections = [finding.message for finding in turn.findings if finding.kind == "review"]
+    return f"the reviewer objects: {' '.join(objections)}" if objections else turn.summary
 
 
 def write_report(sprint: Sprint) -> None:
     from pytest_until.report import html
 
+    store = sprint.ledger.store
     try:
-        html.write(sprint.store.private / REPORT, sprint.run.journal.path, name_held_out=False)
-        sprint.store.show(REPORT)
+        html.write(store.private / REPORT, sprint.run.journal.path, name_held_out=False)
+        store.show(REPORT)
     except (UsageError, OSError) as error:  # the exit status is the verdict's
         sprint.run.journal.note(f"there is no report: {error}")
 
 
-def _next_steps(progress: Progress, *, has_commits: bool) -> Iterator[str]:
+def _next_steps(sprint: Sprint, *, has_commits: bool) -> Iterator[str]:
+    progress, tip = sprint.ledger.progress, shlex.quote(sprint.run.settings.branch or "HEAD")
     if has_commits:
-        yield "Review the commits with `git log -p sprint/start..HEAD`. Nothing was pushed."
+        yield f"Read the commits with `git log -p sprint/start..{tip}`. Nothing was pushed."
     if progress.status == "stopped":
-        judged = ", and judges the unfinished work that is still in the tree" if progress.pending else ""
+        is_in_the_tree = progress.pending and not sprint.run.settings.branch
+        judged = ", and judges the unfinished work that is still in the tree" if is_in_the_tree else ""
         yield f"Start the sprint again to resume it: it keeps its count and spend{judged}."
-    if progress.set_aside:
-        yield f"These were set aside, and need a person: {words.some(sorted(progress.set_aside), 5)}."
     yield f"The report is `{FOLDER}/{REPORT}`, and the log `{FOLDER}/{LOG}`."
-
-
-def _tidy(sprint: Sprint) -> None:
-    """Tracked files that the tests rewrite would look like the user's edits to the next sprint."""
-    run, progress = sprint.run, sprint.progress
-    if progress.volatile and not progress.pending:
-        now = run.snapshots.take()
-        changes = run.trees.diff(now, progress.start)
-        rewritten = [path for path in progress.volatile if path in changes and changes[path].new]
-        run.snapshots.restore(run.trees.taking(now, progress.start, rewritten))
 
 
 def _improvements(iterations: list[Iteration]) -> tuple[str, ...]:
     """Sum up each measure that moved. A gain with no figures is told in its own words."""
     gains: dict[str, list[Iteration]] = {}
     for each in iterations:
-        if each.action == "kept" and each.measured:
+        if each.action == "kept" and each.measure:
             gains.setdefault(each.measure if _moved_a_measure(each) else each.summary, []).append(each)
     return tuple(_gain(steps) if _moved_a_measure(steps[0]) else name for name, steps in gains.items())
 
@@ -106,10 +160,10 @@ def _moved_a_measure(entry: Iteration) -> bool:
 
 
 def _gain(steps: list[Iteration]) -> str:
-    """What moved a measure between these iterations is not theirs to claim."""
+    """What moved a measure between these turns is not theirs to claim."""
     if all(earlier.after == later.before for earlier, later in pairwise(steps)):
         change = f"{steps[0].before:g} to {steps[-1].after:g}"
     else:
         total = sum(abs((each.after or 0) - (each.before or 0)) for each in steps)
         change = f"better by {total:g}, and last {steps[-1].after:g}"
-    return f"{steps[0].measure}: {change}, in {words.count(len(steps), 'iteration')}"
+    return f"{steps[0].measure}: {change}, in {words.count(len(steps), 'turn')}"

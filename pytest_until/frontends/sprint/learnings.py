@@ -9,7 +9,7 @@ from pytest_until.frontends.sprint.store import LEARNINGS, Store
 from pytest_until.request import reader
 
 HEADING = "# Learnings\n\n"
-ENTRY = re.compile(r"- Iteration \d+ \(")
+ENTRY = re.compile(r"- (Turn|Iteration) \d+ \(")
 ROOM = 1400  # in a prompt: once for notes, and once for the iterations' own lines
 LONGEST_LINE, MOST_ADOPTED = 400, 200
 
@@ -33,7 +33,7 @@ def adopt(store: Store, mask: Callable[[str], str]) -> None:
 
 def add(store: Store, run: str, entry: Iteration, message: str) -> None:
     """Adding an iteration twice, as a resumed sprint may, adds one line."""
-    lead = f"- Iteration {entry.iteration} ({entry.focus}, sprint {run})"
+    lead = f"- Turn {entry.iteration} ({entry.focus}, sprint {run})"
     if lead not in _read(store.private):
         said = f" The agent said: {message[-200:]}" if message.strip() else ""
         line = f"{lead}: {entry.action}: {entry.summary[:LONGEST_LINE].rstrip('.')}.{said}"

@@ -1,13 +1,18 @@
 """A commit's message: what changed, and the evidence. Its form passes a Conventional Commits hook."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 
-from pytest_until.frontends.sprint.records import Iteration
+from pytest_until.guidance import agent_report
+from pytest_until.loop.loop import Step
 from pytest_until.report import words
 
 TYPES = {
     "failing-tests": "fix",
+    "bugs": "fix",
+    "backlog": "feat",
+    "task": "feat",
     "coverage": "test",
     "type-safety": "refactor",
     "lint": "style",
@@ -16,33 +21,53 @@ TYPES = {
     "quality": "refactor",
     "docs": "docs",
 }
+TYPED = re.compile(
+    r"(build|chore|ci|docs|feat|fix|perf|refactor|revert|style|test)(\([^()]+\))?(!?):\s*", re.I
+)
+DOCUMENT = re.compile(r"\.(md|rst|txt|adoc)$|(^|/)docs?/")
 TRAILER = "Sprint-Iteration"
-WIDTH, MOST_NAMED = 72, 20
+WIDTH, LONGEST_SUBJECT, MOST_NAMED = 72, 100, 20
+SAMPLE = f"docs: update README.md\n\n{TRAILER}: 1\n"  # for trying a commit-msg hook before there is work
 
 
-def write(entry: Iteration, files: Sequence[str], guards_held: int, agents_words: str = "") -> str:
-    label = "Evidence" if entry.measured else "Unmeasured"
+def subject(step: Step, files: Sequence[str], *, said: str, title: str, only_tests: bool) -> str:
+    """Return the agent's `SUMMARY`, else the backlog item's `title`. `fix:` and `feat:` need proof."""
+    attempt, verdict = step.attempt, step.verdict
+    said = " ".join(said.split())
+    typed = TYPED.match(said)
+    kind = typed[1].lower() if typed else TYPES.get(attempt.focus.name, "chore")
+    if kind in ("fix", "feat") and not (attempt.proof or verdict.gained or step.decision.declared):
+        kind = "docs" if all(map(DOCUMENT.search, files)) else "test" if only_tests else "chore"
+    what = said[typed.end() if typed else 0 :] or title or _what(step, files)
+    what = what[0].lower() + what[1:] if re.match(r"[A-Z][a-z]+ ", what) else what
+    scope = (typed[2] or "") + typed[3] if typed else ""
+    return textwrap.shorten(f"{kind}{scope}: {what}", LONGEST_SUBJECT, placeholder="").rstrip(" .,;")
+
+
+def _what(step: Step, files: Sequence[str]) -> str:
+    attempt, gained = step.attempt, step.verdict.gained
+    if attempt.focus.command:
+        return attempt.focus.instructions.partition("\n")[0]
+    if gained and not attempt.assessment:
+        name, result = next(iter(gained.items()))
+        return f"make {name.rpartition('::')[2]} {'pass' if result.status == 'passed' else 'better'}"
+    return step.decision.summary.partition(";")[0] if attempt.assessment else f"update {words.some(files, 1)}"
+
+
+def write(subject: str, step: Step, *, is_measured: bool) -> str:
+    attempt, verdict = step.attempt, step.verdict
+    account = agent_report.without_closing_lines(attempt.reply.message)
+    held = f"Checks that passed before and still do: {verdict.guards_held}."
     paragraphs = [
-        _subject(entry, files),
-        _wrapped(f"Focus: {entry.item or entry.focus}"),
-        _wrapped(f"{label}: {entry.summary}. Checks that passed before and still do: {guards_held}."),
-        _listed("Gained:", entry.gained),
-        _listed("Changed:", files),
-        agents_words.strip() and _wrapped(f"The agent's own account: {agents_words.strip()[:600]}"),
-        f"{TRAILER}: {entry.iteration}",
+        subject,
+        account and _wrapped(f"The agent's own account: {textwrap.shorten(account, 700)}"),
+        _wrapped(f"{'Evidence' if is_measured else 'Unmeasured'}: {step.decision.summary}. {held}"),
+        _listed("Red on the old source, and green now:", attempt.proof or ()),
+        _listed("Tests with a new meaning:", sorted(verdict.new_meanings)),
+        step.decision.declared and _wrapped(f"The agent's reason: {step.decision.declared[:600]}"),
+        f"{TRAILER}: {attempt.turn}",
     ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
-
-
-def _subject(entry: Iteration, files: Sequence[str]) -> str:
-    if entry.focus == "failing-tests" and entry.gained:
-        check = entry.gained[0].rpartition("::")[2]
-        what = f"make {check} {'pass' if entry.summary.endswith('turned green') else 'better'}"
-    elif entry.measured:
-        what = entry.summary.partition(";")[0]
-    else:
-        what = f"update {words.some(files, 1)}"
-    return " ".join(f"{TYPES.get(entry.focus, 'chore')}: {what}".split())[:WIDTH].rstrip(" .")
 
 
 def _wrapped(text: str) -> str:
@@ -52,7 +77,3 @@ def _wrapped(text: str) -> str:
 def _listed(title: str, names: Sequence[str]) -> str:
     rest = [f"- and {len(names) - MOST_NAMED} more"] if names[MOST_NAMED:] else []
     return "\n".join([title, *(f"- {name[:200]}" for name in names[:MOST_NAMED]), *rest]) if names else ""
-
-
-# For trying a commit-msg hook before there is anything to commit.
-SAMPLE = write(Iteration(1, "docs", "", "kept", "nothing broke"), ["README.md"], 1)

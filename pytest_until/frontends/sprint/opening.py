@@ -1,151 +1,206 @@
 """From a command line to a sprint that is ready to run, or to the reason why there can be none."""
 
+import math
 import os
 import time
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_until.frontends.run import Run
-from pytest_until.frontends.sprint import (
-    deadline,
-    git_commit,
-    learnings,
-    message,
-    plan,
-    resume,
-    tags,
-    variables,
-)
+from pytest_until import journal
+from pytest_until.frontends.sprint import backlog_file, deadline, learnings, plan, resume, tags, variables
 from pytest_until.frontends.sprint.awake import staying_awake
-from pytest_until.frontends.sprint.context import Sprint
+from pytest_until.frontends.sprint.backlog_file import BacklogFile
+from pytest_until.frontends.sprint.ledger import Ledger
 from pytest_until.frontends.sprint.log import Log
 from pytest_until.frontends.sprint.pace import Pace
 from pytest_until.frontends.sprint.records import Progress
 from pytest_until.frontends.sprint.store import FOLDER, Store
-from pytest_until.frontends.worker import Worker
-from pytest_until.journal import read
-from pytest_until.model import UsageError
-from pytest_until.report import words
+from pytest_until.guidance import backlog
+from pytest_until.judge.terms import Terms
+from pytest_until.loop import copies, recovery, worker
+from pytest_until.loop.run import Run
+from pytest_until.loop.worker import Worker
+from pytest_until.model import AgentRequest, UsageError
 from pytest_until.request import Request
-from pytest_until.workspace import attempts, runs
+from pytest_until.workspace import attempts, committer, runs
+from pytest_until.workspace.committer import Committer
 from pytest_until.workspace.lock import locked
-from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.repository import NO_HOOKS, Repository
+from pytest_until.workspace.unfinished import Leftover
 
+DEFAULT_CAP = 100
 UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD", "rebase-merge", "rebase-apply")
 
 
-class Opening:
-    """Until `start`, nothing of a new sprint is written to the project."""
+def opened(request: Request, exits: ExitStack) -> "Sprint":
+    """Return a sprint whose plan has been shown.
 
-    def __init__(self, invocation: Request, exits: ExitStack) -> None:
-        self._pace = Pace(deadline.parse(invocation.options["until"]))
-        self._variables = variables.read(invocation.env, invocation.cwd)
-        repository = Repository.find(invocation.root, invocation.env)
-        exits.enter_context(locked(repository.top))
-        self._store = Store(repository)
-        self._earlier = self._store.load()
-        folder = resume.folder_of(repository, self._earlier)
-        self._resumed = self._earlier if folder else None
-        _require_a_branch_to_commit_on(repository)
-        if not (self._resumed and self._resumed.pending):
-            resume.refuse_edits(repository, self._resumed)
-        self.run = exits.enter_context(
-            Run(variables.applied(self._variables, invocation), "sprint", folder=folder)
+    Until its `start`, nothing of it is written to the project.
+    """
+    sprint = Sprint(request, exits)
+    plan.show(sprint)
+    return sprint
+
+
+class Sprint:
+    """What the parts of a sprint share. `run` moves into a copy if the sprint has a branch of its own."""
+
+    def __init__(self, request: Request, exits: ExitStack) -> None:
+        typed = request.options["until"]
+        self.pace = Pace(deadline.parse(typed) if typed else math.inf)
+        self.variables = variables.read(request.env, request.cwd)
+        home = Repository.find(request.root, request.env)
+        exits.enter_context(locked(home.top))
+        _require_a_branch_to_commit_on(home)
+        store = Store(home)
+        self.earlier = store.load()
+        folder = resume.folder_of(home, self.earlier, request.options.get("branch", ""))
+        resumed = self.earlier if folder else None
+        if resumed and folder:
+            resume.migrate(folder, resumed)
+        run = self.run = exits.enter_context(
+            Run(variables.applied(self.variables, request), "sprint", folder=folder)
         )
-        self.run.keep_work = bool(folder)
-
-    def prepare(self, *, only_to_look: bool = False) -> Sprint:
-        run, progress = self.run, self._resumed or self._fresh()
-        base = resume.take_over(run, self._store, progress) if self._resumed and not only_to_look else ""
-        if base:
-            self._store.save(progress)
-        run.begin(progress.start)
-        if run.settings.worktree or run.settings.jobs > 1:
-            raise UsageError("a sprint runs one agent, on the current branch; leave out worktree and jobs")
-        run.settings = replace(
-            run.settings, allowed_tools=run.settings.allowed_tools or variables.ALLOWED_TOOLS
-        )
-        run.prepare(base=base)
-        run.judge.strict = True
-        worker = Worker(run)
-        if self._resumed:
-            resume.carry_on(worker, progress)
-            if only_to_look:
-                worker.life_file = run.trees.folder / "unused"  # a surviving agent must stay findable
-        return Sprint(run, worker, self._store, progress, self._variables, self._pace)
-
-    def show_plan(self, sprint: Sprint) -> None:
-        """The plan joins the journal only if the sprint starts."""
+        run.keep_work, self._users_root = bool(folder), request.root
+        self.notes = recovery.recover(run)
+        self.ledger = Ledger(run, store, resumed or self._fresh())
+        self.is_resumed = bool(resumed)
+        self.leftover: Leftover | None = self._read_settings()
+        run.prepare(terms=Terms(commits=True))
+        self.worker = Worker(run, worker.choose_agent(run), give_up_at=self.pace.deadline)
         self._draft.unlink(missing_ok=True)
-        self.run.journal.path = self._draft
-        self.run.show()
-        plan.show(sprint, self._earlier)
+        run.journal.path = self._draft  # the plan joins the journal only if the sprint starts
+        run.show()
 
-    def start(self, sprint: Sprint) -> None:
-        run, store, progress = self.run, self._store, sprint.progress
-        if not self._resumed:
-            attempts.prune(run.repository)
-            runs.prune(run.repository)
+    def _fresh(self) -> Progress:
+        workspace, head = self.run.workspace, self.run.workspace.home.head()
+        branch = workspace.home.git.ask("symbolic-ref", "-q", "HEAD")
+        return Progress(
+            workspace.name, workspace.snapshot(), head, head, branch, tags.choose_prefix(workspace.home)
+        )
+
+    def _read_settings(self) -> Leftover | None:
+        """Return the work of a turn that was cut short, if the tree has any."""
+        run, progress, leftover = self.run, self.ledger.progress, None
+        run.begin(progress.start)
+        if name := run.settings.branch:
+            if not self.is_resumed:
+                committer.require_new_branch(run.workspace.home, name)
+                progress.start, progress.branch = (
+                    run.workspace.committed(progress.start, "HEAD"),
+                    f"refs/heads/{name}",
+                )
+        else:
+            leftover = resume.take_over(run, self.ledger, is_resumed=self.is_resumed)
+        run.begin(progress.start)
+        settings = run.settings
+        if settings.worktree or settings.jobs > 1:
+            raise UsageError(
+                "a sprint runs one agent; leave out worktree and jobs. --until-branch gives it a copy"
+            )
+        if self.pace.deadline == math.inf and (settings.focus or not settings.backlog):
+            raise UsageError(
+                "only a sprint with a backlog and no focus ends by itself; give this one a deadline"
+            )
+        if settings.backlog:
+            backlog.require_items(backlog_file.read(settings.backlog), str(settings.backlog))
+        run.settings = replace(settings, allowed_tools=settings.allowed_tools or variables.ALLOWED_TOOLS)
+        return leftover
+
+    @property
+    def cap(self) -> int:
+        return self.run.settings.max or DEFAULT_CAP
+
+    def request(self, text: str = "") -> AgentRequest:
+        return self.worker.request(text, max_steps=self.variables.max_steps)
+
+    def backlog(self) -> BacklogFile | None:
+        path = self.run.settings.backlog
+        return BacklogFile(path, self._users_root, self.run) if path else None
+
+    def start(self) -> None:
+        run, store, progress = self.run, self.ledger.store, self.ledger.progress
+        recovery.sign(run)
+        if not self.is_resumed:
+            attempts.prune(run.workspace.home)
+            runs.prune(run.workspace.home)
             progress.start = run.start
-            run.save("start", run.start, "before the sprint", parents=[progress.head], users_own=True)
-            store.archive(self._earlier.run if self._earlier else progress.run)
-        learnings.begin(store, between_sprints=not self._resumed)
-        store.write_json("config.json", _config(sprint))
+            run.workspace.save(
+                "start", run.start, "before the sprint", parents=[progress.head], users_own=True
+            )
+            store.archive(self.earlier.run if self.earlier else progress.run)
+        learnings.begin(store, between_sprints=not self.is_resumed)
+        store.write_json("config.json", self._config())
         run.exits.enter_context(store.in_use())
-        run.exits.enter_context(staying_awake(run.invocation.env))
+        run.exits.enter_context(staying_awake(run.request.env))
         self._open_journal()
         progress.reason = ""
-        sprint.save()
+        self.ledger.save()
         store.mend()
-        if progress.pending and (back := sprint.worker.backup.recover()):
-            run.journal.note(f"put back ignored files that the agent deleted: {words.some(back, 10)}")
+
+    def move_to_its_branch(self) -> Committer:
+        """With `--until-branch`, go on in a copy of the branch's tip.
+
+        Return what commits the sprint's work.
+        """
+        outer, progress = self.run, self.ledger.progress
+        if not outer.settings.branch:
+            return Committer(outer.workspace, outer.workspace.repository, outer.runner.here.env)
+        progress.head = (
+            outer.workspace.home.git.ask("rev-parse", "-q", "--verify", progress.branch) or progress.head
+        )
+        self.run = copies.move_into(
+            outer, outer.workspace.committed(outer.workspace.snapshot(), progress.head)
+        )
+        self.run.workspace.repository.git(*NO_HOOKS, "reset", "-q", progress.head)
+        self.worker = Worker(self.run, self.worker.agent, give_up_at=self.pace.deadline)
+        return Committer.from_copy(self.run.workspace, self.run.runner.here.env, progress.head)
+
+    def is_running(self, commits: Committer) -> None:
+        """Nothing can refuse the start any more."""
+        progress = self.ledger.progress
+        if self.run.settings.branch:
+            commits.make_branch(self.run.settings.branch)
+        progress.status, progress.pid = "running", os.getpid()
+        self.keep_work(True)
+        self.ledger.save()
+        self.ledger.place_tags()
+
+    def keep_work(self, is_resumable: bool) -> None:
+        self.ledger.run.keep_work = is_resumable
 
     def _open_journal(self) -> None:
         """Move the plan from the draft to the run's journal, and show that in `.sprint/` from now on."""
         run = self.run
         path = run.journal.path = run.folder / runs.JOURNAL
-        with path.open("ab") as journal:
-            if _ends_midway(path):
-                journal.write(b"\n")
-            journal.write(self._draft.read_bytes())
-        log = Log(self._store, path)
+        log = Log(self.ledger.store, path)
+        with path.open("ab") as file:
+            file.write(b"\n" * _ends_midway(path) + self._draft.read_bytes())
         run.journal.views.append(log)
-        for _, event in read(self._draft):
+        for _, event in journal.read(self._draft):
             log(event)
 
     @property
     def _draft(self) -> Path:
-        return self.run.trees.folder / "sprint-plan.jsonl"
+        return self.run.folder / runs.WORK / "sprint-plan.jsonl"
 
-    def _fresh(self) -> Progress:
-        run, head = self.run, self.run.repository.head()
-        return Progress(
-            run=run.folder.name,
-            start=run.snapshots.take(),
-            start_commit=head,
-            head=head,
-            branch=run.repository.git.ask("symbolic-ref", "-q", "HEAD"),
-            tags=tags.choose_prefix(run.repository),
-        )
-
-
-def survey(sprint: Sprint) -> None:
-    """Learn where the checks stand, and tag the start once it is clear that the sprint can work."""
-    run, progress = sprint.run, sprint.progress
-    if not progress.pending:
-        git_commit.require_working(run, message.SAMPLE)
-    sprint.verdict = run.judge.survey()
-    run.judge.require_selection()
-    run.judge.baseline.volatile |= set(progress.volatile)
-    progress.volatile = sorted(run.judge.baseline.volatile)
-    if progress.status == "starting" and (archive := tags.archive(run.repository, progress.tags)):
-        run.journal.note(f"the last sprint's tags are now under {archive}")
-    placed = {f"iter-{each.iteration}": each.commit for each in progress.iterations}
-    tags.place(run.repository, progress.tags, {"start": progress.start_commit, **placed})
-    progress.status, progress.pid = "running", os.getpid()
-    run.keep_work = True
-    sprint.save()
+    def _config(self) -> dict[str, object]:
+        settings, mask, ends_at = self.run.settings, self.run.mask, self.pace.ends_at
+        return {
+            "deadline": ends_at and time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(ends_at)),
+            "deadline_epoch": ends_at,
+            "focus": list(map(mask, settings.focus)),
+            "max_iterations": self.cap,
+            "agent": mask(self.worker.agent.name),
+            "model": settings.model,
+            "budget_usd": settings.budget,
+            "timeout_s": settings.timeout,
+            "allowed_tools": settings.allowed_tools,
+            "cooldown_s": self.variables.cooldown_s,
+            "max_steps": self.variables.max_steps,
+            "stall_limit": self.variables.stall_limit,
+        }
 
 
 def _require_a_branch_to_commit_on(repository: Repository) -> None:
@@ -159,26 +214,8 @@ def _require_a_branch_to_commit_on(repository: Repository) -> None:
         raise UsageError(f"git tracks files in {FOLDER}/; run `git rm -r --cached {FOLDER}` and commit that")
 
 
-def _ends_midway(journal: Path) -> bool:
-    """A kill can cut the last line short."""
-    with journal.open("rb") as file:
-        file.seek(max(journal.stat().st_size - 1, 0))
+def _ends_midway(path: Path) -> bool:
+    """A kill can cut a journal's last line short."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - 1, 0))
         return file.read() not in (b"", b"\n")
-
-
-def _config(sprint: Sprint) -> dict[str, object]:
-    settings, mask = sprint.run.settings, sprint.run.mask
-    return {
-        "deadline": time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(sprint.pace.deadline)),
-        "deadline_epoch": sprint.pace.deadline,
-        "focus": list(map(mask, settings.focus)),
-        "max_iterations": sprint.cap,
-        "agent": mask(sprint.worker.agent.name),
-        "model": settings.model,
-        "budget_usd": settings.budget,
-        "timeout_s": settings.timeout,
-        "allowed_tools": settings.allowed_tools,
-        "cooldown_s": sprint.variables.cooldown_s,
-        "max_steps": sprint.variables.max_steps,
-        "stall_limit": sprint.variables.stall_limit,
-    }

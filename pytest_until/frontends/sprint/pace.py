@@ -1,5 +1,6 @@
 """When to stop the agent, so that its work can still be judged before the deadline."""
 
+import math
 import time
 from dataclasses import dataclass, field
 from statistics import median
@@ -16,6 +17,11 @@ class Pace:
     deadline: float
     _settling_s: dict[str, float] = field(default_factory=dict)  # the slowest so far, by focus
     _agent_s: list[float] = field(default_factory=list)
+
+    @property
+    def ends_at(self) -> float | None:
+        """A sprint that ends with its backlog has no deadline."""
+        return None if math.isinf(self.deadline) else self.deadline
 
     def stop_agent_at(self, checks_s: float, focus: str = "", *, measured: bool = False) -> float:
         left = max(self.deadline - time.time(), 0)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from pytest_until.events import Action
+from pytest_until.events import Action, Turn
 
 FORMAT = 1
 
@@ -27,10 +27,32 @@ class Iteration:
     cost_usd: float | None = None
     seconds: float = 0.0
 
+    @classmethod
+    def of(cls, turn: Turn, commit: str) -> "Iteration":
+        measure = next(iter(turn.measures_before), "")
+        return cls(
+            turn.turn,
+            turn.focus,
+            turn.item,
+            turn.action,
+            turn.summary,
+            commit,
+            turn.tree,
+            measured=turn.action == "kept" and turn.measured,
+            measure=measure,
+            before=turn.measures_before.get(measure),
+            after=turn.measures.get(measure),
+            gained=list(turn.gained),
+            saved=turn.saved,
+            blocked=bool(turn.blocked),
+            cost_usd=turn.cost_usd,
+            seconds=round(turn.agent_seconds + turn.judge_seconds, 3),
+        )
+
 
 @dataclass
 class Pending:
-    """The iteration under way. `decided` is written before it is carried out."""
+    """The turn under way."""
 
     focus: str
     item: str
@@ -38,7 +60,6 @@ class Pending:
     users_files: list[str]
     message: str = ""
     cost_usd: float | None = None
-    decided: Iteration | None = None
 
 
 @dataclass
@@ -65,21 +86,5 @@ class Progress:
         fields = {name: value for name, value in stored.items() if name != "format"}
         fields["iterations"] = [Iteration(**each) for each in stored["iterations"]]
         if pending := stored["pending"]:
-            decided = pending["decided"] and Iteration(**pending["decided"])
-            fields["pending"] = Pending(**pending | {"decided": decided})
+            fields["pending"] = Pending(**{name: pending[name] for name in Pending.__dataclass_fields__})
         return cls(**fields)
-
-    @property
-    def idle(self) -> int:
-        """Count the latest iterations in a row that left nothing new."""
-        kept = (n for n, each in enumerate(reversed(self.iterations)) if each.action == "kept")
-        return next(kept, len(self.iterations))
-
-    @property
-    def set_aside(self) -> frozenset[str]:
-        """Name the items that failed twice with no success since, or on which the agent is blocked."""
-        failures: dict[str, int] = {}
-        for each in self.iterations:
-            failed = failures.get(each.item, 0) + (2 if each.blocked else 1)
-            failures[each.item] = 0 if each.action == "kept" else failed
-        return frozenset(item for item, count in failures.items() if item and count >= 2)

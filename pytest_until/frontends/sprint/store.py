@@ -23,14 +23,11 @@ LOCK, REPORT = ".loop-lock", "report.html"
 STOP, DONE = "STOP", "DONE"
 OF_ONE_SPRINT = re.compile(r"(config|progress)\.json|iteration-.*|events\.jsonl|loop\.log|report\.html")
 IGNORE_ALL = b"*\n"
-BEAT_S = 0.5
 
 
 class Store:
     def __init__(self, repository: Repository) -> None:
         self.public, self.private = repository.root / FOLDER, repository.cache / "sprint"
-        self.heartbeat = repository.cache / "sprint.alive"
-        self._markers: set[str] = set()
         self._lock = threading.RLock()
 
     def load(self) -> Progress | None:
@@ -85,12 +82,10 @@ class Store:
                     self.show(original.name)
 
     def has(self, marker: str) -> bool:
-        self.mend()
         return (self.public / marker).exists()
 
     def clear_markers(self) -> None:
         with self._lock:
-            self._markers.clear()
             for marker in (STOP, DONE):
                 (self.public / marker).unlink(missing_ok=True)
 
@@ -106,43 +101,23 @@ class Store:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
-        """Give a sign of life twice a second, and bring the folder back if it goes."""
+        """Show this process as the one that runs the sprint."""
         shutil.rmtree(self.public / LOCK, ignore_errors=True)  # other tools make their lock a folder
         self.clear_markers()
         self.write(LOCK, f"{os.getpid()}\n")
         self.append(LOG, f"{time.strftime('%Y-%m-%d %H:%M:%S')} sprint process\nPID: {os.getpid()}\n")
-        self.heartbeat.touch()
-        ending = threading.Event()
-        beating = threading.Thread(target=self._beat, args=(ending,), daemon=True)
-        beating.start()
         try:
             yield
         finally:
-            ending.set()
-            beating.join()
             (self.private / LOCK).unlink(missing_ok=True)
             self.mend()
             (self.public / LOCK).unlink(missing_ok=True)
-
-    def _beat(self, ending: threading.Event) -> None:
-        missed = 0
-        while not ending.wait(BEAT_S):
-            with self._lock, suppress(OSError):
-                self.heartbeat.touch()
-                markers = {marker for marker in (STOP, DONE) if (self.public / marker).exists()}
-                missed = 0 if (self.public / LOCK).exists() else missed + 1
-                if not missed:
-                    self._markers = markers
-                elif missed > 1:  # not at once: a clean-up that is still deleting would fail
-                    self.mend()
 
     def _make_public(self) -> None:
         rules = self.public / ".gitignore"
         if not rules.exists() or rules.read_bytes() != IGNORE_ALL:  # a kill can leave it empty
             self.public.mkdir(exist_ok=True)
             rules.write_bytes(IGNORE_ALL)
-            for marker in self._markers:
-                (self.public / marker).touch()
 
     def _extend(self, original: Path) -> None:
         """Bring the copy of a growing file up to date in place, for `tail -f`."""

@@ -1,89 +1,81 @@
-"""The user's own files: what git does not have as it lies in the tree. A sprint never commits them."""
+"""Before a sprint's work is judged, take out of it what no commit may hold: the user's files, and debris."""
 
 import filecmp
 import os
-from collections.abc import Collection, Iterable
+import re
+from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
-from pytest_until.frontends.run import Run
-from pytest_until.frontends.worker import Work, Worker
-from pytest_until.support.masking import clip
-from pytest_until.workspace.repository import Repository
+from pytest_until.checks import layout
+from pytest_until.judge.oracle import Oracle
+from pytest_until.loop.run import Run
+from pytest_until.report import words
+from pytest_until.workspace.workspace import Change
 
-
-def uncommitted(repository: Repository) -> list[str]:
-    """List the tracked files that are edited or staged."""
-    options = ("-z", "--porcelain", "--untracked-files=no", "--no-renames", "--ignore-submodules=untracked")
-    return [repository.from_root(row[3:]) for row in repository.git.fields("status", *options)]
-
-
-def listed(run: Run, tree: str) -> list[str]:
-    """List the files that are untracked, edited, or hidden from git by `assume-unchanged` and the like."""
-    rows = run.repository.git.fields("ls-files", "-zv")
-    plain = {run.repository.from_root(row[2:]) for row in rows if row.startswith("H ")}
-    return sorted(
-        {path for path in run.trees.files(tree) if path not in plain} | {*uncommitted(run.repository)}
-    )
+LITTER = re.compile(
+    r"\.(bak|backup|orig|rej|old|tmp|temp|sw[op]|log|prof)\d*$|~$|(^|/)nohup\.out$|_output\.txt$"
+)
+SCRIPT = re.compile(r"\.(py|sh|bash)$")
+# Tools find these by their names.
+WELL_KNOWN = re.compile(
+    r"(^|/)(setup|noxfile|manage|tasks|conf|conftest|fabfile|__init__|__main__)\.py$|^checks/"
+)
 
 
-def protect(worker: Worker, work: Work, users_files: Collection[str]) -> Work:
-    """Take the user's files out of the agent's work, so that what is judged can be committed."""
-    run = worker.run
-    changes, changed = run.trees.diff(work.before, work.after), worker.changed(work)
-    if not (touched := [*{*changed} & {*users_files}, *_copies(worker, work, users_files)]):
-        return work
-    names = clip(", ".join(sorted(touched)), 300)
-    note = f"a sprint never commits your untracked files or copies of them, so it put these back: {names}"
-    if any(changes[path].old and changes[path].new for path in touched):
-        saved = run.save(f"turn-{work.turn}-whole", work.after, "with the agent's edits to your own files")
-        run.saved.append(saved)
-        note += f"; `do-until restore {saved}` has the agent's edits"
-    run.journal.note(note)
-    worker.restore(run.trees.taking(run.snapshots.take(), work.before, touched))
-    return replace(work, after=run.trees.taking(work.after, work.before, touched))
+def take_out(run: Run, change: Change, label: str, paths: Collection[str], why: str) -> Change:
+    """Put these files back as they were before the change. The tree is saved, and the note says where."""
+    if not paths:
+        return change
+    without = run.trees.taking(change.after, change.before, paths)
+    written = run.workspace.write(change.after, without, label, why or "by-products", force=paths)
+    if why and written.files:
+        run.workspace.saved.append(written.saved)
+        names = words.some(sorted(written.files), 10)
+        run.journal.note(f"{why}: {names}; `{words.restore(written.saved)} -- FILE` has the agent's version")
+    return replace(change, after=without)
 
 
-def restore_settings(worker: Worker, spared: frozenset[str]) -> bool:
-    """Take back a refused iteration's edits to `.env`, and no earlier ones. Tell whether it made any."""
-    backup = worker.backup
-    edited = backup.overwritten - spared
-    backup.overwritten = set(edited)
-    try:
-        worker.keeper.restore_ignored_settings()
-        return backup.overwritten != edited
-    finally:
-        backup.overwritten |= spared
-
-
-def ignored_among(run: Run, paths: Iterable[str]) -> set[str]:
-    """Return those of a snapshot's files that the start's rules ignore: pytest loaded them all the same."""
-    rules = [f"--exclude={rule}" for rule in run.snapshots.rules]
-    if not (wanted := set(paths)) or not rules:
-        return set()
-    return wanted & set(map(run.repository.from_root, run.trees.git.fields("ls-files", "-zci", *rules)))
-
-
-def is_backed_up(worker: Worker, path: str) -> bool:
-    return os.path.lexists(worker.backup.folder / worker.run.repository.from_top(path))
-
-
-def _copies(worker: Worker, work: Work, users_files: Collection[str]) -> list[str]:
-    """Find new files that are the user's under another name, as after `mv .env config.env`."""
-    run, root = worker.run, worker.run.invocation.root
-    changes = run.trees.diff(work.before, work.after)
-    new = {path: _size(root / path) for path, change in changes.items() if not change.old}
-    if not (sizes := set(new.values()) - {0}):
-        return []
+def touched(run: Run, change: Change, users_files: Collection[str]) -> list[str]:
+    """List the user's files that the change touched, and new files that are theirs under another name."""
+    root, backup = run.request.root, run.workspace.backup
+    changes = run.trees.diff(change.before, change.after)
+    new = {path: size for path, each in changes.items() if not each.old and (size := _size(root / path))}
     gone = {changes[path].old for path in users_files if path in changes}
-    originals = [*(root / path for path in users_files), *worker.backup.folder.rglob("*")]
-    alike = [file for file in originals if _size(file) in sizes]
-    return [
+    originals = [*(root / path for path in users_files), *backup.folder.rglob("*")] if new else []
+    alike = [file for file in originals if _size(file) in new.values()]
+    copies = (
         path
-        for path, size in new.items()
-        if size and not is_backed_up(worker, path)
+        for path in new
         if changes[path].new in gone or any(filecmp.cmp(file, root / path, shallow=False) for file in alike)
-    ]
+    )
+    return [*(path for path in changes if path in users_files), *copies]
+
+
+def debris(run: Run, change: Change, oracle: Oracle, item: str) -> list[str]:
+    """List the new backups and logs, and the new scripts that nothing uses and the item does not name."""
+    trees = run.trees
+    new = [path for path, each in trees.diff(change.before, change.after).items() if not each.old]
+    litter = {path for path in new if LITTER.search(path)}
+
+    def is_script(path: str) -> bool:
+        is_loose = not (run.request.root / path).with_name("__init__.py").exists() and not path.startswith(
+            tuple(f"{folder}/" for folder in layout.SOURCE_ROOTS)
+        )
+        return (
+            bool(SCRIPT.search(path))
+            and not WELL_KNOWN.search(path)
+            and is_loose
+            and oracle.role(path) == "source"
+        )
+
+    def is_wanted(path: str) -> bool:
+        is_named = (
+            re.search(rf"(?<!\w){re.escape(PurePosixPath(path).stem)}(?!\w)", item) and path not in litter
+        )
+        return bool(is_named or os.path.basename(path) in item or {*trees.names(change.after, path)} - litter)
+
+    return [path for path in new if (path in litter or is_script(path)) and not is_wanted(path)]
 
 
 def _size(file: Path) -> int:

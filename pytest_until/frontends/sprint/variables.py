@@ -8,6 +8,16 @@ from pathlib import Path
 from pytest_until.model import UsageError
 from pytest_until.request import Request
 
+NAMES = (
+    "ALLOWED_TOOLS",
+    "COOLDOWN",
+    "ITER_TIMEOUT_SEC",
+    "MAX_BUDGET_USD",
+    "MAX_NO_CHANGE_ITERS",
+    "MAX_TURNS",
+    "PROMPT_TEMPLATE",
+    "VERBOSE_FLAG",
+)
 ALLOWED_TOOLS = "Edit,Write,Bash,Read,Glob,Grep,Agent"
 LONGEST_TEMPLATE = 16_000
 
@@ -42,15 +52,15 @@ def read(env: Mapping[str, str], folder: Path) -> Variables:
     )
 
 
-def applied(variables: Variables, invocation: Request) -> Request:
+def applied(variables: Variables, request: Request) -> Request:
     """The command line wins over the environment, and that over the project's settings."""
     given = {
         "timeout": variables.timeout_s,
         "budget": variables.budget_usd,
         "allowed-tools": variables.allowed_tools,
     }
-    options = {name: value for name, value in given.items() if value is not None} | dict(invocation.options)
-    return replace(invocation, options=options, verbosity=invocation.verbosity or -variables.quiet)
+    options = {name: value for name, value in given.items() if value is not None} | dict(request.options)
+    return replace(request, options=options, verbosity=request.verbosity or -variables.quiet)
 
 
 def _number(

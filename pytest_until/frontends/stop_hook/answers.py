@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from pytest_until.model import UntilError
 from pytest_until.support.process_tree import MARKER
 
 NOTHING = "{}"
+MENTION = re.compile(r"\s*\$(until|sprint-until)(?:\s+(.*))?\Z", re.DOTALL)
 
 
 def answer(event: str, client: str, given: bytes) -> str:
@@ -20,10 +22,14 @@ def answer(event: str, client: str, given: bytes) -> str:
         return NOTHING
     try:
         payload = json.loads(given.decode(errors="replace"))
-        return _stop(payload, client) if event == "stop" else _prompt(payload)
+        return _stop(payload, client) if event == "stop" else _prompt(payload, client)
     except Exception as error:
         reply = Reply(f"nothing was verified: {failures.logged(error)}")
-        return protocol.encode_stop(reply, {}, client) if event == "stop" else protocol.encode_prompt(reply)
+        return (
+            protocol.encode_stop(reply, {}, client)
+            if event == "stop"
+            else protocol.encode_prompt(reply, client)
+        )
 
 
 def _stop(payload: Mapping[str, Any], client: str) -> str:
@@ -31,28 +37,32 @@ def _stop(payload: Mapping[str, Any], client: str) -> str:
     if not SESSION_ID.fullmatch(name) or not (session := Session(name)).marker.exists():
         return NOTHING
     try:
-        from pytest_until.frontends.stop_hook import stopping, understudy
+        from pytest_until.frontends.stop_hook import stopping
 
         reply = stopping.on_stop(session, Stop.read(payload, client))
-        if session.is_active() and session.load().phase == "working":
-            understudy.leave(session)
     except Exception as error:
         reply = failures.end_loop(session, error)
     return protocol.encode_stop(reply, payload, client)
 
 
-def _prompt(payload: Mapping[str, Any]) -> str:
+def _prompt(payload: Mapping[str, Any], client: str) -> str:
+    """Claude Code hands over a slash command and its text.
+
+    Codex hands over any prompt that holds `$until`.
+    """
     from pytest_until.frontends.stop_hook import slash_commands
 
-    text, cwd = payload.get("command_args") or "", Path(payload["cwd"]).resolve()
+    typed = MENTION.match(payload.get("prompt") or "")
+    command, text = typed.groups() if typed else (payload.get("command_name"), payload.get("command_args"))
+    text, cwd = text or "", Path(payload["cwd"]).resolve()
     try:
-        match payload["command_name"]:
+        match command:
             case "until":
-                reply = slash_commands.until(Session(payload["session_id"]), text, cwd)
+                reply = slash_commands.until(Session(payload["session_id"]), text, cwd, client)
             case "sprint-until":
-                reply = slash_commands.sprint_until(text, cwd)
+                reply = slash_commands.sprint_until(text, cwd, client)
             case _:
                 return NOTHING
     except UntilError as error:
         reply = Reply(f"nothing was started: {failures.masked(str(error), cwd)}")
-    return protocol.encode_prompt(reply)
+    return protocol.encode_prompt(reply, client)

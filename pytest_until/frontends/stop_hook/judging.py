@@ -2,93 +2,84 @@
 
 import os
 import shlex
+import shutil
 import time
-from collections.abc import Mapping
-from dataclasses import replace
+import zlib
 from pathlib import Path
 
 from pytest_until.checks.runner import Goal
-from pytest_until.frontends.run import Run
-from pytest_until.frontends.stop_hook.session import Loop, Session
-from pytest_until.judge import selection
-from pytest_until.judge.verdict import Verdict
-from pytest_until.model import CannotCheck, Result, UsageError
+from pytest_until.frontends.stop_hook.session import LoopState, Session
+from pytest_until.judge.reviewer import Reviewer
+from pytest_until.judge.terms import Terms
+from pytest_until.loop import worker
+from pytest_until.loop.run import Run
+from pytest_until.model import CannotCheck
 from pytest_until.request import Request
-from pytest_until.support import interrupts
-from pytest_until.support.nodeids import STARTUP
+from pytest_until.workspace import runs
 
 TIME_SHARE = 0.9  # of the client's timeout; the rest is for ending the children and answering
 STEPS_IN_TIME = 6  # a check that hangs is also tried at the start, and again
 
 
-def open_run(session: Session, loop: Loop) -> Run:
-    """It writes only in the session's folder: nothing is ever undone, and a sandbox may forbid more."""
-    if not os.path.isdir(loop.root):
-        raise CannotCheck(f"the project {loop.root} is gone")
+def open_run(session: Session, state: LoopState) -> Run:
+    """Its snapshots go in the session's folder: a sandbox may forbid any other."""
+    if not os.path.isdir(state.root):
+        raise CannotCheck(f"the project {state.root} is gone")
     # Checks run in the root, and these were written for the folder in which the loop was started.
-    enter = f"cd {shlex.quote(os.path.relpath(loop.cwd, loop.root))} && " * (loop.cwd != loop.root)
-    commands = [enter + command for command in loop.checks.commands]
-    invocation = Request(
-        Path(loop.root),
-        Path(loop.cwd if os.path.isdir(loop.cwd) else loop.root),
-        loop.python,
-        _activated(loop.python, os.environ),
-        tuple(loop.checks.selection or ()),
-        {"check": commands, "allow": loop.allow, "task": loop.task},
-        cwd_on_path=loop.checks.selection is None,
+    enter = f"cd {shlex.quote(os.path.relpath(state.cwd, state.root))} && " * (state.cwd != state.root)
+    options = {
+        "check": [enter + command for command in state.checks.commands],
+        "allow": state.allow,
+        "task": state.task,
+    }
+    request = Request.make(
+        options,
+        state.checks.selection or (),
+        cwd=Path(state.cwd if os.path.isdir(state.cwd) else state.root),
+        root=Path(state.root),
+        python=state.python,
+        cwd_on_path=state.checks.selection is None,
     )
-    run = Run(invocation, "conversation", folder=session.folder, cache=session.work / "cache", lasting=False)
-    run.journal.path, run.keep_work = session.log, True
+    run = Run(
+        request,
+        "conversation",
+        folder=session.folder,
+        cache=session.work / "cache",
+        name=run_name(state),
+        journal=session.log.name,
+        lasting=False,
+    )
+    run.keep_work = True
     return run
 
 
-def prepare(run: Run, loop: Loop) -> None:
-    has_tests_as_goal = loop.checks.is_default or loop.checks.selection is not None
-    run.prepare(Goal("all" if has_tests_as_goal else "none"), plugins=loop.plugins)
-    run.judge.seeks_proof = True
-    is_reported = loop.checks.needs_report and loop.checks.selection is None
-    run.judge.may_be_empty = is_reported or bool(loop.checks.named)  # the task may be to write those
+def run_name(state: LoopState) -> str:
+    """A session's id may not be fit for a git ref."""
+    return runs.name(state.started_at, f"{zlib.crc32(state.session.encode()):08x}"[:4])
 
 
-def judge_in_time(run: Run, loop: Loop, tree: str, spare_s: float | None, timeout_s: float) -> Verdict:
+def prepare(run: Run, state: LoopState, timeout_s: float | None = None) -> Reviewer | None:
     """A client that times the hook out lets the agent stop in silence, so running out of time is red."""
-    clock, allowed_s = run.runner.clock, timeout_s * TIME_SHARE
-    clock.default = min(clock.default, allowed_s / STEPS_IN_TIME)
-    try:
-        with interrupts.deadline(time.time() + allowed_s):
-            return _with_selection(_judge(run, tree, spare_s), run, loop)
-    except interrupts.OutOfTime:
-        message = f"they did not finish in {allowed_s:.0f} s: something hangs, or is far too slow"
-        late = Result("pytest and the other checks", "failed", message=message)
-        return Verdict(run.snapshots.take(), complete=False, red={late.id: late})
+    checks, limit_s = state.checks, timeout_s and timeout_s * TIME_SHARE
+    terms = Terms(
+        may_be_empty=(checks.needs_report and checks.selection is None) or bool(checks.named),
+        may_write_tests=checks.selection is not None,
+        shares_the_tree=True,
+        limit_s=limit_s,
+    )
+    run.prepare(
+        Goal("all" if checks.is_default or checks.selection is not None else "none"),
+        terms,
+        plugins=state.plugins,
+    )
+    if limit_s:
+        run.runner.clock.default = min(run.runner.clock.default, limit_s / STEPS_IN_TIME)
+    return _reviewer(run, state.client, limit_s and time.time() + limit_s)
 
 
-def _judge(run: Run, tree: str, spare_s: float | None) -> Verdict:
-    """pytest's first refusal is taken for the user's mistake, unless it accepts the start's tree."""
-    try:
-        return run.judge.judge(spare_s, just_taken=tree)
-    except UsageError:
-        if run.judge.baseline.collected is None or STARTUP in run.judge.baseline.results:
-            raise
-    return run.judge.judge(spare_s)
-
-
-def _with_selection(verdict: Verdict, run: Run, loop: Loop) -> Verdict:
-    """A selection that matches no test has no red test either, and that is not green."""
-    if loop.checks.selection is None or not verdict.green:
-        return verdict
-    tests = run.judge.goal_tests()
-    missing = selection.unmatched(loop.checks.named, tests, run.invocation)
-    if tests and not missing:
-        return verdict
-    check = shlex.join(["pytest", *(missing or loop.checks.selection)])
-    message = "it selects no test that runs. If the task is not to write one, the check is wrong: say so"
-    return replace(verdict, red={check: Result(check, "failed", message=message)})
-
-
-def _activated(python: str, env: Mapping[str, str]) -> dict[str, str]:
-    """Let a check such as `ruff check .` find the tools of the project's environment first."""
-    programs = Path(python).parent
-    if not (programs.parent / "pyvenv.cfg").exists():
-        return dict(env)
-    return {**env, "PATH": os.pathsep.join([str(programs), env.get("PATH", os.defpath)])}
+def _reviewer(run: Run, client: str, give_up_at: float | None) -> Reviewer | None:
+    """By default it is the conversation's own client. Its adapter is loaded only if that is installed."""
+    if run.settings.reviewer is None and not shutil.which(client, path=run.request.env.get("PATH")):
+        return None
+    own = next((agent for agent in run.hooks.agents() if agent.name == client), None)
+    return worker.choose_reviewer(run, own, give_up_at=give_up_at)

@@ -1,22 +1,23 @@
 """What the agent and the user are told."""
 
-import shlex
 import shutil
 import sys
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from string import Template
 
 from pytest_until import guidance
 from pytest_until.events import Finished
-from pytest_until.frontends.run import Run
 from pytest_until.frontends.stop_hook.protocol import LONGEST_FEEDBACK, fit
-from pytest_until.frontends.stop_hook.session import Loop, Session
+from pytest_until.frontends.stop_hook.session import LoopState, Session
+from pytest_until.guidance import prompt
 from pytest_until.guidance.evidence import describe
-from pytest_until.judge.verdict import Verdict
+from pytest_until.install.clients import program_path
+from pytest_until.judge.checkpoint import Checkpoint
+from pytest_until.loop import worker
+from pytest_until.loop.run import Run
 from pytest_until.model import Focus, State
-from pytest_until.report import words
+from pytest_until.report import lines
 
 MOST_REMINDERS = 3
 LONGEST_PART = 1800  # of the task, the question and the findings, so that the evidence has room
@@ -32,10 +33,10 @@ def do_until(client: str = "claude") -> str:
     beside, found = Path(sys.executable).with_name("do-until"), shutil.which("do-until")
     if client == "claude" and found and Path(found).resolve() == beside.resolve():
         return "do-until"
-    return shlex.join([str(beside)] if beside.exists() else [sys.executable, "-m", "pytest_until.cli"])
+    return program_path()
 
 
-def introduction(loop: Loop, allow: Sequence[str]) -> str:
+def introduction(loop: LoopState, allow: Sequence[str]) -> str:
     return fill(
         "start",
         root=loop.root,
@@ -47,9 +48,10 @@ def introduction(loop: Loop, allow: Sequence[str]) -> str:
     )
 
 
-def feedback(run: Run, loop: Loop, verdict: Verdict, summary: str, findings: str, count: str) -> str:
+def feedback(run: Run, loop: LoopState, known: Checkpoint, summary: str, findings: str, count: str) -> str:
+    verdict = known.verdict
     state = State(
-        run.invocation.root, loop.turns + 1, tuple(verdict.failing.values()), run.judge.lab, loop.task
+        run.request.root, loop.turns + 1, tuple(verdict.failing.values()), run.judge.lab(known), loop.task
     )
     extra = run.mask("\n".join(run.hooks.prompt(state, Focus("failing-tests", "Make the checks pass."))))
     parts = {
@@ -63,42 +65,35 @@ def feedback(run: Run, loop: Loop, verdict: Verdict, summary: str, findings: str
         "rules": _rules(run.settings.allow),
     }
     room = max(LONGEST_FEEDBACK - 200 - len(fill("feedback", **parts, evidence="")), 1000)
-    evidence = describe(verdict.findings(for_agent=True), run.reproduce, room, run.mask)
+    evidence = describe(verdict.findings(for_agent=True), worker.reproduce(run, verdict), room, run.mask)
     return fill("feedback", **parts, evidence=fit(evidence, room))
 
 
-def question(loop: Loop) -> str:
+def question(loop: LoopState) -> str:
     reminder = f"Reminder {loop.reminders} of {MOST_REMINDERS}: you have not reported. " * bool(
         loop.reminders
     )
     return fill("ask", reminder=reminder, root=loop.root, task=_task(loop), report=_report(loop))
 
 
-def closing(loop: Loop, result: Finished) -> str:
+def closing(loop: LoopState, result: Finished) -> str:
     """The conversation goes on, so the held-out tests stay unseen."""
-    shown = replace(result, findings=tuple(f for f in result.findings if f.kind != "holdout"))
-    return fill("closing", ending=fit(ending(loop, shown), 2 * LONGEST_PART), task=_task(loop))
+    return fill("closing", ending=fit(lines.ending_text(result), 2 * LONGEST_PART), task=_task(loop))
 
 
-def ending(loop: Loop, result: Finished) -> str:
-    outcome = result.outcome.replace("-", " ") + (" (self-reported)" if result.self_reported else "")
-    lines = [f"{outcome} after {words.count(loop.turns, 'iteration')}. {result.summary}"]
-    for finding in result.findings[:5]:
-        message = finding.message.partition("\n")[0][:200]
-        lines.append(f"{words.KINDS[finding.kind]}: {words.subject(finding)}: {message}")
-    if len(result.findings) > 5:
-        lines.append("More are in the log; see `do-until status`.")
-    named = {"proof": result.proof, "flaky": result.flaky, "red at the start, and still": result.tolerated}
-    lines += [f"{label}: {words.some(names, 3)}" for label, names in named.items() if names]
-    return "\n".join([*lines, *result.next_steps, *filter(None, [loop.history])])
+def ending(loop: LoopState, result: Finished) -> str:
+    text = lines.ending_text(result, name_held_out=True).replace(
+        result.outcome, result.outcome.replace("-", " "), 1
+    )
+    return "\n".join(filter(None, [text, loop.history]))
 
 
-def _task(loop: Loop, limit: int = LONGEST_PART) -> str:
+def _task(loop: LoopState, limit: int = LONGEST_PART) -> str:
     shown = fit(loop.task, limit)
     return shown if shown == loop.task else f"{shown}\n(The whole task is in {Session(loop.session).state}.)"
 
 
-def _report(loop: Loop, when: str = "") -> str:
+def _report(loop: LoopState, when: str = "") -> str:
     if not loop.checks.needs_report:
         return ""
     asked = fit("\n".join(f"- {text}" for text in loop.checks.prose), LONGEST_PART)
@@ -108,5 +103,4 @@ def _report(loop: Loop, when: str = "") -> str:
 
 
 def _rules(allow: Sequence[str]) -> str:
-    allowed = f"- The user allows the meaning of these to change: {fit(', '.join(allow), 300)}\n"
-    return fill("rules", permissions=allowed if allow else "").rstrip()
+    return prompt.rules(task=True, allow=allow, undoes=False).strip()

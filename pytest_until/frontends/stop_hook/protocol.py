@@ -29,9 +29,10 @@ class Stop:
 
     last_words: str
     was_sent_back: bool  # since the user's last prompt
-    background_tasks: int
+    background_tasks: int  # and wake-ups that it has scheduled
     block_cap: int | None  # how often in a row the client lets a hook send back an agent that only talks
     timeout_s: float
+    cwd: str
 
     @classmethod
     def read(cls, payload: Mapping[str, Any], client: str) -> "Stop":
@@ -39,9 +40,10 @@ class Stop:
         return cls(
             payload.get("last_assistant_message") or "",
             bool(payload.get("stop_hook_active")),
-            len(payload.get("background_tasks") or ()),
+            len(payload.get("background_tasks") or ()) + len(payload.get("session_crons") or ()),
             (int(cap) or None if cap.isdecimal() else USUAL_BLOCK_CAP) if client == "claude" else None,
             stop_timeout_s(CLIENTS[client]()),
+            payload.get("cwd") or "",
         )
 
 
@@ -55,11 +57,16 @@ def encode_stop(reply: Reply, payload: Mapping[str, Any], client: str) -> str:
     return json.dumps(fields)
 
 
-def encode_prompt(reply: Reply) -> str:
+def encode_prompt(reply: Reply, client: str) -> str:
     """A blocked prompt shows its reason to the user, and costs no model request."""
     if not reply.to_agent:
         return json.dumps({"decision": "block", "reason": _for_user(reply)})
-    return json.dumps({"systemMessage": _for_user(reply), **_context("UserPromptExpansion", reply)})
+    return json.dumps(
+        {
+            "systemMessage": _for_user(reply),
+            **_context("UserPromptExpansion" if client == "claude" else "UserPromptSubmit", reply),
+        }
+    )
 
 
 def fit(text: str, limit: int = LONGEST_FEEDBACK) -> str:

@@ -29,7 +29,7 @@ CANCELLED_NOTICE = "the loop was cancelled, and nothing was verified."
 
 
 @dataclass
-class Loop:
+class LoopState:
     """asking: the checks pass, and the agent's report is awaited. closing: the agent is summing up."""
 
     session: str
@@ -46,13 +46,12 @@ class Loop:
     started_at: float
     sent_back_at: float
     phase: Literal["working", "asking", "closing", "ended"] = "working"
+    head: str = ""  # the commit at the start
     turns: int = 0
-    trees: list[str] = field(default_factory=list)  # those that were judged, the latest last
-    idle_turns: int = 0
+    trees: list[str] = field(default_factory=list)  # the last is the tree at the last stop
     idle_stops: int = 0  # sent back in a row, with no sign of a tool call
     reminders: int = 0
     waiting_since: float | None = None  # for the agent's background tasks
-    was_told_of_bent: bool = False  # the last iteration only changed behaviour that tests rely on
     history: str = ""  # what the user must know of the loop that this one followed
     ending: str = ""
 
@@ -73,7 +72,7 @@ class Session:
         )
         self.state, self.log = self.folder / "state.json", self.folder / "log.jsonl"
         self.work, self._report = self.folder / runs.WORK, self.folder / "report.json"
-        self._snapshots = self.work / "git"
+        self._snapshots, self.knowledge = self.work / "git", self.work / "knowledge.json"
 
     def make_folder(self) -> None:
         private_folder("sessions", self.id)
@@ -85,10 +84,10 @@ class Session:
     def is_active(self) -> bool:
         return self.marker.exists() and self.state.exists() and not self.was_cancelled()
 
-    def load(self) -> Loop:
+    def load(self) -> LoopState:
         return _loop(self.state)
 
-    def save(self, loop: Loop) -> None:
+    def save(self, loop: LoopState) -> None:
         _store(self.state, asdict(loop))
 
     def file_report(self, report: Report) -> None:
@@ -127,7 +126,7 @@ class Session:
         """Tell whether there was a cancel that the user has not yet heard of."""
         return self.marker.exists() and self.marker.read_text(errors="replace") == CANCELLED
 
-    def hand_down(self, root: Path, heir: "Session") -> Loop | None:
+    def hand_down(self, root: Path, heir: "Session") -> LoopState | None:
         """Copy the snapshot of a loop that was cancelled in this project, and return that loop."""
         if not (kept := self._cancelled_around(root)):
             return None
@@ -136,8 +135,7 @@ class Session:
 
     def _cancelled_around(self, root: Path) -> Path | None:
         for state in self.cancelled.glob(f"*/{self.state.name}"):
-            earlier = Path(_loop(state).root)
-            if root.is_relative_to(earlier) or earlier.is_relative_to(root):
+            if _overlap(root, Path(_loop(state).root)):
                 return state.parent
         return None
 
@@ -150,6 +148,20 @@ def all_sessions() -> list[Session]:
         path.name for part in ("sessions", "armed", "cancelled") for path in until_home().glob(f"{part}/*")
     }
     return [Session(name) for name in sorted(names) if SESSION_ID.fullmatch(name)]
+
+
+def active_around(root: Path) -> Session | None:
+    """Return a conversation whose loop is at work in this project."""
+    for session in filter(Session.is_active, all_sessions()):
+        with suppress(CannotCheck):
+            state = session.load()
+            if state.phase != "closing" and _overlap(root, Path(state.root)):
+                return session
+    return None
+
+
+def _overlap(one: Path, other: Path) -> bool:
+    return one.is_relative_to(other) or other.is_relative_to(one)
 
 
 def prune() -> None:
@@ -165,9 +177,11 @@ def prune() -> None:
                 session.disarm()
 
 
-def _loop(path: Path) -> Loop:
+def _loop(path: Path) -> LoopState:
     fields = _stored(path)
-    return Loop(checks=Reading(**fields.pop("checks")), **fields)
+    # Version 0.1.0 also kept counts here that the journal has.
+    known = {name: value for name, value in fields.items() if name in LoopState.__dataclass_fields__}
+    return LoopState(checks=Reading(**known.pop("checks")), **known)
 
 
 def _store(path: Path, fields: dict[str, Any]) -> None:

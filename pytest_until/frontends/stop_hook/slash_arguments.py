@@ -4,20 +4,13 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+from pytest_until.frontends.sprint import variables
 from pytest_until.model import UsageError
 from pytest_until.schemas import nearest
 
 UNTIL_USAGE = '/until [--max N] [--check "..."] [--allow X] "task", /until status, or /until cancel'
-SPRINT_USAGE = "/sprint-until DEADLINE [--focus LIST] [--max-iterations N] [NAME=value]"
-SPRINT_VARIABLES = (
-    "ALLOWED_TOOLS",
-    "COOLDOWN",
-    "ITER_TIMEOUT_SEC",
-    "MAX_BUDGET_USD",
-    "MAX_NO_CHANGE_ITERS",
-    "MAX_TURNS",
-    "PROMPT_TEMPLATE",
-    "VERBOSE_FLAG",
+SPRINT_USAGE = (
+    "/sprint-until DEADLINE [--focus LIST] [--backlog FILE] [--branch NAME] [--max-iterations N] [NAME=value]"
 )
 LONGEST_TEXT = 100_000
 # Keyboards and editors curl quotes, and turn two hyphens into a dash.
@@ -61,7 +54,9 @@ def parse_sprint(text: str) -> SprintRequest:
     request, rest, words = SprintRequest(), _bounded(text), []
     while rest:
         if option := OPTION.match(rest):
-            name = _known(option[1].lower(), ("focus", "max-iterations", "max"), "--", SPRINT_USAGE)
+            name = _known(
+                option[1].lower(), ("focus", "backlog", "branch", "max-iterations", "max"), "--", SPRINT_USAGE
+            )
             value, rest = _value(option, rest)
             while value.endswith(",") and rest and not OPTION.match(rest):
                 more, rest = _word(rest)
@@ -70,13 +65,14 @@ def parse_sprint(text: str) -> SprintRequest:
                 name, value = "max-iterations", str(positive_count(value, f"--{name}"))
             request.options.append(f"--{name}={value}")
         elif variable := VARIABLE.match(rest):
-            name = _known(variable[1].upper(), SPRINT_VARIABLES, "", SPRINT_USAGE)
+            name = _known(variable[1].upper(), variables.NAMES, "", SPRINT_USAGE)
             request.variables[name], rest = _word(rest[variable.end() :])
         else:
             word, rest = _word(rest)
             words.append(word)
     request.deadline = " ".join(words).strip()
-    if not request.deadline or request.deadline.startswith("-"):
+    has_backlog = any(option.startswith("--backlog=") for option in request.options)
+    if not (request.deadline or has_backlog) or request.deadline.startswith("-"):
         raise UsageError(f"give a deadline, such as 06:00 or 2h. Usage: {SPRINT_USAGE}")
     return request
 

@@ -16,7 +16,7 @@ from pytest_until.support import process
 SPRINT_PATIENCE_S = 120
 
 
-def until(session: Session, text: str, cwd: Path) -> Reply:
+def until(session: Session, text: str, cwd: Path, client: str) -> Reply:
     match text.strip().strip("-\"'").lower():
         case "status":
             lines = status.describe(session) if session.folder.exists() else []
@@ -25,25 +25,23 @@ def until(session: Session, text: str, cwd: Path) -> Reply:
             return Reply(starting.cancel(session))
         case "help" | "h":
             return Reply(f"usage: {UNTIL_USAGE}")
-    return starting.start_for_user(session, parse_until(text), _users_folder(cwd))
+    return starting.start_for_user(session, parse_until(text), _users_folder(cwd), client)
 
 
-def sprint_until(text: str, cwd: Path) -> Reply:
+def sprint_until(text: str, cwd: Path, client: str) -> Reply:
     """The agent does the asking, and gets a command in which the user's words are quoted."""
     request, folder = parse_sprint(text), _users_folder(cwd)
-    arguments, start = ["sprint", request.deadline, *request.options], ["--background", "--yes"]
-    done = process.run(
-        [sys.executable, "-P", "-m", "pytest_until.cli", *arguments, "--plan"],
-        cwd=folder,
-        env={**os.environ, **request.variables},
-        timeout_s=SPRINT_PATIENCE_S,
-    )
+    variables = [f"{name}={value}" for name, value in request.variables.items()]
+    arguments = ["sprint", *filter(None, [request.deadline]), *variables, *request.options]
+    command = [sys.executable, "-P", "-m", "pytest_until.cli", *arguments, "--plan"]
+    done = process.run(command, cwd=folder, env=os.environ, timeout_s=SPRINT_PATIENCE_S)
     if done.status:
         raise UsageError(done.output.strip().removeprefix("ERROR: "))
-    variables = [f"{name}={shlex.quote(value)}" for name, value in request.variables.items()]
-    command = " ".join([*variables, messages.do_until(), shlex.join([*arguments, *start])])
+    # Claude Code lets a command out of its sandbox only if nothing stands before it.
+    enter = f"cd {shlex.quote(str(folder))}\n\nand then, as a command of its own:\n\n    " * (folder != cwd)
+    start = f"{messages.do_until(client)} {shlex.join([*arguments, '--background', '--yes'])}"
     plan = done.output.strip()
-    note = messages.fill("sprint", plan=plan, command=f"cd {shlex.quote(str(folder))} && {command}")
+    note = messages.fill("sprint", plan=plan, command=enter + start)
     return Reply(f"this sprint starts when you say yes.\n{plan}", note)
 
 

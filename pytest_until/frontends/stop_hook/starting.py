@@ -3,31 +3,38 @@
 import os
 import re
 import time
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
-from pytest_until.frontends.run import Run
+from pytest_until.events import Turn
 from pytest_until.frontends.stop_hook import judging, messages
 from pytest_until.frontends.stop_hook.protocol import Reply
 from pytest_until.frontends.stop_hook.reading import read_checks
-from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, Loop, Session, prune
+from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, LoopState, Session, prune
 from pytest_until.frontends.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import clients, inspection
-from pytest_until.interpreter import find_python
 from pytest_until.judge import hooks
-from pytest_until.model import UsageError
-from pytest_until.request import CONFIG_NAMES, find_root
+from pytest_until.loop import recovery
+from pytest_until.loop.loop import INHERITED
+from pytest_until.loop.run import Run
+from pytest_until.model import CannotCheck, UntilError, UsageError
+from pytest_until.report import words
+from pytest_until.request import CONFIG_NAMES, Request
 from pytest_until.support import process
 from pytest_until.support.process_tree import MARKER
-from pytest_until.workspace.lock import locked
+from pytest_until.workspace import unfinished
+from pytest_until.workspace.unfinished import Unfinished
 
 DEFAULT_TURNS = 10
+TO_ACCEPT = "To take it as it is, cancel this loop and run `do-until accept`."
 TEST_FILE = re.compile(r"(^|/)(conftest|test_\w*)\.py$")
 
 
-def start_for_user(session: Session, request: UntilRequest, cwd: Path) -> Reply:
+def start_for_user(session: Session, request: UntilRequest, cwd: Path, client: str) -> Reply:
     """The user's word replaces any loop, and starts from a new snapshot."""
     replaced = "\nIt replaces the active loop, which verified nothing." * session.is_active()
-    reply = _start(session, request, cwd, "claude", by_user=True)
+    reply = _start(session, request, cwd, client, by_user=True)
     session.forget_cancelled()
     return Reply(reply.to_user + replaced, reply.to_agent)
 
@@ -50,6 +57,7 @@ def start_for_agent(session: Session, request: UntilRequest, cwd: Path, client: 
 
 def cancel(session: Session) -> str:
     if session.marker.exists():
+        _leave_a_record(session)
         session.cancel()
         return f"session {session.id}: {CANCELLED_NOTICE}"
     session.clear()
@@ -59,14 +67,15 @@ def cancel(session: Session) -> str:
 def _start(session: Session, request: UntilRequest, cwd: Path, client: str, *, by_user: bool) -> Reply:
     prune()
     checks = read_checks(request.checks, cwd)
-    root, now = find_root(cwd, checks.selection or ()), time.time()
+    found, now = Request.make(None, checks.selection or (), cwd=cwd), time.time()
+    root, replaced = found.root, session.load() if by_user and session.is_active() else None
     task = request.task.strip() or f"Make this hold: {'; '.join(request.checks)}"
-    loop = Loop(
+    loop = LoopState(
         session.id,
         client,
         str(root),
         str(cwd),
-        find_python(root, os.environ),
+        found.python,
         task,
         checks,
         request.allow,
@@ -84,7 +93,7 @@ def _start(session: Session, request: UntilRequest, cwd: Path, client: str, *, b
         elif not by_user and session.was_cancelled():
             loop.history = f"Before this loop, {CANCELLED_NOTICE}"
         with judging.open_run(draft, loop) as run:
-            reply = _begin(run, loop)
+            reply = _begin(run, loop, replaced, by_user=by_user)
         draft.save(loop)
         session.activate(draft)
     finally:
@@ -92,7 +101,7 @@ def _start(session: Session, request: UntilRequest, cwd: Path, client: str, *, b
     return reply
 
 
-def _follow(loop: Loop, cancelled: Loop) -> None:
+def _follow(loop: LoopState, cancelled: LoopState) -> None:
     """A new start must not turn what was bent since the cancelled one into the standard."""
     loop.python = loop.python if loop.root == cancelled.root else cancelled.python
     loop.root, loop.start, loop.allow = cancelled.root, cancelled.start, cancelled.allow
@@ -103,21 +112,78 @@ def _follow(loop: Loop, cancelled: Loop) -> None:
     )
 
 
-def _begin(run: Run, loop: Loop) -> Reply:
-    with locked(run.repository.top):
-        loop.trees = [_snapshot(run)]
-    loop.start = loop.start or loop.trees[0]
+def _leave_a_record(session: Session) -> None:
+    """What the agent did before a cancel is not verified, and the next run of any front end must know."""
+    with suppress(UntilError, OSError), judging.open_run(session, state := session.load()) as run:
+        if state.phase != "ended":
+            _remember(run, state, run.workspace.snapshot())
+
+
+def _remember(run: Run, loop: LoopState, left: str) -> None:
+    workspace, declared = run.workspace, next((turn.declared for turn in run.history.standing[-1:]), "")
+    record = Unfinished(workspace.name, loop.start, loop.start, left, workspace.repository.head(), (), False)
+    workspace.remember(replace(record, task=loop.task, declared=declared, objections=run.history.objections))
+
+
+def _start_of(run: Run, loop: LoopState, replaced: LoopState | None) -> str:
+    """Return the tree without what earlier runs left unverified, and put that work's history in the
+    journal.
+    """
+    workspace, now = run.workspace, loop.trees[0]
+    record = unfinished.load(workspace.repository)
+    if record and replaced and record.run == judging.run_name(replaced):
+        # The user has spoken since the last stop, so the files that changed only after it are theirs.
+        record = replace(record, before=now, left=now)
+    if not (leftover := unfinished.leftover(run.trees, now, record)):
+        return now
+    names, record = words.some(leftover.paths, 5), leftover.record
+    loop.history = (
+        f"An earlier run left work that is not verified, so that is judged too: {names}. {TO_ACCEPT}"
+    )
+    reason = "review" * bool(record.objections)
+    left = Turn(
+        0,
+        INHERITED.name,
+        "open",
+        loop.history,
+        findings=record.objections,
+        declared=record.declared,
+        reason=reason,
+    )
+    run.journal.record(left)
+    return leftover.start
+
+
+def _begin(run: Run, loop: LoopState, replaced: LoopState | None, *, by_user: bool) -> Reply:
+    with run.workspace.lock():
+        if by_user:  # the hook runs outside the agent's sandbox
+            recovery.recover(run)
+        loop.trees, loop.head = [_snapshot(run)], run.workspace.repository.head()
+    loop.start = loop.start or _start_of(run, loop, replaced)
     for command in loop.checks.commands:
         _require_program(command, run)
     run.begin(loop.start)
-    judging.prepare(run, loop)  # a fault in the project's hooks shows now, before the agent is paid
+    reviewer = judging.prepare(
+        run, loop
+    )  # a fault in the project's hooks shows now, before the agent is paid
     loop.start, loop.max_turns = run.start, loop.max_turns or run.settings.max or DEFAULT_TURNS
     loop.task, loop.checks.prose = run.mask(loop.task), list(map(run.mask, loop.checks.prose))
-    run.announce(agent=f"{loop.client}, session {loop.session}", task=loop.task, max_turns=loop.max_turns)
+    name = reviewer.agent.name if reviewer else ""
+    run.announce(
+        agent=f"{loop.client}, session {loop.session}",
+        task=loop.task,
+        max_turns=loop.max_turns,
+        reviewer=name,
+    )
+    with suppress(OSError, CannotCheck):  # in a sandbox, the first stop does it
+        _remember(run, loop, "")
     lines = [
-        f"started in {loop.root}, for at most {loop.max_turns} iterations (session {loop.session}).",
+        f"started in {loop.root}, for at most {loop.max_turns} turns (session {loop.session}).",
         *(f"Check: {reading}." for reading in loop.checks.describe()),
         f"Tests run with {loop.python}.",
+        f"A second model reads the change before it is verified: {name}."
+        if name
+        else "No reviewer reads the change.",
         loop.history,
     ]
     introduction = messages.introduction(loop, run.settings.allow)
@@ -126,17 +192,19 @@ def _begin(run: Run, loop: Loop) -> Reply:
 
 def _snapshot(run: Run) -> str:
     """No test has run yet to show which ignored files pytest loads, so these are known by their names."""
-    run.snapshots.take()
-    ignored = map(run.repository.from_root, run.snapshots.left_out())
-    run.snapshots.include(path for path in ignored if path in CONFIG_NAMES or TEST_FILE.search(path))
-    return run.snapshots.take()
+    run.workspace.snapshots.take()
+    ignored = map(run.workspace.repository.from_root, run.workspace.snapshots.left_out())
+    run.workspace.snapshots.include(
+        path for path in ignored if path in CONFIG_NAMES or TEST_FILE.search(path)
+    )
+    return run.workspace.snapshots.take()
 
 
 def _require_program(command: str, run: Run) -> None:
     if not (program := re.match(r"[\w./~+-]+(?=\s|$)", command)):
         return
     ask = process.shell('command -v "$0" && case $0 in */*) test -f "$0" -a -x "$0"; esac')
-    where, env = run.invocation.cwd, run.invocation.env
+    where, env = run.request.cwd, run.request.env
     if process.run([*ask, os.path.expanduser(program[0])], cwd=where, env=env, timeout_s=10).status:
         raise UsageError(
             f"the check `{command}` is read as a command, but {program[0]} is not found or not executable. "

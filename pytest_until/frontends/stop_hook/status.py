@@ -29,7 +29,7 @@ def describe(session: Session) -> list[str]:
         *(f"check: {reading}" for reading in loop.checks.describe()),
         *loop.ending.splitlines(),
     ]
-    heading = f"session {session.id}: {phase}, {loop.turns} of {loop.max_turns} iterations used"
+    heading = f"session {session.id}: {phase}, {loop.turns} of {loop.max_turns} turns used"
     mask = Masker(os.environ, [Path(loop.root)])  # a check's command is stored as it was typed
     return [heading, *(f"  {mask(detail)}" for detail in details)]
 

@@ -6,12 +6,13 @@ from contextlib import ExitStack
 from pytest_until.frontends.stop_hook import judging
 from pytest_until.frontends.stop_hook.conversation import Conversation
 from pytest_until.frontends.stop_hook.protocol import Reply, Stop
-from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, Loop, Session
+from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, LoopState, Session
+from pytest_until.judge import checkpoint
 from pytest_until.model import UsageError
 from pytest_until.support import interrupts
-from pytest_until.workspace.lock import locked
 
 LOCK_PATIENCE_S = 30
+LAST_SHARE = 0.98  # of the client's timeout; a review that takes longer is given up
 UNCHECKED = (
     "This stop was not checked, and nothing was verified. The loop stays active; /until cancel ends it."
 )
@@ -45,16 +46,23 @@ def tell_of_cancel(session: Session) -> Reply:
     return Reply(CANCELLED_NOTICE)
 
 
-def _judged(session: Session, loop: Loop, stop: Stop) -> Reply:
+def _judged(session: Session, loop: LoopState, stop: Stop) -> Reply:
     with judging.open_run(session, loop) as run, ExitStack() as held:
         try:
-            held.enter_context(locked(run.repository.top, LOCK_PATIENCE_S))
+            held.enter_context(run.workspace.lock(LOCK_PATIENCE_S))
         except UsageError as error:
             return Reply(f"{error}. {UNCHECKED}")
         run.begin(loop.start, validated=True)
-        judging.prepare(run, loop)
+        reviewer, runner = judging.prepare(run, loop, stop.timeout_s), run.runner
         is_first = loop.turns == 0 and loop.phase == "working"
-        with run.remembering():
-            reply = Conversation(run, loop, stop, session.take_report()).answer()
+        known = checkpoint.recall(session.knowledge, runner, run.start) or run.judge.begin(run.start)
+        runner.suite.adopt_standby()
+        conversation = Conversation(run, reviewer, known, loop, stop, session.take_report())
+        with interrupts.deadline(time.time() + stop.timeout_s * LAST_SHARE):
+            reply = conversation.answer()
+        if loop.phase in ("working", "asking"):
+            checkpoint.store(session.knowledge, runner, conversation.checkpoint)
+            if conversation.verdict.failing and runner.libraries:
+                runner.suite.leave_standby(runner.libraries)
         history = f" {loop.history}" if is_first and loop.history and not loop.ending else ""
         return Reply(run.mask(reply.to_user + history), run.mask(reply.to_agent))

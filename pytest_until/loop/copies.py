@@ -1,4 +1,4 @@
-"""A copy of the project in which an agent can work while the user's tree stays the user's."""
+"""Copies of the project, in which agents work while the user's tree stays the user's."""
 
 import os
 import re
@@ -8,44 +8,53 @@ from contextlib import suppress
 from pathlib import Path
 
 from pytest_until.checks.suite import Order
-from pytest_until.frontends.run import Run
 from pytest_until.journal import write_atomically
+from pytest_until.loop.run import Run
 from pytest_until.model import CannotCheck, Place
 from pytest_until.workspace import attempts, runs
-from pytest_until.workspace.repository import Repository
-from pytest_until.workspace.snapshots import Snapshots
-from pytest_until.workspace.trees import Trees
+from pytest_until.workspace.workspace import Workspace
 
 SNAPSHOTS, ORIGIN = ".snapshots", "origin"
 IN_WORKTREE = "in-worktree"  # holds the copies of a copy
 EDITABLE_INSTALL = ("*.pth", "*.egg-link", "__editable__*.py", "*.dist-info/direct_url.json")
 
 
-def learn_imports(run: Run, tree: str) -> None:
-    """Find out by which paths a copy would still import the user's tree, so that later copies do not."""
-    run.runner.tests(run.runner.place("trial", tree), Order(collect_only=True, rest="none", serial=True))
-
-
-def work_tree(run: Run, name: str, tree: str) -> tuple[Place, Snapshots, str]:
+def make(run: Run, name: str, tree: str) -> tuple[Place, Workspace, str]:
     """Check `tree` out as a repository of its own, so that not even a kill leaves anything in the user's.
 
     Return it with its first snapshot.
     """
-    place = run.runner.place(name, tree)
-    snapshots = _snapshots(run, place.root.parents[len(_in_slot(run).parts) - 1])
-    first = snapshots.take()
-    write_atomically(snapshots.trees.folder / ORIGIN, first)
-    return place, snapshots, first
+    runner = run.runner
+    if not runner.facts.import_roots:  # find the paths by which a copy would still import the user's tree
+        runner.tests(runner.place("trial", tree), Order(collect_only=True, rest="none", serial=True))
+    place = runner.place(name, tree)
+    workspace = _workspace(run, place.root.parents[len(_in_slot(run).parts) - 1])
+    first = workspace.snapshot()
+    set_origin(workspace, first)
+    return place, workspace, first
+
+
+def move_into(run: Run, tree: str) -> Run:
+    """Return the run as it goes on in a copy of `tree`."""
+    place, workspace, start = make(run, "worktree", tree)
+    run.exits.callback(point_installs_home, run, run.folder / runs.WORK)
+    run.journal.note(f"working in {place.root}; your own tree stays yours")
+    return run.moved_to(place, workspace, start, run.folder / runs.WORK / IN_WORKTREE)
+
+
+def set_origin(copy: Workspace, tree: str) -> None:
+    """After a kill, whatever the copy holds beyond this tree is saved."""
+    write_atomically(copy.trees.folder / ORIGIN, tree)
 
 
 def _in_slot(run: Run) -> Path:
     """Return where the project's root is in the folder that holds a copy."""
-    return Path(run.repository.top.name) / run.invocation.root.relative_to(run.repository.top)
+    top = run.workspace.repository.top
+    return Path(top.name) / run.request.root.relative_to(top)
 
 
-def _snapshots(run: Run, slot: Path) -> Snapshots:
-    repository = Repository.find(slot / _in_slot(run), run.invocation.env, run.repository.cache)
-    return Snapshots(Trees(repository, slot / SNAPSHOTS, run.trees.objects))
+def _workspace(run: Run, slot: Path) -> Workspace:
+    return run.workspace.copy(slot / _in_slot(run), slot / SNAPSHOTS)
 
 
 def remove(run: Run, slot: Path) -> None:
@@ -57,8 +66,8 @@ def remove(run: Run, slot: Path) -> None:
 
 def point_installs_home(run: Run, work: Path) -> None:
     """An agent's `pip install -e .` points the user's environment at its copy, somewhere in `work`."""
-    copy = re.escape(os.fsencode(work)) + rb"/[^/]+/" + re.escape(os.fsencode(run.home.top.name))
-    prefix, home = Path(run.invocation.python).parent.parent, os.fsencode(run.home.top)
+    copy = re.escape(os.fsencode(work)) + rb"/[^/]+/" + re.escape(os.fsencode(run.workspace.home.top.name))
+    prefix, home = Path(run.request.python).parent.parent, os.fsencode(run.workspace.home.top)
     for file in (f for name in EDITABLE_INSTALL for f in prefix.glob(f"lib/python*/site-packages/{name}")):
         with suppress(OSError):
             content, count = re.subn(copy, lambda match: home, file.read_bytes())
@@ -73,14 +82,16 @@ def salvage(run: Run, killed: Path, now: str) -> list[str]:
     for origin in (file for work in works for file in sorted(work.glob(f"*/{SNAPSHOTS}/{ORIGIN}"))):
         slot = origin.parents[1]
         with suppress(CannotCheck, OSError):  # then the copy stays
-            before, after = origin.read_text(), _snapshots(run, slot).take()
+            before, after = origin.read_text(), _workspace(run, slot).snapshot()
             run.trees.diff(before, after)  # `git gc` may have dropped the earlier tree
             changes[slot] = before, after
     if not changes:
         return []
     names = save_on_top(run, killed, now, {slot.name: change for slot, change in changes.items()})
     # `do-until restore` tells the user's later edits by this tree.
-    attempts.save(run.home, f"{killed.name}/end", now, "as the next run found it")
+    attempts.save(
+        run.workspace.home, f"{killed.name}/end", run.workspace.public(now), "as the next run found it"
+    )
     for slot in changes:
         remove(run, slot)
     return [f"a killed run left work in a copy; `do-until restore {name}` has it" for name in names[-1:]]
@@ -98,10 +109,5 @@ def save_on_top(run: Run, folder: Path, now: str, changes: Mapping[str, tuple[st
     if together not in (now, *trees.values()):
         trees["all-jobs"] = together
     why = "work in a copy that was never merged"
-    return [attempts.save(run.home, f"{folder.name}/{label}", tree, why) for label, tree in trees.items()]
-
-
-def moved(path: Path, run: Run, place: Place) -> Path:
-    """Return where a path of the user's tree is in the copy."""
-    root = run.invocation.root
-    return place.root / path.relative_to(root) if path.is_relative_to(root) else path
+    home, public = run.workspace.home, run.workspace.public
+    return [attempts.save(home, f"{folder.name}/{label}", public(tree), why) for label, tree in trees.items()]

@@ -1,0 +1,101 @@
+"""What a sprint shows of its journal in `.sprint/` and as tags, and what follows from its turns."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import takewhile
+
+from pytest_until import journal
+from pytest_until.events import Turn
+from pytest_until.frontends.sprint import learnings, tags
+from pytest_until.frontends.sprint.records import Iteration, Pending, Progress
+from pytest_until.frontends.sprint.store import Store
+from pytest_until.journal import write_atomically
+from pytest_until.loop.run import Run
+from pytest_until.model import AgentReply
+
+HUNT, FOUND = "bugs:", "found:"
+DECIDED = "about-to-commit.json"
+
+
+def fruitless(turns: Sequence[Turn]) -> list[Turn]:
+    """List the latest turns in a row that gave the user nothing: no commit, no finding, and no question."""
+    settled = (turn for turn in reversed(turns) if turn.action != "sent-back")
+    known: Counter[str] = Counter(found for turn in turns for found in turn.found)
+    barren = takewhile(
+        lambda t: t.action != "kept" and not any(known[found] == 1 for found in t.found), settled
+    )
+    return [turn for turn in barren if not (turn.blocked and turn.item)][::-1]
+
+
+def set_aside(turns: Sequence[Turn]) -> dict[str, Turn]:
+    """Map each item that is blocked, waits for a person, or failed twice in a row, to its last turn."""
+    failures: Counter[str] = Counter()
+    last: dict[str, Turn] = {}
+    for turn in (turn for turn in turns if turn.item and turn.action != "sent-back"):
+        is_final = turn.blocked or turn.reason
+        failures[turn.item] = 0 if turn.action == "kept" else failures[turn.item] + (2 if is_final else 1)
+        last[turn.item] = turn
+    return {item: last[item] for item, count in failures.items() if count >= 2}
+
+
+def found(turns: Sequence[Turn]) -> list[str]:
+    """List the faults that agents reported, and that no commit has mended."""
+    mended = {turn.item for turn in turns if turn.action == "kept"}
+    return [
+        each
+        for each in dict.fromkeys(each for turn in turns for each in turn.found)
+        if FOUND + each not in mended
+    ]
+
+
+class Ledger:
+    """Every file that it writes can be written again from the journal, so a kill between two loses
+    nothing.
+    """
+
+    def __init__(self, run: Run, store: Store, progress: Progress) -> None:
+        self.run, self.store, self.progress = run, store, progress
+        self._decided = run.folder / DECIDED
+
+    def save(self) -> None:
+        progress, history = self.progress, self.run.history
+        earlier = {each.iteration: each.commit for each in progress.iterations}
+        progress.iterations = []
+        for turn in history.turns:
+            commit = turn.commit or earlier.get(turn.turn) or progress.head
+            progress.iterations.append(Iteration.of(turn, commit))
+        progress.cost_usd, progress.tokens = history.cost_usd, history.tokens
+        self.store.save(progress)
+
+    def begin(self, pending: Pending) -> None:
+        self._decided.unlink(missing_ok=True)
+        self.progress.pending = pending
+        self.save()
+
+    def about_to_commit(self, turn: Turn) -> None:
+        """Should the process die between git's commit and the journal's record, the next one has the turn."""
+        write_atomically(self._decided, json.dumps(self.run.journal.entry(turn)) + "\n")
+
+    def turn_that_was_to_be_committed(self) -> Turn | None:
+        events = journal.read(self._decided) if self._decided.exists() else ()
+        return next((e for _, e in events if isinstance(e, Turn) and e.turn > self.run.history.count), None)
+
+    def add(self, turn: Turn, reply: AgentReply) -> None:
+        progress, store, mask = self.progress, self.store, self.run.mask
+        progress.head, progress.pending = turn.commit or progress.head, None
+        entry = Iteration.of(turn, progress.head)
+        said = {"ending": reply.ending, "message": mask(reply.message), "output": mask(reply.output)}
+        store.write_json(f"iteration-{turn.turn}.json", asdict(entry) | said)
+        store.write(f"iteration-{turn.turn}.stderr", mask(reply.stderr))
+        learnings.adopt(store, mask)  # or the line would be garbled in an edited copy
+        learnings.add(store, progress.run, entry, turn.message)
+        self.save()
+        self.place_tags()
+        self._decided.unlink(missing_ok=True)
+
+    def place_tags(self) -> None:
+        progress = self.progress
+        placed = {f"iter-{each.iteration}": each.commit for each in progress.iterations}
+        tags.place(self.run.workspace.home, progress.tags, {"start": progress.start_commit, **placed})

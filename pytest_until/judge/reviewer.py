@@ -1,0 +1,216 @@
+"""A second, fresh model reads a change before it is verified or committed. It can object, and never grant."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_until import agents, schemas
+from pytest_until.checks.runner import CheckRunner
+from pytest_until.checks.suite import Order
+from pytest_until.events import Finding, Spent
+from pytest_until.guidance import review_prompt
+from pytest_until.guidance.review_prompt import Brief
+from pytest_until.judge.changes import write_over
+from pytest_until.judge.holdout import tests_folder
+from pytest_until.judge.verdict import Review
+from pytest_until.model import Agent, AgentReply, AgentRequest, AgentUnusable, Result, UsageError
+from pytest_until.options import INSIDE_TURN
+from pytest_until.support import interrupts
+from pytest_until.support.masking import Masker, clip
+from pytest_until.workspace.scratch import Scratch
+
+ROLE = "PYTEST_UNTIL_ROLE"
+MOST_OBJECTIONS, COUNTEREXAMPLE = 10, "test_until_review_{}.py"
+# By client. Which of them a command uses is not known, so for one that is all of them.
+KEYS = {
+    "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
+    "codex": ("OPENAI_API_KEY", "CODEX_API_KEY"),
+    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
+    "copilot": ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"),
+    "qwen": ("DASHSCOPE_API_KEY", "OPENAI_API_KEY"),
+}
+
+
+@dataclass(frozen=True)
+class Reply:
+    objections: tuple[Mapping[str, Any], ...] = ()
+    failure: str = ""
+
+
+def choose(
+    name: str | None, agent: Agent | None, known: Sequence[Agent], env: Mapping[str, str], root: Path
+) -> Agent | None:
+    """Return the reviewer that is named or, by default, the agent's own built-in client."""
+    if name is None:
+        return agent if agent and agents.is_client(agent) and agent.installed(env) else None
+    if name.lower() == "none":
+        return None
+    if not name:
+        raise UsageError("--until-reviewer is empty; name a client or a command, or say none")
+    try:
+        return agents.choose(name, known, env, root)
+    except AgentUnusable as error:
+        raise AgentUnusable(
+            f"the reviewer cannot work: {error}".replace("--until-agent", "--until-reviewer")
+        ) from None
+
+
+def without_its_key(env: Mapping[str, str], name: str | None) -> dict[str, str]:
+    """Return the environment for checks that must not see the key of the reviewer of this name."""
+    every = [key for keys in KEYS.values() for key in keys]
+    hidden = KEYS.get(name.lower(), every) if name and name.lower() != "none" else ()
+    return {variable: value for variable, value in env.items() if variable not in hidden}
+
+
+def read_reply(message: str) -> Reply:
+    """Find the last JSON object that has objections. One inside another is only quoted."""
+    decoder, found, position = json.JSONDecoder(strict=False), None, 0
+    for start in (match.start() for match in re.finditer(r'\{\s*"', message)):
+        if start >= position:
+            with suppress(ValueError, RecursionError):
+                value, position = decoder.raw_decode(message, start)
+                found = value if "objections" in value else found
+    # One that was cut short must not leave an earlier one to count.
+    if found is None or '"objections"' in message[position:]:
+        return Reply(failure='it does not end with a JSON object that has "objections"')
+    try:
+        schemas.validate(found, "review", "its JSON")
+    except UsageError as error:
+        return Reply(failure=str(error))
+    return Reply(tuple(found["objections"][:MOST_OBJECTIONS]))
+
+
+class Reviewer:
+    """`request` makes the agent's request for a prompt, with what is left of the budget."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        runner: CheckRunner,
+        mask: Masker,
+        request: Callable[[str], AgentRequest | None],
+        give_up_at: float | None = None,
+    ) -> None:
+        self.agent, self._runner, self._mask = agent, runner, mask
+        self._request, self._give_up_at = request, give_up_at
+        self._early: tuple[Brief, Future[Reply]] | None = None
+        self._pool = ThreadPoolExecutor(1)
+
+    def begin(self, brief: Brief) -> None:
+        """Start reading now, beside a whole run. `review` uses the reply if the brief still holds by then."""
+        if not self._early:
+            self._early = brief, self._pool.submit(self._ask, brief, *self._materials(brief))
+
+    def call_off(self) -> None:
+        """End a review that was begun for a tree which needs none after all."""
+        if early := self._early:
+            self._early = None
+            with interrupts.cancelling():
+                wait([early[1]])
+
+    def review(self, brief: Brief) -> Review:
+        """Ask, and run each objection's test. If one passes, the reviewer is told so once."""
+        if self._early and self._early[0] == brief:
+            (_, early), self._early = self._early, None
+            reply = early.result()
+        else:
+            self.call_off()
+            reply = self._ask(brief, *self._materials(brief))
+        standing, refuted = self._put_to_the_test(reply, brief.tree)
+        if refuted and not standing:
+            brief = replace(brief, refuted=tuple(refuted))
+            reply = self._ask(brief, *self._materials(brief))
+            standing, _ = self._put_to_the_test(reply, brief.tree)
+        interrupts.checkpoint()
+        return Review(tuple(standing), reply.failure)
+
+    def _materials(self, brief: Brief) -> tuple[str, str]:
+        """Return the tree that the reviewer may see, and the diff that leads to it."""
+        runner, trees, repository = self._runner, self._runner.trees, self._runner.trees.repository
+        held_out = [os.path.relpath(path, runner.here.root) for path in runner.settings.holdout]
+        tracked = {*map(repository.from_root, repository.git.ask("ls-files", "-z").split("\0")[:-1])}
+        hidden = dict.fromkeys(
+            path
+            for path in {*trees.files(brief.start), *trees.files(brief.tree)}
+            if any(f"{path}/".startswith(f"{folder}/") for folder in held_out)
+            or (path not in tracked and self._is_private(path, brief))
+        )
+        tree = trees.compose(brief.tree, hidden)
+        return tree, trees.patch(trees.compose(brief.start, hidden), tree)
+
+    def _is_private(self, path: str, brief: Brief) -> bool:
+        trees = self._runner.trees
+        from_top = trees.repository.from_top(path)
+        if from_top in self._runner.snapshots.ignored:
+            return True
+        text = trees.text(brief.tree, path) or trees.text(brief.start, path) or ""
+        return self._mask.is_secret_file(from_top, text)
+
+    def _ask(self, brief: Brief, tree: str, diff: str) -> Reply:
+        """No valid reply gets one more try."""
+        self._runner.journal.activity(f"{self.agent.name} reviews the change")
+        failure = ""
+        with self._copy(tree) as root:
+            for _ in range(2):
+                prompt = self._mask(review_prompt.write(brief, diff, failure))
+                if not (request := self._request(prompt)):
+                    return Reply(failure="the budget left nothing for a review")
+                reply = self._run(request, root)
+                if reply.ending not in ("finished", "failed", "timed-out"):
+                    return Reply(failure=f"the reviewer could not work: {reply.error or reply.ending}")
+                read = read_reply(reply.message) if reply.ending == "finished" else None
+                if read and not read.failure:
+                    return read
+                failure = read.failure if read else clip(reply.error, 300) or reply.ending
+        return Reply(failure=f"the reviewer gave no valid reply: {failure}")
+
+    def _run(self, request: AgentRequest, root: Path) -> AgentReply:
+        journal = self._runner.journal
+        env = {**request.env, ROLE: "reviewer", INSIDE_TURN: str(root)}
+        request = replace(request, root=root, env=env, read_only=True)
+        reply = agents.work(self.agent, request, journal.note, give_up_at=self._give_up_at)
+        if reply.cost_usd is not None or reply.tokens is not None:
+            journal.record(Spent("reviewer", reply.cost_usd, reply.tokens))
+        return reply
+
+    @contextmanager
+    def _copy(self, tree: str) -> Iterator[Path]:
+        """It lies apart from the project, so that no client finds instructions in a folder above it."""
+        with tempfile.TemporaryDirectory(prefix="until-review-", ignore_cleanup_errors=True) as folder:
+            scratch = Scratch(self._runner.snapshots, Path(folder).resolve())
+            scratch.check_out(tree, bare=True)
+            scratch.root.mkdir(parents=True, exist_ok=True)
+            yield scratch.root
+
+    def _put_to_the_test(self, reply: Reply, tree: str) -> tuple[list[Finding], list[Finding]]:
+        """Return the objections that stand, and those whose test passes."""
+        standing, refuted = [], []
+        for number, objection in enumerate(reply.objections, 1):
+            test = objection.get("test") or ""
+            finding = Finding(
+                "review", "", clip(objection["why"], 2000), objection.get("path") or "", objection.get("line")
+            )
+            results = self._run_test(test, number, tree) if test.strip() else []
+            failed = next((result for result in results if result.status == "failed"), None)
+            if not failed and any(result.status == "passed" for result in results):
+                refuted.append(replace(finding, detail=clip(test, 4000)))
+            else:
+                evidence = (
+                    f"{clip(test.strip(), 3000)}\n\n{failed.detail or failed.message}" if failed else ""
+                )
+                standing.append(replace(finding, detail=evidence))
+        return standing, refuted
+
+    def _run_test(self, source: str, number: int, tree: str) -> list[Result]:
+        runner = self._runner
+        place = runner.place("trial", tree)
+        path = os.path.join(tests_folder(runner), COUNTEREXAMPLE.format(number))
+        write_over(place.root, {path: source})
+        return list(runner.tests(place, Order(paths=[path], serial=True)).results.values())

@@ -1,0 +1,1 @@
+"""The one loop under every front end that has an agent."""

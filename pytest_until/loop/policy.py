@@ -1,0 +1,209 @@
+"""What becomes of an attempt. Pure: the plain loop repairs, a sprint commits, a conversation never undoes."""
+
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from pytest_until.events import Action
+from pytest_until.judge.verdict import Verdict
+from pytest_until.loop.attempt import Attempt
+from pytest_until.loop.history import History
+from pytest_until.report import words
+from pytest_until.support.nodeids import containers
+
+REPAIR_TURNS = 2  # for a broken guard, and for a reviewer's objection
+FAILING_TESTS = "failing-tests"
+
+
+@dataclass(frozen=True)
+class Decision:
+    action: Action
+    summary: str
+    reason: str = ""  # what it was sent back for, or waits for: tests-changed, review or remaining
+    ends: str = ""  # the reason with which the run ends here
+    is_final: bool = False  # the tree is about to be verified or committed, so the reviewer reads it
+    is_turn: bool = True  # otherwise it is not counted, and not recorded
+    undoes_repairs: bool = False  # the undo goes back to the last tree on which the guards held
+    declared: str = ""  # the agent's reason for the new meaning of tests
+
+
+class Policy(Protocol):
+    def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision: ...
+
+
+def declared(verdict: Verdict, attempt: Attempt, history: History) -> str:
+    """A declaration covers the changes that its turn showed, or that the first verdict able to tell shows."""
+    reason = attempt.report.tests_changed or history.declared(verdict.new_meanings)
+    return "" if verdict.complete and verdict.sound else reason
+
+
+@dataclass(frozen=True)
+class Repairing:
+    """The plain loop: keep what gains, give what breaks two turns of repair, and undo what bends."""
+
+    has_task: bool = False
+    needs_work: bool = False  # the task is not done until an agent's work on it stands in the tree
+
+    def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        reason = declared(verdict, attempt, history)
+        if verdict.needs_review and not (reason and verdict.only_changes_tests):
+            decision = self._questioned(verdict, attempt, history)
+        elif verdict.broken:
+            decision = self._broken(verdict, attempt, history)
+        else:
+            decision = self._standing(verdict, attempt, history)
+        decision = replace(decision, declared=reason)
+        is_over = decision.ends and not (decision.ends == "green" and self.has_task)
+        if attempt.report.blocked and not is_over:
+            return replace(decision, ends="agent-blocked", is_final=False)
+        return decision
+
+    def _questioned(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        """A test has a new meaning that was not declared, or there is an objection."""
+        why = verdict.summary()
+        if not attempt.is_undoable:
+            reason = "tests-changed" if verdict.only_changes_tests else "unfinished"
+            return Decision("kept", why, reason, ends=reason)
+        if self.has_task and verdict.green and verdict.only_changes_tests and not verdict.bends_a_target:
+            if history.sent_back("tests-changed") or attempt.report.blocked:
+                return Decision("kept", why, "tests-changed", ends="tests-changed")
+            return Decision("sent-back", why, "tests-changed")
+        is_repeat = verdict.green and any(
+            turn.action == "undone"
+            and (turn.tree == verdict.tree or (turn.test_changes == verdict.test_changes != ()))
+            for turn in history.turns
+            if turn.turn
+        )
+        is_beyond_repair = history.repairs >= REPAIR_TURNS
+        return self._refuse(
+            Decision("undone", why, ends="stalled" * is_repeat, undoes_repairs=is_beyond_repair)
+        )
+
+    def _broken(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        why = verdict.summary()
+        if attempt.kind == "free":
+            return Decision("repair" if verdict.broken.keys() <= attempt.was_failing else "undone", why)
+        if history.repairs < REPAIR_TURNS and not (attempt.report.blocked or attempt.job):
+            return Decision("repair", why)
+        return self._refuse(Decision("undone", why, undoes_repairs=True))
+
+    def _refuse(self, decision: Decision) -> Decision:
+        return decision
+
+    def _standing(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        """Nothing broke, and any new meaning is declared."""
+        action: Action = "open" if attempt.files else "unchanged"
+        if verdict.news or attempt.kind == "inherited" or (verdict.green and attempt.files):
+            action = "kept"
+        if not verdict.green or verdict.held_out:
+            return Decision(
+                "open" if verdict.held_out and action == "kept" and not verdict.news else action,
+                verdict.summary(),
+            )
+        if self.has_task and (remaining := self._remaining(attempt, history)):
+            return Decision(action, f"the agent says that this remains: {remaining}", "remaining")
+        if self.needs_work and not attempt.has_work:
+            return Decision(action, "every check passes, but the task is not done")
+        if verdict.needs_review:
+            return Decision(
+                "kept", "green, with tests that have a new meaning", "tests-changed", "tests-changed"
+            )
+        if not (verdict.review and verdict.is_doubted):
+            return Decision(action, verdict.summary(), ends="green", is_final=True)
+        may_answer = verdict.review.objections and attempt.is_undoable
+        if may_answer and history.sent_back("review") < REPAIR_TURNS:
+            return Decision("sent-back", verdict.summary(), "review")
+        return Decision("kept", verdict.summary(), "review", ends="review")
+
+    @staticmethod
+    def _remaining(attempt: Attempt, history: History) -> str:
+        """A check's own fix does not do what the agent left."""
+        earlier = (turn.remaining for turn in reversed(history.standing) if turn.turn)
+        return next(earlier, "") if attempt.kind == "free" else attempt.report.remaining
+
+
+@dataclass(frozen=True)
+class Conversing(Repairing):
+    """A conversation: the same rules, but the tree stays as the agent leaves it."""
+
+    needs_report: bool = False  # a check is prose, which only the agent can answer
+    is_waiting: bool = False  # for the agent's background tasks, so this stop costs no turn
+
+    def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        decision = super().decide(verdict, attempt, history)
+        if decision.ends == "green" and self.needs_report and not attempt.report.verdict:
+            return Decision("unchanged", "the agent's report is awaited", "report", is_turn=False)
+        return replace(decision, is_turn=False) if self.is_waiting and not decision.ends else decision
+
+    def _refuse(self, decision: Decision) -> Decision:
+        is_broken = decision.undoes_repairs and not decision.ends
+        return Decision("repair" if is_broken else "sent-back", decision.summary)
+
+
+@dataclass(frozen=True)
+class Committing:
+    """A sprint: an item's work becomes a commit, or is undone. Only the reviewer sends it back."""
+
+    has_held_out_failures: int = 0  # on the last commit, if that was green
+
+    def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        reason = declared(verdict, attempt, history)
+        if not (attempt.has_work or (verdict.gained and verdict.sound)):
+            return Decision("unchanged", "nothing changed" if verdict.sound else verdict.summary())
+        if verdict.needs_review and reason and verdict.only_changes_tests and not attempt.focus.users_own:
+            why = "it gives a test a new meaning, which is for you to decide"
+            return Decision("undone", why, "tests-changed", declared=reason)
+        if refusal := self._refusal(verdict, attempt, is_declared=bool(reason)):
+            return Decision("undone", refusal)
+        if waiting := self._waiting(verdict, attempt):
+            may_answer = attempt.focus.needs != "worth" and not (verdict.review and verdict.review.failure)
+            has_turns = history.sent_back("review") + history.sent_back("remaining") < REPAIR_TURNS
+            goes_on = may_answer and has_turns and attempt.kind != "free" and not attempt.report.blocked
+            return Decision("sent-back" if goes_on else "undone", *waiting, declared=reason)
+        return Decision("kept", evidence(verdict, attempt), is_final=True, declared=reason)
+
+    def _refusal(self, verdict: Verdict, attempt: Attempt, *, is_declared: bool) -> str:
+        if verdict.broken or (verdict.needs_review and not (is_declared and verdict.only_changes_tests)):
+            return verdict.summary()
+        # Mending a file that could not be collected may bring failures to light.
+        if new := [name for name in verdict.red if attempt.was_failing.isdisjoint([name, *containers(name)])]:
+            return f"it adds a check that fails: {words.some(new, 3)}"
+        if not attempt.was_failing and len(verdict.held_out) > self.has_held_out_failures:
+            return verdict.summary()
+        if attempt.report.blocked and attempt.focus.users_own:
+            return "the agent is blocked"
+        return attempt.refusal or self._lacks(verdict, attempt)
+
+    @staticmethod
+    def _lacks(verdict: Verdict, attempt: Attempt) -> str:
+        """Say what the work fails to show of what its item needs."""
+        if attempt.assessment:
+            return "" if attempt.assessment.improved else attempt.assessment.evidence
+        if attempt.focus.needs == "failing-test" and attempt.proof == ():
+            return "no new test fails on the old source, so no bug is shown"
+        is_for_red = attempt.focus.name == FAILING_TESTS or (
+            attempt.kind == "free" and not attempt.focus.assess
+        )
+        return "no red check got better" if is_for_red and not verdict.gained else ""
+
+    @staticmethod
+    def _waiting(verdict: Verdict, attempt: Attempt) -> tuple[str, str] | None:
+        if verdict.is_doubted:
+            return verdict.summary(), "review"
+        if attempt.report.remaining and attempt.focus.name == "backlog":
+            return f"the agent says that this remains: {attempt.report.remaining}", "remaining"
+        return None
+
+
+def evidence(verdict: Verdict, attempt: Attempt) -> str:
+    """Say in one sentence what shows that a sprint's commit is worth having."""
+    if attempt.assessment:
+        return attempt.assessment.evidence
+    if green := [
+        name for name in verdict.gained if name in attempt.was_failing and name not in verdict.failing
+    ]:
+        return f"{words.some(green, 3)} turned green"
+    if verdict.gained:
+        return f"{words.some(list(verdict.gained), 3)} improved"
+    if attempt.proof:
+        return f"{words.some(attempt.proof, 3)} fails on the old source, and passes now"
+    return "nothing broke, and no test shows more than that"

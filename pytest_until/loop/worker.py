@@ -1,0 +1,243 @@
+"""The models of a run: who they are, what they are told, what they may spend, and one turn of the agent."""
+
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import replace
+from typing import Any
+
+from pytest_until import agents
+from pytest_until.checks.runner import not_from_the_tree
+from pytest_until.events import Spent, TurnStarted
+from pytest_until.guidance import agent_report, prompt
+from pytest_until.guidance.evidence import Reproduce
+from pytest_until.judge import reviewer
+from pytest_until.judge.checkpoint import Checkpoint
+from pytest_until.judge.reviewer import Reviewer
+from pytest_until.judge.verdict import Verdict
+from pytest_until.loop import recovery
+from pytest_until.loop.attempt import Attempt
+from pytest_until.loop.run import Run
+from pytest_until.model import (
+    Agent,
+    AgentReply,
+    AgentRequest,
+    AgentUnusable,
+    CannotCheck,
+    Focus,
+    State,
+    UsageError,
+)
+from pytest_until.request import without_selection
+from pytest_until.workspace import runs
+from pytest_until.workspace.workspace import Handover
+
+AGENTS_SHARE = 0.9  # of a budget; the rest is kept for the review
+STANDBY_DELAY_S = 0.05
+NO_TURN = ("unusable", "limited", "overloaded")
+
+
+def choose_agent(run: Run) -> Agent:
+    settings, request = run.settings, run.request
+    agent = agents.choose(settings.agent, run.hooks.agents(), request.env, request.root)
+    if settings.budget and not agent.reports_cost:
+        raise UsageError(f"a budget cannot be kept: {agent.name} reports no cost")
+    if settings.max_tokens and not getattr(agent, "reports_tokens", True):
+        raise UsageError(f"a cap on tokens cannot be kept: {agent.name} reports none")
+    if not os.access(request.root, os.W_OK):
+        raise CannotCheck(f"{request.root} is read-only, so no agent could change it")
+    return agent
+
+
+def choose_reviewer(
+    run: Run, agent: Agent | None, env: Mapping[str, str] | None = None, give_up_at: float | None = None
+) -> Reviewer | None:
+    """`env` is the reviewer's, where that is not the checks'."""
+    settings, request = run.settings, run.request
+    known = run.hooks.agents() if settings.reviewer else []
+    if not (chosen := reviewer.choose(settings.reviewer, agent, known, env or request.env, request.root)):
+        return None
+    is_the_agent = bool(agent and agent.name == chosen.name)
+
+    def ask(text: str) -> AgentRequest | None:
+        made = _request(run, text, share=1)
+        is_spent = (chosen.reports_cost and _is_spent(made.budget_usd)) or (
+            getattr(chosen, "reports_tokens", True) and _is_spent(made.max_tokens)
+        )
+        model = settings.reviewer_model or (settings.model if is_the_agent else None)
+        extra = made.extra_args if is_the_agent else ()
+        own: dict[str, Any] = {
+            "env": env or made.env,
+            "model": model,
+            "extra_args": extra,
+            "life_file": None,
+            "allowed_tools": None,
+        }
+        return None if is_spent else replace(made, **own)
+
+    return Reviewer(chosen, run.runner, run.mask, ask, give_up_at)
+
+
+def _request(run: Run, text: str, *, share: float) -> AgentRequest:
+    settings, history = run.settings, run.history
+    return AgentRequest(
+        text,
+        run.request.root,
+        run.runner.here.env,
+        settings.timeout,
+        settings.model,
+        settings.budget and settings.budget * share - (history.cost_usd or 0),
+        settings.allowed_tools,
+        max_tokens=settings.max_tokens and round(settings.max_tokens * share) - (history.tokens or 0),
+        extra_args=settings.agent_args,
+        on_activity=run.journal.activity,
+        life_file=run.folder / runs.LIFE,
+    )
+
+
+def _is_spent(left: float | None) -> bool:
+    return left is not None and left <= 1e-9
+
+
+def reproduce(run: Run, verdict: Verdict) -> Reproduce:
+    """Say which command runs each check that the verdict names."""
+    runner, request, home = run.runner, run.request, run.workspace.home
+    commands = {c.name: getattr(c, "command", getattr(c, "measure", "")) for c in runner.commands.checks}
+    known = {name: command if isinstance(command, str) else "" for name, command in commands.items()}
+    known |= {name: command for name in verdict.failing if (command := runner.command_for(name))}
+    elsewhere = (f"--git-dir={home.git_dir}", f"--work-tree={run.workspace.repository.top}")
+    git = ("git", *elsewhere) if home.private or run.workspace.is_copy else ("git",)
+    return Reproduce(
+        [request.python, "-m", "pytest", *without_selection(runner.args)], known, request.root, git
+    )
+
+
+class Worker:
+    def __init__(self, run: Run, agent: Agent, *, give_up_at: float | None = None) -> None:
+        self.run, self.agent = run, agent
+        self.reviewer = choose_reviewer(run, agent, give_up_at=give_up_at)
+
+    def request(self, text: str = "", **changes: Any) -> AgentRequest:
+        is_paid = self.reviewer and (
+            self.reviewer.agent.reports_cost or agents.is_client(self.reviewer.agent)
+        )
+        return replace(_request(self.run, text, share=AGENTS_SHARE if is_paid else 1), **changes)
+
+    @property
+    def is_out_of_budget(self) -> bool:
+        request = self.request()
+        return _is_spent(request.budget_usd) or _is_spent(request.max_tokens)
+
+    def announce(self, max_turns: int, request: AgentRequest | None = None, **plan: Any) -> None:
+        request, settings = request or self.request(), self.run.settings
+        caps: dict[str, Any] = {"max_turns": max_turns, "timeout_s": request.timeout_s}
+        caps |= {"budget_usd": settings.budget, "max_tokens": settings.max_tokens}
+        about = {"permissions": self.agent.permissions(request), "billing": self.agent.billing(request.env)}
+        what = {"agent": self.agent.name, "task": settings.task, "focus": settings.focus}
+        self.run.announce(
+            **what | about | caps | plan, reviewer=self.reviewer.agent.name if self.reviewer else ""
+        )
+
+    def state(self, checkpoint: Checkpoint, **more: Any) -> State:
+        run, turns = self.run, self.run.history.turns
+        return State(
+            run.request.root,
+            run.history.count + 1,
+            tuple(checkpoint.verdict.failing.values()),
+            run.judge.lab(checkpoint),
+            run.settings.task,
+            run.settings.focus,
+            picked=tuple(turn.focus for turn in turns),
+            tried=tuple(turn.item for turn in turns),
+            has_reviewer=bool(self.reviewer),
+            **more,
+        )
+
+    def pick_focus(self, state: State) -> Focus:
+        return self.run.hooks.pick_focus(state) or Focus("failing-tests", "Make the checks pass.")
+
+    def prompt(
+        self, state: State, focus: Focus, verdict: Verdict, extra: Sequence[str] = (), users_diff: str = ""
+    ) -> str:
+        run = self.run
+        for package, where in run.runner.facts.installed:  # no turn could change what the tests see
+            raise CannotCheck(not_from_the_tree(package, where))
+        run.mask.read_env_files()
+        return prompt.write(
+            state,
+            focus,
+            verdict.findings(for_agent=True, most=2000),
+            run.history.turns,
+            reproduce=reproduce(run, verdict),
+            mask=run.mask,
+            allow=run.settings.allow,
+            extra=[*extra, *run.hooks.prompt(state, focus)],
+            users_diff=users_diff,
+            remaining=next((turn.remaining for turn in run.history.standing[-1:]), ""),
+        )
+
+    def work(
+        self,
+        handover: Handover,
+        focus: Focus,
+        request: AgentRequest,
+        *,
+        give_up_at: float | None = None,
+        called_off: Callable[[], object] | None = None,
+    ) -> Attempt:
+        """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user has it."""
+        run, number, began = self.run, self.run.history.count + 1, time.monotonic()
+        run.journal.record(TurnStarted(number, focus.name))
+        request = replace(request, env={**request.env, **handover.acts.env})
+        with self._watched(handover):
+            with self._standing_by():
+                reply = agents.work(
+                    self.agent, request, run.journal.note, give_up_at=give_up_at, called_off=called_off
+                )
+            seconds = time.monotonic() - began
+            self.count(reply)
+            change, users_move = run.workspace.take_over(handover, f"turn-{number}")
+        report = agent_report.read(reply.message)
+        return Attempt(number, focus, change, "turn", reply, report, request.prompt, seconds, users_move)
+
+    def _watched(self, handover: Handover) -> AbstractContextManager[None]:
+        return nullcontext() if self.run.workspace.is_copy else recovery.turn_under_way(self.run, handover)
+
+    @contextmanager
+    def _standing_by(self) -> Iterator[None]:
+        """Start the next test runs' interpreters once the agent is under way, and not before it."""
+
+        def start() -> None:
+            with suppress(OSError, CannotCheck):  # the cold start will report it
+                self.run.runner.suite.stand_by(self.run.runner.libraries)
+
+        timer = threading.Timer(STANDBY_DELAY_S, start)
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+            timer.join()
+
+    def count(self, reply: AgentReply) -> None:
+        if reply.cost_usd is not None or reply.tokens is not None:
+            self.run.journal.record(Spent("agent", reply.cost_usd, reply.tokens))
+        if self.run.settings.max_tokens and reply.tokens is None and reply.ending == "finished":
+            self.run.journal.note(
+                f"{self.agent.name} reported no tokens, so this turn is not counted in the cap"
+            )
+
+    def require_usable(self, attempt: Attempt) -> None:
+        name, reply = self.agent.name, attempt.reply
+        if reply.ending == "unusable":
+            raise AgentUnusable(f"{name} cannot work: {reply.error}")
+        if reply.denied_tools and attempt.change.before == attempt.change.after:
+            tools = ", ".join(reply.denied_tools)
+            raise AgentUnusable(f"{name} changed nothing, because it was denied these tools: {tools}")
+
+
+def never_worked(attempt: Attempt) -> bool:
+    """Tell whether the agent's service or login kept it from taking the turn at all."""
+    return attempt.reply.ending in NO_TURN and attempt.change.before == attempt.change.after

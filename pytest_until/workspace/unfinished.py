@@ -1,0 +1,96 @@
+"""The record of work that was left in a tree unverified. The next run judges it against the old start."""
+
+import json
+import time
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from pytest_until.events import Finding
+from pytest_until.journal import write_atomically
+from pytest_until.model import UsageError
+from pytest_until.workspace.commits import as_snapshot
+from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.trees import Trees
+
+FORMAT = 1
+ABANDONED_S = 4 * 3600
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    run: str
+    start: str  # the snapshot that the work is judged against
+    before: str  # whatever differs between this snapshot and `left` is part of the work too
+    left: str  # the tree as the run left it; "" while an agent may be at work
+    head: str  # the commit at that time
+    paths: tuple[str, ...] = ()  # from the top: what earlier turns touched
+    is_undoable: bool = True  # in a conversation, the user's edits cannot be told from the agent's
+    task: str = ""
+    message: str = ""  # the agent's last
+    declared: str = ""  # its reason for changing what tests mean
+    objections: tuple[Finding, ...] = ()  # the reviewer's, that still stand
+    waits: bool = False  # for a person
+
+
+@dataclass(frozen=True)
+class Leftover:
+    """What of some unfinished work is still in the tree."""
+
+    record: Unfinished
+    start: str  # the tree as it is now, without the work
+    paths: tuple[str, ...]  # from the project's root
+    edited: tuple[str, ...]  # those of them that the user has edited or committed since
+
+
+def _path(repository: Repository) -> Path:
+    """Each work tree has a git directory of its own, which no clean-up of the tree or the cache reaches."""
+    return repository.git_dir / "until-unfinished.json"
+
+
+def load(repository: Repository) -> Unfinished | None:
+    path = _path(repository)
+    try:
+        stored = dict(json.loads(path.read_bytes()))
+        if stored.pop("format") > FORMAT:
+            raise UsageError(f"{path} was written by a newer pytest-until; upgrade to go on")
+        objections = tuple(Finding(**each) for each in stored.pop("objections"))
+        return Unfinished(paths=tuple(stored.pop("paths")), objections=objections, **stored)
+    except FileNotFoundError:
+        return None
+    except (ValueError, KeyError, TypeError):
+        raise UsageError(
+            f"{path} is damaged, so an earlier run's unverified work is not known. "
+            "Look at `git diff`; `do-until accept` then takes the tree as it is"
+        ) from None
+
+
+def store(repository: Repository, record: Unfinished) -> None:
+    write_atomically(_path(repository), json.dumps({"format": FORMAT, **asdict(record)}, indent=1))
+
+
+def forget(repository: Repository) -> bool:
+    """Tell whether there was a record."""
+    existed = _path(repository).exists()
+    _path(repository).unlink(missing_ok=True)
+    return existed
+
+
+def leftover(trees: Trees, now: str, record: Unfinished | None) -> Leftover | None:
+    """Find the work in the tree `now`. What the user has committed since the run is theirs."""
+    if not record:
+        return None
+    repository, head = trees.repository, trees.repository.head()
+    if not record.left:
+        # A conversation that the user has walked away from must not keep their later commits from counting.
+        is_going_on = time.time() - _path(repository).stat().st_mtime < ABANDONED_S
+        record = replace(record, left=now, head=head if is_going_on else record.head)
+    touched = {*map(repository.from_root, record.paths), *trees.diff(record.before, record.left)}
+    if not (paths := touched & trees.diff(record.start, now).keys()):
+        return None
+    committed = paths - trees.diff(as_snapshot(trees, now, head), now).keys() if head else set()
+    if committed and head != record.head:
+        since = repository.files_between(record.head, head)
+        paths -= committed.intersection(since)
+    edited = paths & {*trees.diff(record.left, now), *committed}
+    start = trees.taking(now, record.start, paths)
+    return Leftover(record, start, tuple(sorted(paths)), tuple(sorted(edited))) if paths else None

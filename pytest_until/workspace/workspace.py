@@ -1,0 +1,301 @@
+"""One tree in which agents work: its snapshots, who made each change, and the only code that writes to it."""
+
+import os
+import shutil
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from pytest_until.journal import Journal
+from pytest_until.model import CannotCheck
+from pytest_until.support.masking import clip
+from pytest_until.workspace import attempts, runs, unfinished
+from pytest_until.workspace.commits import as_snapshot
+from pytest_until.workspace.git_acts import GitActs
+from pytest_until.workspace.git_state import GitState
+from pytest_until.workspace.lock import locked
+from pytest_until.workspace.pins import Pins
+from pytest_until.workspace.repository import NO_HOOKS, Repository
+from pytest_until.workspace.snapshots import Snapshots
+from pytest_until.workspace.trees import Trees
+
+MOST_TRIES = 3  # to find a moment at which nobody saves a file
+
+
+@dataclass(frozen=True)
+class Change:
+    """What was done to the tree between two hand-overs."""
+
+    before: str
+    after: str
+    commits: tuple[str, ...] = ()  # the agent's own, which were taken back
+    was_reset: bool = False  # it ran `git reset` or `git stash`, which throw uncommitted work away
+    created: frozenset[str] = frozenset()  # ignored files, from the top
+    overwritten: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True)
+class Handover:
+    """How things stood when an agent was given the tree."""
+
+    tree: str
+    git: GitState
+    acts: GitActs
+    overwritten: frozenset[str]
+
+
+@dataclass(frozen=True)
+class UsersMove:
+    """What the user did with git during a turn."""
+
+    committed: tuple[str, ...] = ()  # files, which a commit of theirs may share with the agent's work
+    brought: tuple[str, ...] = ()  # files that only their pull, switch or stash can have changed
+    left_the_line: bool = False  # HEAD no longer descends from where it was
+
+
+@dataclass(frozen=True)
+class Written:
+    saved: str  # the name of the tree before; "" if nothing was written
+    files: tuple[str, ...] = ()
+    clashes: tuple[str, ...] = ()  # left as they are, since someone has edited the same lines
+
+
+class Workspace:
+    """`home` is the user's repository, where trees are saved. It differs from `repository` in a copy."""
+
+    def __init__(
+        self, trees: Trees, folder: Path, journal: Journal, name: str, home: Repository | None = None
+    ) -> None:
+        self.trees, self.repository, self.snapshots = trees, trees.repository, Snapshots(trees)
+        self.folder, self._journal, self.home = folder, journal, home or trees.repository
+        self.name = name  # the run's
+        # A copy's backup goes with the copy.
+        self.backup = runs.backup(self.repository, trees.folder if home else folder)
+        self.pins = Pins(self.home, self.name)
+        self.saved: list[str] = []  # the attempts that an ending names
+        self._has_backup = False
+
+    @property
+    def is_copy(self) -> bool:
+        return self.home is not self.repository
+
+    def lock(self, wait_s: float = 0) -> AbstractContextManager[None]:
+        return locked(self.repository.top, wait_s)
+
+    def snapshot(self) -> str:
+        return self.snapshots.take()
+
+    def committed(self, tree: str, commit: str) -> str:
+        """Return what `tree` would be with `commit` checked out; with no commit, an empty tree."""
+        return as_snapshot(self.trees, tree, commit) if commit else self.trees.git("mktree")
+
+    def copy(self, root: Path, folder: Path) -> "Workspace":
+        """Return the workspace of a checked-out copy of this tree. Its snapshots go in `folder`."""
+        repository = Repository.find(root, self.home.git.env, self.home.cache)
+        copy = Workspace(
+            Trees(repository, folder, self.trees.objects), self.folder, self._journal, self.name, self.home
+        )
+        copy.saved = self.saved
+        return copy
+
+    def public(self, tree: str) -> str:
+        """Return `tree` without the ignored files that snapshots hold because pytest loads them."""
+        return self.trees.compose(tree, dict.fromkeys(map(self.repository.from_root, self.snapshots.ignored)))
+
+    def save(
+        self, label: str, tree: str, why: str, *, parents: Iterable[str] = (), users_own: bool = False
+    ) -> str:
+        """Save a tree under refs/until/. Return its name for `do-until restore`."""
+        public = self.trees.publish(self.public(tree))
+        name, summary = f"{self.name}/{label}", self._journal.mask(why)
+        return attempts.save(self.home, name, public, summary, parents=parents, users_own=users_own)
+
+    def remember(
+        self, record: unfinished.Unfinished, git: GitState | None = None, *, pin: bool = True
+    ) -> None:
+        """Write down work that is not verified. With `pin`, keep its trees from git's garbage collection."""
+        if self.is_copy:
+            return
+        if pin:
+            trees = dict.fromkeys(filter(None, (record.start, record.before, record.left)))
+            self.pins.hold([self.trees.publish(self.public(self.trees.publish(tree))) for tree in trees], git)
+        unfinished.store(self.repository, record)
+
+    def forget(self) -> None:
+        if not self.is_copy:
+            unfinished.forget(self.repository)
+            self.pins.release()
+
+    def leftover(self, now: str) -> unfinished.Leftover | None:
+        """Find what an earlier run left unverified in the tree `now`."""
+        record = None if self.is_copy else unfinished.load(self.repository)
+        return unfinished.leftover(self.trees, now, record)
+
+    def hand_over(self, tree: str) -> Handover:
+        """Get ready for an agent's turn on `tree`: back the ignored files up, and note where git stands."""
+        left_out = [*self.snapshots.left_out(), *self.snapshots.ignored]
+        if self._has_backup:
+            self.backup.refresh(left_out)
+        else:
+            self.backup.begin(left_out, map(self.repository.from_top, self.trees.files(tree)))
+            self._has_backup = True
+            self._name("these ignored files could not be backed up", self.backup.unprotected)
+        acts = GitActs.begin(self.repository)
+        return Handover(tree, GitState.read(self.repository), acts, frozenset(self.backup.overwritten))
+
+    def take_over(self, handover: Handover, label: str) -> tuple[Change, UsersMove]:
+        """End a turn. The agent's change stays in the tree, uncommitted; its git acts are taken back."""
+        self._name("put back ignored or huge files that the agent deleted", self.backup.put_back())
+        after, was_reset = self.snapshot(), handover.acts.ran("reset", "stash")
+        commits, git = self.take_back_git(handover.git, handover.acts, label, after)
+        move = self._users_move(handover, git, after)
+        change = Change(
+            self.trees.taking(handover.tree, after, move.brought),
+            after,
+            commits,
+            was_reset,
+            frozenset(self.backup.created(self.snapshots.left_out())),
+            frozenset(self.backup.overwritten - handover.overwritten),
+        )
+        if move.committed:
+            before = self.trees.taking(change.before, self.committed(after, git.head), move.committed)
+            change = replace(change, before=before)
+        return change, move
+
+    def take_back_git(
+        self, before: GitState, acts: GitActs, label: str, tree: str
+    ) -> tuple[tuple[str, ...], GitState]:
+        """Return the commits that were saved and taken back, and where git stands afterwards."""
+        now = GitState.read(self.repository)
+        wanted = acts.taken_back(before, now)
+        commits = () if self.is_copy else tuple(now.orphans(wanted))
+        if commits or (not self.is_copy and wanted.files != now.files):
+            # The user may have staged something of their own meanwhile.
+            parents = [*commits, *self.pins.staged(now)]
+            self.save(
+                f"{label}-commits", tree, "the agent's commits and index", parents=parents, users_own=True
+            )
+        wanted.set(now, self.repository)
+        if wanted.files != now.files and wanted.head != before.head:  # the old index lacks their commits
+            moving = ("read-tree", "-i", "-m", before.head or self.trees.git("mktree"), wanted.head)
+            if not self.repository.git.succeeds(*moving):
+                self.repository.git(*NO_HOOKS, "reset", "-q")
+        acts.end()
+        return commits, wanted
+
+    def _users_move(self, handover: Handover, git: GitState, after: str) -> UsersMove:
+        before, repository = handover.git, self.repository
+        stashes = [commit for commit in git.stash if commit not in before.stash]
+        if git.head == before.head and not stashes:
+            return UsersMove()
+        moved = repository.files_between(before.head, git.head) if git.head else []
+        authored = handover.acts.users_own_commits(before, git)
+        committed = {path for commit in authored for path in repository.files_in(commit)}
+        stashed = {path for commit in stashes for path in repository.files_in_stash(commit)}
+        # Where a file is not as HEAD has it, the agent has been at it too.
+        touched = self.trees.diff(self.committed(after, git.head), after).keys()
+        changed = self.trees.diff(handover.tree, after).keys()
+        brought = ({*moved} - committed | stashed) & changed - touched
+        is_on = not before.head or repository.git.succeeds(
+            "merge-base", "--is-ancestor", before.head, git.head
+        )
+        return UsersMove(tuple(sorted({*moved} - brought)), tuple(sorted(brought)), not is_on)
+
+    def write(
+        self, old: str, new: str, label: str, why: str, *, force: Collection[str] = (), **saving: Any
+    ) -> Written:
+        """Carry the change from `old` to `new` over to the tree, which is saved first.
+
+        Only that change's files are touched. Where someone has edited the same lines since `old`, their
+        edit stays, unless the file is among `force`.
+        """
+        if old == new:
+            return Written("")
+        changes, saved = self.trees.diff(old, new), ""
+        self.snapshot()
+        self.snapshots.include(path for path, change in changes.items() if change.new)  # if one is in the way
+        for _ in range(MOST_TRIES):
+            now = self.snapshot()
+            merged, clashes = self.trees.merge(old, now, new)
+            merged = self.trees.taking(merged, new, {*clashes}.intersection(force))
+            files = tuple(self.trees.diff(now, merged))
+            if files:
+                saved = self.save(label, now, why, **saving)
+                self._keep_ignored(files)
+            if not files or self.trees.diff(now, self.snapshot()).keys().isdisjoint(files):
+                self.snapshots.write(now, merged)
+                self.backup.put_back_folders()
+                return Written(saved, files, tuple(path for path in clashes if path not in force))
+        raise CannotCheck(f"something keeps writing to {clip(', '.join(files), 200)}, so they are left alone")
+
+    def undo(
+        self,
+        changes: Sequence[Change],
+        label: str,
+        why: str,
+        *,
+        by_products: Collection[str],
+        code: Collection[str],
+    ) -> Written:
+        """Take changes out, the last first. What the user did between and after them stays.
+
+        Of the ignored files, settings and the `code` that tests load go back too; a database may be in use.
+        """
+        trees, now = self.trees, self.snapshot()
+        tree, left = now, set[str]()
+        for change in reversed(changes):
+            tree, clashes = trees.merge(change.after, tree, change.before)
+            made = trees.diff(change.before, change.after)
+            forced = {path for path in clashes if path in by_products or not made[path].old}
+            tree = trees.taking(tree, change.before, forced)
+            left |= {*clashes} - forced
+        commits = [commit for change in changes for commit in change.commits]
+        written = self.write(now, tree, label, why, parents=commits)
+        self.saved += filter(None, [written.saved])
+        ignored = self._undo_ignored(changes, {*map(self.repository.from_top, code)})
+        left.update(written.clashes)
+        self._name("left as it is, since it was edited after the agent's turn", left)
+        return Written(written.saved, (*written.files, *ignored), tuple(sorted(left)))
+
+    def _undo_ignored(self, changes: Sequence[Change], code: Collection[str]) -> list[str]:
+        made = {path for change in changes for path in change.created}
+        edited = {path for change in changes for path in change.overwritten} & self.backup.overwritten
+        paths = sorted(
+            path
+            for path in made | edited
+            if (path in code or is_settings(path)) and os.path.lexists(self.repository.top / path)
+        )
+        for path in paths:
+            (self.backup.set_aside if path in made else self.backup.swap_back)(path)
+        self._name(f"took back changes to ignored files, and kept them in {self.backup.folder.parent}", paths)
+        return list(map(self.repository.from_root, paths))
+
+    def _keep_ignored(self, files: Iterable[str]) -> None:
+        """No saved tree holds an ignored file, so one that is about to be replaced is copied."""
+        for path in self.snapshots.ignored.intersection(map(self.repository.from_top, files)):
+            if os.path.lexists(file := self.repository.top / path):
+                (kept := self.folder / runs.EDITED / path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy2(file, kept, follow_symlinks=False)
+                self._journal.note(f"git ignores {path}; what it held is in {kept}")
+
+    def lost_and_found(self) -> list[str]:
+        """Say, for an ending, which ignored files the agent changed, and where the originals are."""
+        backup = self.backup
+        names = clip(", ".join(sorted(backup.overwritten - backup.damaged)), 200)
+        steps = [
+            f"Ignored files were changed ({names}); the originals are in `{f}`." for f in backup.originals()
+        ]
+        if damaged := clip(", ".join(sorted(backup.damaged)), 200):
+            steps.append(f"These were overwritten, and were too large to back up: {damaged}.")
+        return [] if self.is_copy else steps
+
+    def _name(self, what: str, paths: Iterable[str]) -> None:
+        if names := clip(", ".join(sorted(paths)), 300):
+            self._journal.note(f"{what}: {names}")
+
+
+def is_settings(path: str) -> bool:
+    name = os.path.basename(path)
+    return name.startswith(".env") or name.endswith(".env")
