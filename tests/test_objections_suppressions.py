@@ -116,6 +116,13 @@ def test_an_untyped_library_and_a_re_export_may_be_excused(name, line, comment, 
     assert len(changes.objections()) == objections
 
 
+@pytest.mark.parametrize(("module", "objections"), [("FORMATS['csv'] = print", 0), ("def write(): ...", 1)])
+def test_an_import_may_be_excused_if_it_has_an_effect(module, objections):
+    files = {"shop/csv.py": module, "shop/export.py": "from shop import csv"}
+    after = files | {"shop/export.py": "from shop import csv  # noqa: F401"}
+    assert len(MemoryChanges(files, after, judge=lambda texts: ["lint"]).objections()) == objections
+
+
 def test_no_text_crashes_an_objection(monkeypatch):
     monkeypatch.setattr(newer_syntax, "parse", lambda text, python: SyntaxError("refused"))  # for speed
     pieces = [

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
+from http import HTTPStatus
 from pathlib import Path
 
 from pytest_until.judge.objections.changed_source import newly, tree_before
@@ -12,6 +13,7 @@ from pytest_until.judge.objections.syntax import Value, quote
 from pytest_until.model import Changes, Objection
 
 SMALLEST_TELLING = 10
+STATUS_CODES = frozenset(HTTPStatus)
 
 
 def objections(changes: Changes) -> list[Objection]:
@@ -67,7 +69,7 @@ def _is_specific(answer: Answer) -> bool:
     if (answer.result or set()) - {*answer.inputs, *BOUNDARIES}:
         return True
     # Any test may expect True, None or 0, so then the input must look like a sample, and not like a keyword.
-    samples = (given for given in answer.inputs if _is_telling(given))
+    samples = (given for given in answer.inputs if _is_telling(given) and given not in STATUS_CODES)
     return not answer.of_a_piece and any(
         _is_number(given) or re.search(r"\w\W+\w|\d", str(given)) for given in samples
     )

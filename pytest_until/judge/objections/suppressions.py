@@ -34,17 +34,33 @@ def objections(changes: Changes) -> list[Objection]:
 
 
 def _is_the_usual_remedy(changes: Changes, suppression: Suppression) -> bool:
-    """Tell whether it excuses the import of a library that has no types, or a package's re-export."""
+    """Tell whether it excuses importing an untyped library, a re-export, or an import made for its effect."""
     path, rules = Path(suppression.path), suppression.rules
-    re_export = path.stem == "__init__" and rules <= UNUSED_IMPORT
+    is_unused = rules <= UNUSED_IMPORT
     whole_file = not suppression.code or suppression.kind.startswith(("ruff", "flake8"))
-    if path.suffix not in (".py", ".pyi") or whole_file or not rules or not (re_export or rules <= NO_STUBS):
+    if path.suffix not in (".py", ".pyi") or whole_file or not rules or not (is_unused or rules <= NO_STUBS):
         return False
-    for node in own_nodes(tree_after(changes, path)) if re_export else ast.walk(tree_after(changes, path)):
+    for node in own_nodes(tree_after(changes, path)) if is_unused else ast.walk(tree_after(changes, path)):
         if isinstance(node, ast.Import | ast.ImportFrom) and 0 <= suppression.line - node.lineno <= _span(
             node
         ):
-            return not re_export or _re_exports(changes, path, node)
+            is_re_export = path.stem == "__init__" and _re_exports(changes, path, node)
+            return not is_unused or is_re_export or _has_an_effect(changes, path, node)
+    return False
+
+
+def _has_an_effect(changes: Changes, path: Path, statement: ast.Import | ast.ImportFrom) -> bool:
+    """Tell whether it imports a module of the project that did more at the start than define names."""
+    prefix = f"{statement.module or ''}." if isinstance(statement, ast.ImportFrom) else ""
+    modules = [f"{prefix}{alias.name}".strip(".").replace(".", "/") + ".py" for alias in statement.names]
+    for node in (
+        n for folder in path.parents for m in modules for n in tree_before(changes, folder / m).body
+    ):
+        match node:
+            case ast.Expr(value=ast.Call()) | ast.Assign(targets=[ast.Subscript() | ast.Attribute()]):
+                return True
+            case ast.FunctionDef(decorator_list=[ast.Call() | ast.Attribute(), *_]):  # it registers itself
+                return True
     return False
 
 

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pytest_until.judge.objections.assertions import catches_everything
-from pytest_until.judge.objections.changed_source import newly
+from pytest_until.judge.objections.changed_source import newly, tree_before
 from pytest_until.judge.objections.syntax import excerpt, last_name, lines_of, own_nodes, quote, scopes
 from pytest_until.model import Changes, Objection, Result
+from pytest_until.support.source import Function
 
+NEVER_RAISES = re.compile(r"\b(never|not|n't) (raises?|throws?)\b", re.IGNORECASE)
 FRAME = re.compile(r"^(?P<file>.+?):(?P<line>\d+): in (?P<function>\S+)$", re.MULTILINE)
 
 
@@ -23,11 +25,21 @@ class Handler(NamedTuple):
 def objections(changes: Changes) -> list[Objection]:
     found = []
     for path, handler in newly(changes, _silent_handlers) if changes.was_red else ():
+        if _promised_not_to_raise(changes, path, handler):
+            continue
         if red := next((one for one in changes.was_red if _came_through(changes, one, path, handler)), None):
             guarded = quote(excerpt(handler.guarded[0], changes.after(path)))
             message = f"A new handler silently swallows every error of {guarded}, where {red.id} failed."
             found.append(Objection(message, str(path), handler.line))
     return found
+
+
+def _promised_not_to_raise(changes: Changes, path: Path, handler: Handler) -> bool:
+    """Tell whether the function's docstring said so at the start. Then catching everything is its job."""
+    old = (node for node in scopes(tree_before(changes, path)) if getattr(node, "name", "") == handler.key)
+    return any(
+        isinstance(node, Function) and NEVER_RAISES.search(ast.get_docstring(node) or "") for node in old
+    )
 
 
 def _silent_handlers(tree: ast.Module) -> Iterator[Handler]:
