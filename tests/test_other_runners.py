@@ -131,6 +131,7 @@ def test_cases_are_targets_and_guards_without_pytest(shop):
     shop.write({"t/run": RUNNER, "t/one.t": "test -e hello", "t/two.t": "true", "web/pom.xml": "<project/>"})
     shop.write({"pyproject.toml": f"[tool.pytest-until]\n{settings}"})
     shop.sh("commit")
+    shop.checks_plain_pytest = False  # its tests are not in the run
     shop.agent("touch hello; [ $TURN = 2 ] || rm t/two.t")
     shop.drive()
     assert "it differs" in shop.prompt(1) and "t/two.t" in shop.prompt(2)
