@@ -19,6 +19,7 @@ concurrency:
 # A branch's name is anyone's text, so it reaches the scripts only as a variable.
 env:
   AGENT: claude
+  BUDGET: "5" # dollars for one run; leave it empty for an agent that reports no cost
   RED_BRANCH: ${{ github.event.workflow_run.head_branch }}
   FIX_BRANCH: until/mend-${{ github.run_id }}
   GH_REPO: ${{ github.repository }}
@@ -78,7 +79,7 @@ jobs:
           out="$RUNNER_TEMP/mend"
           mkdir "$out"
           status=0
-          do-until run --until-branch="$FIX_BRANCH" --until-agent="$AGENT" --until-max=5 --until-budget=5 \
+          do-until run --until-branch="$FIX_BRANCH" --until-agent="$AGENT" --until-max=5 ${BUDGET:+"--until-budget=$BUDGET"} \
             --until-json="$out/result.json" --until-html="$out/report.html" || status=$?
           [ -f "$out/result.json" ] || exit "$status"
           do-until report-html --markdown | tee "$out/body.md" >> "$GITHUB_STEP_SUMMARY"

@@ -60,7 +60,7 @@ def mend(shop):
     """)
     stand_in(shop, "gh", GH)
     workflow = load("examples/ci/github-mend.yml")
-    workflow["env"]["AGENT"] = f"bash {shop.scratch}/agent"
+    workflow["env"] |= {"AGENT": f"bash {shop.scratch}/agent", "BUDGET": ""}
 
     def run(agent, **event):
         shop.agent(f"env > $S/agent-env; {agent}")
