@@ -183,6 +183,7 @@ def test_the_partial_replay_agrees_with_the_whole_one(shop, monkeypatch, seed):
     steps = [BREAK[hidden], edit]
     if seed >= len(EDITS):
         steps += [chance.choice(list(EDITS.values()))[0], chance.choice(["", *BREAK.values()])]
+    shop.checks_plain_pytest = False  # it would count as a run
     shop.write(PROJECT)
     shop.sh("\n".join(["fix; commit; git switch -qc topic", *steps, "commit"]))
     *partial, runs = gate(shop, monkeypatch, 0)

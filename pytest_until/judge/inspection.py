@@ -6,7 +6,6 @@ from itertools import filterfalse
 
 from pytest_until.checks.layout import CODE
 from pytest_until.checks.runner import CheckRunner
-from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness, outside
 from pytest_until.judge.baseline import Baseline
 from pytest_until.judge.changes import TreeChanges, standing_objections
@@ -136,13 +135,6 @@ class Inspection:
             for path, change in self.runner.trees.diff(old, new).items()
             if change.old and path not in self.baseline.volatile and self.oracle.role(path) != "source"
         }
-
-    def rewritten_by_tests(self, judged: str, later: str) -> set[str]:
-        """Of the oracle's files that changed after `judged`, tell those that its tests write, in a copy."""
-        if edited := self._oracle_edits(judged, later):
-            self.runner.tests(self.runner.place("trial", judged), Order())
-            edited.intersection_update(self.runner.rewritten("trial"))
-        return edited
 
     def proof(self, verdict: Verdict) -> list[str]:
         """List the checks, new tests included, that are red on the start's source and green now."""

@@ -58,7 +58,7 @@ class Listing:
         others = [p for p in self.paths if p != path and not (p in self.edits and self.edits[p].has_tests)]
         for other in (other for other in (path, *others) if name and other in self.edits):
             yield other, *self._used_in(self.edits[other], module.reach(name))
-        text = "\n".join([check, *module.source(name)])
+        text = "\n".join([check, *(line for used in module.reach(name) for line in module.source(used))])
         others.sort(key=lambda other: self._distance(other, text))
         itself = [path] if path in self.paths else []
         for other in [*others, *itself] if name else [*itself, *others, *self.paths]:
@@ -76,9 +76,11 @@ class Listing:
         return _differing(old, new)
 
     def _distance(self, path: str, test: str) -> int:
-        """Data that a test names is nearest, then other data, then code and settings."""
-        stem = os.path.basename(path).partition(".")[0]
-        return 2 if self.oracle.role(path) != "data" else 0 if stem and stem in test else 1
+        """Data that a test names is nearest, then data named like it, other data, and code and settings."""
+        name = os.path.basename(path)
+        if self.oracle.role(path) != "data":
+            return 3
+        return 0 if name in test else 1 if (name.partition(".")[0] or name) in test else 2
 
     def _whole(self, path: str, test: str) -> Difference:
         old, new = (self.trees.text(tree, path) or "" for tree in (self.oracle.start, self.tree))
