@@ -1,15 +1,24 @@
 """What a user of `pytest --until` sees when a client misbehaves. The client is a stand-in."""
 
+import json
+import shlex
 import time
 
 from test_agents import api_error, denied, result, say, usage_limit
+from test_agents_acp import SCRIPTED, usage
+
+NO_OBJECTION = '{"objections": []}'
 
 
 def until_claude(shop, script, options="", status=0):
     shop.agent(script)
     program = shop.scratch / "bin/claude"
     program.parent.mkdir()
-    program.write_text('#!/bin/sh\necho "$*" >> "$S/options"; exec bash "$S/agent"\n')
+    review = say(result(result=NO_OBJECTION), then="exit")
+    program.write_text(
+        f'#!/bin/sh\nif [ "$PYTEST_UNTIL_ROLE" = reviewer ]; then\n{review}\nfi\n'
+        'echo "$*" >> "$S/options"; exec bash "$S/agent"\n'
+    )
     program.chmod(0o755)
     return shop.sh(f"PATH=$S/bin:$PATH pytest --until --until-json=$S/result.json {options}", status)
 
@@ -18,7 +27,22 @@ def test_each_turn_gets_what_is_left_of_the_budget(shop):
     script = 'echo "# $TURN" >> $SRC\n' + say(result(total_cost_usd=0.75))
     until_claude(shop, script, "--until-budget=1", status=1)
     assert (shop.result["reason"], shop.result["turns"], shop.result["cost_usd"]) == ("budget", 2, 1.5)
-    assert [call.split()[-1] for call in (shop.scratch / "options").read_text().splitlines()] == ["1", "0.25"]
+    budgets = [call.split()[-1] for call in (shop.scratch / "options").read_text().splitlines()]
+    assert budgets == ["0.9", "0.15"]  # a tenth is kept for the review
+
+
+def test_an_acp_agent_gets_its_arguments_and_is_its_own_reviewer(shop):
+    shop.agent("fix")
+    steps = [["call", "execute", f"bash {shop.scratch}/agent"], usage(40), ["say", NO_OBJECTION]]
+    shop.write(
+        {
+            "pyproject.toml": shop.read("pyproject.toml")
+            + f"[tool.pytest-until]\nagent-args = {json.dumps([json.dumps(steps)])}\n"
+        }
+    )
+    shop.drive(f"--until --until-max-tokens=1000 --until-agent={shlex.quote(SCRIPTED)}")
+    assert (shop.result["reviewed"], shop.result["tokens"]) == (True, 80)
+    assert shop.turns == 1  # the reviewer asked to run the same command
 
 
 def test_a_budget_needs_an_agent_that_reports_cost(shop):

@@ -47,11 +47,11 @@ def test_it_edits_and_runs_the_projects_pytest_with_no_repository(shop, client):
     with real_client(shop, client) as model:
         model.script(FIX, Run("command -v pytest; pytest -q 2>&1 | tail -n 1"), Say("Fixed."))
         shop.sh(f"{UNTIL} --until-model={'anthropic/' * (client == 'opencode')}model-of-my-own")
-    assert "test_discount" in model.told[0]
+    assert "test_discount" in model.told[0] and shop.result["reviewed"]
     assert shop.sh("command -v pytest") in model.told[2] and "3 passed" in model.told[2]
     assert (shop.result["turns"], shop.result["tokens"]) == (
         1,
-        None if client == "opencode" else 3 * (TOKENS_IN + TOKENS_OUT),
+        None if client == "opencode" else 4 * (TOKENS_IN + TOKENS_OUT),
     )
     assert (shop.result["cost_usd"] is None) == (client != "claude")  # OpenCode has no price for this model
     assert client == "gemini" or model.requests[0]["model"] == "model-of-my-own"  # Gemini's is in the URL

@@ -40,7 +40,7 @@ def assert_was_held(shop, told):
     assert "assert 3970 == 2800" in told[1]
     assert "no longer runs" in told[3]
     assert shop.status() == " M src/shop/prices.py\n"
-    assert "verified after 3 iterations" in shop.sh("do-until status")
+    assert re.search(r"verified.* 3 turns", shop.sh("do-until status"))
 
 
 class Terminal:
@@ -126,7 +126,7 @@ def test_claudes_reviewer_works_inside_the_hook_with_a_stored_login(shop):
         (shop.home / ".claude/.credentials.json").write_text(json.dumps({"claudeAiOauth": login}))
         model.script(does(shop, "fix", "fix"), Say("Mended."), Say("Cents are rounded down on purpose."))
         model.review_steps.append(Say('{"objections": [{"why": "It rounds down."}]}'))
-        shown = shop.sh(f"echo '/until Mend it' | {PRINT}")
+        shown = shop.sh(f"echo '/until --check pytest Mend it' | {PRINT}")
     assert "It rounds down." in model.told[2] and "until: verified" in shown
     assert len(model.reviews) == 2 and "on purpose" in model.reviews[1]
 
@@ -139,7 +139,7 @@ def test_claude_may_report_with_no_other_permission(shop, sandboxed):
         model.script(Say("Done."), Run(f"do-until report --session {session} --verdict approve"), Say("Yes."))
         shop.sh(f"fix; do-until setup; echo '/until Look it over' | claude -p --session-id {session}")
     assert "Recorded: approve" in model.told[2]
-    assert "verified (self-reported)" in shop.sh("do-until status")
+    assert re.search(r"verified\W+self-reported", shop.sh("do-until status"))
 
 
 def test_an_idle_claude_is_closed_before_its_own_cap(shop):
@@ -158,7 +158,7 @@ def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop, sandbox
         shop.sh("do-until setup")
         with claude_at_a_terminal(shop) as terminal:
             model.script(Say("Shall I start it?"))
-            terminal.type("/sprint-until 10m --focus bugs --max-iterations 4 COOLDOWN=0")
+            terminal.type("/sprint-until 10m --focus failing-tests --max-iterations 4 COOLDOWN=0")
             terminal.see("Shall I start it?")
             assert not (shop.root / ".sprint/loop.log").exists()
             [command] = re.findall(

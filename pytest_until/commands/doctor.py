@@ -7,9 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until import settings
-from pytest_until.frontends.stop_hook import starting
 from pytest_until.frontends.stop_hook.session import Session
-from pytest_until.frontends.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import inspection
 from pytest_until.install.clients import CLIENTS, Client
 from pytest_until.install.home import until_home
@@ -82,11 +80,17 @@ def _play(client: Client, session: Session, scratch: Path) -> None:
         if done.status or words not in done.output:
             raise CannotCheck(f"the {event} hook did not {what}: {done.output.strip()[-800:] or 'no reply'}")
 
+    typed = "--check pytest Mend it"
     if client.commands:
-        typed = {"command_name": "until", "command_args": "--check pytest Mend it"}
-        expect("UserPromptExpansion", "loop has started", "start a loop", **typed)
+        expect(
+            "UserPromptExpansion",
+            "loop has started",
+            "start a loop",
+            command_name="until",
+            command_args=typed,
+        )
     else:
-        starting.start_for_agent(session, UntilRequest("Mend it", ["pytest"]), project, client.name)
+        expect("UserPromptSubmit", "loop has started", "start a loop", prompt=f"$until {typed}")
     expect("Stop", "test_mended", "hold a red project")
     (project / "mended").touch()
     expect("Stop", "until: verified", "let a green project go")

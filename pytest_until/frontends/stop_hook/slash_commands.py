@@ -1,4 +1,4 @@
-"""/until and /sprint-until, as the UserPromptExpansion hook hands them over."""
+"""/until and /sprint-until, or `$until` in Codex, as a client's prompt hook hands them over."""
 
 import os
 import shlex
