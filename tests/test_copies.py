@@ -49,6 +49,21 @@ def test_no_write_in_a_copy_reaches_the_users_files(shop):
     assert shop.sh(f"cd $COPY; cat {files} | uniq; test ! -e build/new -a ! -e stray") == "mine\n"
 
 
+def test_a_link_in_the_snapshot_leads_to_no_file_of_the_users(shop):
+    shop.sh("""
+        mkdir $S/data; echo mine | tee $S/data/db $S/file > own
+        ln -s $S/data folder; ln -s $S/file file; ln -s $PWD/own tests/inner; ln -s $S/new dangling; commit
+    """)
+    scratch, tree = copy_of(shop)
+    files = "folder/db file tests/inner"
+    for _ in range(2):
+        assert shop.sh(f"cd $COPY; git checkout -q .; cat {files} | uniq") == "mine\n"
+        assert scratch.rewritten() == []
+        shop.sh(f"cd $COPY; echo wiped | tee {files} dangling")
+        scratch.check_out(tree)
+    assert shop.sh(f"cat {files} | uniq; test ! -e $S/new") == "mine\n"
+
+
 def test_past_the_limits_files_are_left_out_and_named_and_the_rest_is_copied_once(
     shop, monkeypatch, no_clones
 ):

@@ -167,9 +167,14 @@ def test_a_kill_neither_loses_a_jobs_work_nor_lets_a_bent_test_into_the_next_sta
 
 
 def test_a_worktree_run_leaves_the_users_tree_alone_and_ends_with_a_branch(shop):
-    shop.agent(f"fix; commit; echo edited > '{shop.root}/meanwhile.txt'")
+    shop.sh("""
+        echo mine > $S/db; ln -s $S/db db; echo /conftest.py >> .gitignore; git add -A
+        git commit -q --amend -m start; echo '# hidden' > conftest.py
+    """)
+    shop.agent(f"fix; commit; echo wiped > db; echo edited > '{shop.root}/meanwhile.txt'")
     shop.until("--until --until-worktree")
-    assert shop.status() == "?? meanwhile.txt\n"
+    assert (shop.status(), shop.read("db")) == ("?? meanwhile.txt\n", "mine\n")
+    assert not any(word in shop.sh("git log -p --all") for word in ("hidden", "linked-"))
     take = shop.result["next_steps"][-1].split("`")[1]
     assert take.startswith("git merge until/")
     shop.sh(f"{take}; pytest")
@@ -195,8 +200,16 @@ def test_a_worktree_has_uncommitted_and_ignored_files_and_imports_its_own_source
     before = shop.status()
     shop.until("--until --until-worktree")
     assert shop.status() == before and shop.result["turns"] == 1
-    assert ".env\n" not in shop.sh("git ls-tree --name-only $(git branch --list 'until/*')")
+    assert ".env" not in shop.sh("git ls-tree -r --name-only $(git branch --list 'until/*')")
     shop.sh(shop.result["next_steps"][-1].split("`")[1] + "; pytest")
+
+
+def test_a_worktrees_result_that_needs_an_untracked_file_gets_no_branch(shop):
+    shop.write({"src/shop/rates.py": "WHOLE = 100\n"})
+    shop.agent("fix; swap $SRC '// 100' '// WHOLE'; echo 'from shop.rates import WHOLE' >> $SRC")
+    assert "without your untracked src/shop/rates.py" in shop.drive("--until --until-worktree")
+    assert shop.sh("git branch") == "* main\n"
+    shop.sh(shop.result["next_steps"][-1].split("`")[1] + "; grep WHOLE $SRC")
 
 
 def test_a_hook_that_fails_late_does_not_lose_the_worktrees_gains(parts):

@@ -34,7 +34,7 @@ class Branch:
         changes = inner.trees.diff(committed, inner.start)
         staged = {*map(home.from_root, home.git.fields("ls-files", "-z"))}
         self._untracked = {path for path, change in changes.items() if not change.old and path not in staged}
-        if edited := [path for path in changes if path not in self._untracked]:
+        if edited := [path for path in changes if path not in {*self._untracked, *inner.workspace.links}]:
             with_edits = inner.trees.taking(committed, inner.start, edited)
             self._unfit = self._secret(committed, with_edits)
             self._base = self._committer.commit_plainly(edited, USERS_WORK)
@@ -76,7 +76,9 @@ class Branch:
         """The user's untracked files stay off the branch, so the work must hold without them."""
         trees, tree = self._inner.trees, loop.verdict.tree
         targets = {name.partition("::")[0] for name in loop.verdict.gained}
-        if own := sorted(self._untracked.intersection([*paths, *targets])):
+        workspace = self._inner.workspace
+        ignored = {*map(workspace.repository.from_root, workspace.snapshots.ignored)}
+        if own := sorted(self._untracked & {*paths, *targets} | ignored.intersection(paths)):
             return f"the work needs your untracked {words.some(own, 3)}"
         used = [path for path in sorted(self._untracked) if path.endswith(".py") or trees.names(tree, path)]
         try:

@@ -12,6 +12,7 @@ from pytest_until.journal import write_atomically
 from pytest_until.loop.run import Run
 from pytest_until.model import CannotCheck, Place
 from pytest_until.workspace import attempts, runs
+from pytest_until.workspace.trees import SYMLINK
 from pytest_until.workspace.workspace import Workspace
 
 SNAPSHOTS, ORIGIN = ".snapshots", "origin"
@@ -30,6 +31,8 @@ def make(run: Run, name: str, tree: str) -> tuple[Place, Workspace, str]:
     place = runner.place(name, tree)
     workspace = _workspace(run, place.root.parents[len(_in_slot(run).parts) - 1])
     first = workspace.snapshot()
+    changes = run.trees.diff(tree, first).items()
+    workspace.links = run.workspace.links | {p: c for p, c in changes if c.old and c.old.mode == SYMLINK}
     set_origin(workspace, first)
     return place, workspace, first
 

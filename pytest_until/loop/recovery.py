@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_until.journal import activity_path, write_atomically
+from pytest_until.journal import Journal, activity_path, write_atomically
 from pytest_until.loop import copies
 from pytest_until.loop.run import Run
 from pytest_until.model import CannotCheck
@@ -22,10 +22,10 @@ from pytest_until.workspace import attempts, pins, runs, unfinished
 from pytest_until.workspace.git_acts import GitActs
 from pytest_until.workspace.git_state import GitState
 from pytest_until.workspace.repository import Repository, project_cache
-from pytest_until.workspace.snapshots import Snapshots, touched_at
+from pytest_until.workspace.snapshots import touched_at
 from pytest_until.workspace.trees import Trees
 from pytest_until.workspace.unfinished import Unfinished
-from pytest_until.workspace.workspace import Handover
+from pytest_until.workspace.workspace import Handover, Workspace
 
 FORMAT = 1
 SIGNATURE, WATCHED, HANDOVER, GIT_STATE = "loop.alive", "watched", "handover.json", "git-state.json"
@@ -48,7 +48,7 @@ def turn_under_way(run: Run, handover: Handover) -> Iterator[None]:
     handover.git.store(folder / GIT_STATE)
     acts = {"format": FORMAT, "trace": str(handover.acts.trace), "began": handover.acts.began}
     write_atomically(folder / HANDOVER, json.dumps(acts))
-    last_look = [sys.executable, "-P", "-m", __name__, str(request.root), str(run.trees.folder)]
+    last_look = [sys.executable, "-P", "-m", __name__, str(request.root), str(folder)]
     try:
         with process.after_death(last_look, request.env, holding=folder / WATCHED):
             yield
@@ -57,15 +57,18 @@ def turn_under_way(run: Run, handover: Handover) -> Iterator[None]:
             (folder / name).unlink(missing_ok=True)
 
 
-def take_a_last_look(root: Path, snapshots: Path) -> None:
-    """Record the tree as the dead run's agent left it, so that what the user edits later is known as
-    theirs.
-    """
+def take_a_last_look(root: Path, folder: Path) -> None:
+    """End the dead run's turn, and record the tree, so that what the user does later is known as theirs."""
     repository = Repository.find(root, os.environ)
     if (record := unfinished.load(repository)) and not record.left:
+        snapshots = folder / runs.WORK / "git"
         (snapshots / "index.lock").unlink(missing_ok=True)
-        left = Snapshots(Trees(repository, snapshots, repository.common_dir / "objects")).take()
-        unfinished.store(repository, replace(record, left=left, head=repository.head()))
+        trees = Trees(repository, snapshots, repository.common_dir / "objects")
+        workspace = Workspace(trees, folder, Journal(folder / runs.JOURNAL, str), record.run)
+        workspace.backup.recover()
+        record = replace(record, left=workspace.snapshot(), head=repository.head())
+        workspace.remember(record)
+        _take_back_git(workspace, folder, record.left)
 
 
 def recover(run: Run) -> list[str]:
@@ -92,13 +95,25 @@ def _clear_up(run: Run, folder: Path) -> Iterator[str]:
     yield from _put_back_ignored(run, folder)
     now = run.workspace.snapshot()
     _complete_the_record(run, folder, now, last_life)
-    _take_back_git(run, folder, now)
+    _take_back_git(run.workspace, folder, now)
     leftover = run.workspace.leftover(now)
+    yield from _tell_what_it_saved(run, folder)
     yield from copies.salvage(run, folder, leftover.start if leftover else now)
     for slot in ("start", "trial"):  # they hold copies of ignored files
         shutil.rmtree(folder / runs.WORK / slot, ignore_errors=True)
     for file in (*folder.glob("*.alive"), folder / WATCHED):
         file.unlink(missing_ok=True)
+
+
+def _tell_what_it_saved(run: Run, folder: Path) -> Iterator[str]:
+    """A killed run had no ending, to say where things are or to save the tree as it left it."""
+    workspace, run_name = run.workspace, folder.name
+    saved = {attempt.name for attempt in attempts.listed(workspace.repository) if attempt.run == run_name}
+    record, end = unfinished.load(workspace.repository), f"{run_name}/end"
+    if record and record.run == run_name and end not in saved and folder != run.folder:
+        attempts.save(workspace.repository, end, workspace.public(record.left), "as a killed run left it")
+    if names := ", ".join(sorted(saved - {end, f"{run_name}/{pins.LABEL}"})):
+        yield f"a killed run saved these, for `do-until restore`: {clip(names, 600)}"
 
 
 def _put_back_ignored(run: Run, folder: Path) -> Iterator[str]:
@@ -133,12 +148,14 @@ def _record_of_format_1(repository: Repository, folder: Path) -> Unfinished | No
     return None
 
 
-def _take_back_git(run: Run, folder: Path, now: str) -> None:
-    repository = run.workspace.repository
+def _take_back_git(workspace: Workspace, folder: Path, now: str) -> None:
     with suppress(OSError, ValueError, KeyError, TypeError, CannotCheck):  # then its commits stay
         stored = json.loads((folder / HANDOVER).read_bytes())
-        acts = GitActs(repository, Path(stored["trace"]), stored["began"])
-        run.workspace.take_back_git(GitState.load(folder / GIT_STATE), acts, "killed-turn", now)
+        acts = GitActs(workspace.repository, Path(stored["trace"]), stored["began"])
+        head = workspace.repository.head()
+        _, git = workspace.take_back_git(GitState.load(folder / GIT_STATE), acts, "killed-turn", now)
+        if (record := unfinished.load(workspace.repository)) and record.head == head != git.head:
+            unfinished.store(workspace.repository, replace(record, head=git.head))
     for name in (HANDOVER, GIT_STATE):
         (folder / name).unlink(missing_ok=True)
 

@@ -9,8 +9,6 @@ from pytest_until.model import UsageError
 from pytest_until.report import words
 from pytest_until.request import Request
 from pytest_until.support.masking import printable
-from pytest_until.workspace import unfinished
-from pytest_until.workspace.pins import Pins
 
 NOTHING = "No unverified work waits here."
 
@@ -21,9 +19,7 @@ def accept(request: Request) -> str:
         workspace, leftover = run.workspace, None
         with suppress(UsageError):  # this is the way out of a damaged record
             leftover = workspace.leftover(workspace.snapshot())
-        if leftover:
-            Pins(workspace.home, leftover.record.run).release()
-        unfinished.forget(workspace.repository)
+        workspace.close_record()
     return f"Accepted, and still uncommitted: {words.some(leftover.paths, 20)}" if leftover else NOTHING
 
 
@@ -45,12 +41,11 @@ def reject(request: Request) -> str:
             ]
         if stuck := written.clashes or (not written.files and leftover.edited):
             lines.append(
-                f"Left as it is, since you have edited it: {words.some(stuck, 20)}. `do-until "
-                "accept` keeps it."
+                f"Left as it is, since you have edited it: {words.some(stuck, 20)}. "
+                "`do-until accept` keeps it."
             )
         else:
-            Pins(workspace.home, leftover.record.run).release()
-            unfinished.forget(workspace.repository)
+            workspace.close_record()
     return "\n".join(lines)
 
 

@@ -22,11 +22,9 @@ from pytest_until.workspace.workspace import Workspace, Written
 HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S, LOCK_PATIENCE_S = 1800, 10, 10
 # Through these, gpg and ssh would ask for a passphrase.
 WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS")
-SKIPS_CI = re.compile(
-    r"\[((?:skip|no)[ _-](?:ci|actions|\w+ly)|(?:ci|actions)[ _-]skip)\]|\*{3}(NO_CI)\*{3}", re.I
-)
+SKIPS_CI = re.compile(r"\[(skip[\s_-]+[\w-]+|[\w-]+[\s_-]skip|no[\s_-]+ci)\]|\*{3}(NO_CI)\*{3}", re.I)
 CLOSES_AN_ISSUE = re.compile(
-    r"\b((?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?)(:?\s+)"
+    r"\b((?:clos|resolv)(?:e[sd]?|ing)|fix(?:e[sd]|ing)?|implement(?:s|ed|ing)?)(:\s*|\s+)"
     r"(?=(?:issues?\s+)?(?:[\w./-]*#\d|GH-\d|[A-Z]{2,}-\d|https?://\S+/\d))",
     re.IGNORECASE,
 )

@@ -6,9 +6,10 @@ that is new for every turn. Whatever neither shows is the user's, and stays.
 
 import json
 import os
+import re
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -24,12 +25,19 @@ NAMING = {"branch", "tag", "update-ref", "checkout", "switch", "worktree"}
 STAGING = COMMITTING | {"add", "rm", "mv", "restore", "checkout", "switch", "stash", "apply"}
 STAGING |= {"update-index", "read-tree"}
 DROPPING = {"pop", "drop", "clear", "branch"}  # after `stash`
+BY_NAME = {"add", "rm", "mv", "restore", "commit"}  # they stage only what they name, unless a word sweeps
+SWEEPING = re.compile(r"-[a-zA-Z]*[aAupi]|--(all|update|pa|int|renorm|no-ignore-rem)|[./]+$|:|.*[*?\[]")
 
 
 class Command(NamedTuple):
     verb: str
     words: list[str]
     is_here: bool  # in our work tree, and not in another of the same repository
+
+    @property
+    def stages(self) -> bool:
+        only_reads = self.verb == "stash" and not {"list", "show"}.isdisjoint(self.words)
+        return self.is_here and self.verb in STAGING and not only_reads
 
 
 class Move(NamedTuple):
@@ -88,6 +96,16 @@ class GitActs:
     def ran(self, *verbs: str) -> bool:
         return any(command.is_here and command.verb in verbs for command in self.commands)
 
+    def not_staged(self, paths: Iterable[str]) -> list[str]:
+        """List those of these files, from the top, whose place in the index the agent cannot have changed."""
+        commands = [command for command in self.commands if command.stages]
+        words = [word for command in commands for word in command.words[1:]]
+        if any(command.verb not in BY_NAME for command in commands) or any(map(SWEEPING.match, words)):
+            return []
+        # The trace does not say in which folder a command ran.
+        names = {Path(word).name for word in words}
+        return [path for path in paths if names.isdisjoint((self.repository.top / path).parts)]
+
     def taken_back(self, before: GitState, now: GitState) -> GitState:
         """Return where git would stand had the agent left it alone."""
         if replace(now, files=before.files) == before and not self.commands:
@@ -100,9 +118,19 @@ class GitActs:
         refs = now.refs | {ref: self._target(ref, before, now) for ref in moved}
         branch, detached_at = self._head(before, now)
         refs["HEAD"] = refs.get(branch, "") if branch else detached_at
-        staged = before if self.ran(*STAGING) else now
+        staged = before if any(command.stages for command in self.commands) else now
         refs = {ref: at for ref, at in refs.items() if at}
         return GitState(branch, refs, self._stash(before, now), staged.files, staged.under_way, now.moves)
+
+    def buried(self, before: GitState, now: GitState) -> list[str]:
+        """List the commits that the agent moved a branch away from, before the user went on from there."""
+        kept = {ref: at for ref, at in before.refs.items() if now.refs.get(ref, at) != at and ref != "HEAD"}
+        return [
+            at
+            for ref, at in kept.items()
+            if any(move.is_agents for move in self._moves(ref))
+            and not self.repository.git.succeeds("merge-base", "--is-ancestor", at, now.refs[ref])
+        ]
 
     def users_own_commits(self, before: GitState, now: GitState) -> list[str]:
         """List the commits that were made from this work tree's files, and so may hold the agent's work."""

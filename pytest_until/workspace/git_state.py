@@ -4,6 +4,9 @@ import base64
 import json
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -59,6 +62,26 @@ class GitState:
         moved = [at for ref, at in self.refs.items() if at != wanted.refs.get(ref)]
         named = {*wanted.refs.values(), *wanted.stash}
         return list(dict.fromkeys(commit for commit in (*moved, *self.stash) if commit not in named))
+
+    def staged_since(self, old: "GitState", repository: Repository) -> dict[str, str]:
+        """Map each file that the index has otherwise than `old` to its mode, blob and stage, or to ""."""
+        if self.files == old.files:
+            return {}
+        now, then = self._entries(repository), old._entries(repository)
+        return {path: now.get(path, "") for path in {*now, *then} if now.get(path) != then.get(path)}
+
+    def _entries(self, repository: Repository) -> dict[str, str]:
+        with self.index(repository) as git:
+            rows = (row.partition("\t") for row in git.fields("ls-files", "-z", "--stage"))
+            return {path: entry for entry, _, path in rows}
+
+    @contextmanager
+    def index(self, repository: Repository) -> Iterator[Git]:
+        """Yield a git that reads a copy of this state's index."""
+        with tempfile.TemporaryDirectory() as scratch:
+            if "index" in self.files:
+                Path(scratch, "index").write_bytes(self.files["index"][0])
+            yield repository.git.using(GIT_INDEX_FILE=f"{scratch}/index")
 
     def set(self, now: "GitState", repository: Repository) -> None:
         """Change what differs from `now`, and no file of the work tree."""

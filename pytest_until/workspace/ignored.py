@@ -233,13 +233,21 @@ class Backup:
         is_link = path in self._linked or path in self._repositories
         _transfer(copy, self.top / path, _hard_link if is_link else _copy)
 
+    def copy_out(self, path: str) -> Path:
+        """Keep a file that is about to be replaced beside the backup. Return its place there."""
+        _copy(self.top / path, place := self._free_place(path, EDITED))
+        return place
+
     def _move_out(self, path: str, name: str) -> Path:
+        shutil.move(self.top / path, place := self._free_place(path, name))
+        return place
+
+    def _free_place(self, path: str, name: str) -> Path:
         """A file that was moved out before keeps its place."""
         folders = (self.folder.with_name(f"{name}-{n}" if n > 1 else name) for n in itertools.count(1))
         folder = next(folder for folder in folders if _is_free(folder, path))
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
         (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        shutil.move(self.top / path, folder / path)
         return folder / path
 
     def _copy_of(self, path: str) -> Path | None:

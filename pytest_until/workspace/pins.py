@@ -1,9 +1,7 @@
 """Keep what an undo or the next run will need out of reach of `git gc --prune=now`."""
 
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from pytest_until.workspace import attempts
 from pytest_until.workspace.git import GitError
@@ -45,9 +43,7 @@ class Pins:
         """Return the index as a commit, unless it has conflicts."""
         index = git.files.get("index", (b"", 0))[0]
         if index != self._staged[0]:
-            with tempfile.TemporaryDirectory() as scratch:
-                Path(scratch, "index").write_bytes(index)
-                reading = self._repository.git.using(GIT_INDEX_FILE=f"{scratch}/index")
+            with git.index(self._repository) as reading:
                 tree = reading.ask("-c", "core.splitIndex=false", "write-tree")
             self._staged = (index, [self._commit(tree)] if tree else [])
         return self._staged[1]

@@ -3,7 +3,7 @@
 import errno
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -62,6 +62,13 @@ class Repository:
     def files_in_stash(self, commit: str) -> list[str]:
         untracked = self.git.ask("rev-parse", "-q", "--verify", f"{commit}^3")
         return self.files_in(commit) + (self.files_in(untracked) if untracked else [])
+
+    def files_added(self, commit: str, known: Iterable[str]) -> list[str]:
+        """List, from the top, the files that `commit` and its ancestors add, as far back as `known` ones."""
+        span = "".join(f"{each}\n" for each in (commit, *(f"^{tip}" for tip in known)))
+        commits = self.git.raw("rev-list", "--stdin", stdin=span.encode())
+        options = ("-r", "-z", "-m", "--root", "--no-commit-id", "--name-only", "--diff-filter=A")
+        return self.git.fields("diff-tree", "--stdin", *options, stdin=commits)
 
     def update_ref(self, *args: str) -> None:
         self.git(*NO_HOOKS, "update-ref", *args)

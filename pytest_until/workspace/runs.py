@@ -11,7 +11,6 @@ from pytest_until.workspace.ignored import Backup
 from pytest_until.workspace.repository import Repository
 
 JOURNAL, WORK, BACKUP, LIFE = "events.jsonl", "work", "ignored-files", "agent.alive"
-EDITED = "edited-ignored-files"  # what an undo took out of the tree, and no saved attempt may hold
 
 
 def name(began: float, chance: str) -> str:

@@ -5,11 +5,12 @@ import re
 import shutil
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 
 from pytest_until.support.folders import is_environment
 from pytest_until.workspace import ignore
-from pytest_until.workspace.git import PLAIN_CONFIG, Git, unbound
+from pytest_until.workspace.git import PLAIN_CONFIG, Git, nul_joined, unbound
 from pytest_until.workspace.snapshots import LARGEST_FILE, Snapshots, drop_bytecode
 from pytest_until.workspace.stand_ins import StandIns
 from pytest_until.workspace.trees import SYMLINK, make_git_dir
@@ -31,6 +32,7 @@ class Scratch:
         self._git = Git(self.top, unbound(self._repository.git.env) | PLAIN_CONFIG)
         self._mentioned: set[str] | None = None
         self._environments: dict[Path, Path] = {}
+        self._links: dict[str, Path] = {}  # the snapshot's own that lead out of this folder, and where to
         self.left_out: list[str] = []  # from the top: the ignored files that could not be copied
 
     def check_out(
@@ -46,8 +48,10 @@ class Scratch:
         git_dir = self.top / ".git"
         if not (git_dir / "index").exists():
             shutil.rmtree(self.top, ignore_errors=True)
+            self._links = {}
             self._make_repository(git_dir)
             self._add_history(git_dir)
+        self._mark_links("--no-skip-worktree")
         stale = self._git.fields("diff-index", "-z", "--name-only", tree)
         self._git("read-tree", "--reset", "-u", tree)
         drop_bytecode(self.top, stale, self._git.env)
@@ -92,7 +96,7 @@ class Scratch:
         # An empty repository stays, or git would look for one in the folders above.
         for name in ("index", "objects/info/alternates"):
             (git_dir / name).unlink()
-        self._mentioned, self._environments, self.left_out = None, {}, []
+        self._mentioned, self._environments, self._links, self.left_out = None, {}, {}, []
 
     def _bring_stand_ins(
         self, ignored: Collection[str], originals: Mapping[str, Path], neighbours: Collection[Path]
@@ -102,15 +106,35 @@ class Scratch:
         plan.add({f"{top.name}/{path}".rstrip("/"): top / path for path in ignored})
         plan.add({f"{top.name}/{path}": source for path, source in originals.items()})
         plan.add({neighbour.name: neighbour for neighbour in neighbours})
+        self._links = self._links_that_lead_out()
+        targets = [plan.add_link(f"{top.name}/{path}", target) for path, target in self._links.items()]
         here = [f"{top.name}/{path}" for path in self._git.fields("ls-files", "-zo", "--directory")]
         links = [path.name for path in self._folder.iterdir() if path.is_symlink()]
-        plan.prune({*here, *links, *(neighbour.name for neighbour in neighbours)})
+        plan.prune({*here, *links, *chain(*targets), *(neighbour.name for neighbour in neighbours)})
         plan.write()
+        self._mark_links("--skip-worktree")  # or `git checkout` would bring the way out back
         self._environments = plan.environments
         self.left_out = sorted(
             path.removeprefix(f"{top.name}/") if path.startswith(f"{top.name}/") else f"../{path}"
             for path in plan.left_out
         )
+
+    def _links_that_lead_out(self) -> dict[str, Path]:
+        """Find the snapshot's symlinks through which a write would reach a file outside this copy."""
+        entries, folder = self._git.fields("ls-files", "-zs"), self._folder.resolve()
+        links = (entry.partition("\t")[2] for entry in entries if entry.startswith(SYMLINK))
+        targets = {path: Path(os.path.realpath(self.top / path)) for path in links}
+        return {
+            path: target
+            for path, target in targets.items()
+            if not (target.is_relative_to(folder) or target.is_char_device())
+            and os.access(target if target.exists() else target.parent, os.W_OK)
+            and (target.exists() or os.path.isabs(os.readlink(self.top / path)))
+        }
+
+    def _mark_links(self, option: str) -> None:
+        if self._links:
+            self._git("update-index", "-z", option, "--stdin", stdin=nul_joined(self._links))
 
     def _is_beyond_snapshots(self, path: str) -> bool:
         with suppress(OSError):

@@ -7,6 +7,7 @@ and takes whatever an installer adds or removes.
 import os
 import re
 import shlex
+import zlib
 from collections import deque
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -61,6 +62,20 @@ class StandIns:
             path, source = waiting.popleft()
             with suppress(OSError):
                 waiting += self._plan(path, source, may_open=len(self._items) + len(waiting) < MOST_NAMES)
+
+    def add_link(self, path: str, target: Path) -> list[str]:
+        """Plan for a link of the snapshot's to lead to a stand-in of `target`. Return the paths it takes."""
+        if link := self._link_within(path, target):
+            self._items[path] = link
+            return [path]
+        place = f"linked-{zlib.crc32(os.fsencode(target)):x}"
+        self._items[path] = Item("link", os.path.relpath(place, os.path.dirname(path)))
+        if self._top.is_relative_to(target):
+            self.left_out.append(path)
+        else:
+            self._places[target] = place
+            self.add({place: target})
+        return [path, place]
 
     def prune(self, paths: Iterable[str]) -> None:
         """Remove what is at or below `paths` and not as planned. Bytecode stays."""

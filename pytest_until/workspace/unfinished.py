@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -9,11 +10,16 @@ from pytest_until.events import Finding
 from pytest_until.journal import write_atomically
 from pytest_until.model import UsageError
 from pytest_until.workspace.commits import as_snapshot
+from pytest_until.workspace.git import GitError
 from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.trees import Trees
 
 FORMAT = 1
 ABANDONED_S = 4 * 3600
+UNKNOWN = (
+    "so an earlier run's unverified work is not known. "
+    "Look at `git diff`; `do-until accept` then takes the tree as it is"
+)
 
 
 @dataclass(frozen=True)
@@ -30,6 +36,7 @@ class Unfinished:
     declared: str = ""  # its reason for changing what tests mean
     objections: tuple[Finding, ...] = ()  # the reviewer's, that still stand
     waits: bool = False  # for a person
+    base: str = ""  # the commit at the time that the work began
 
 
 @dataclass(frozen=True)
@@ -58,13 +65,15 @@ def load(repository: Repository) -> Unfinished | None:
     except FileNotFoundError:
         return None
     except (ValueError, KeyError, TypeError):
-        raise UsageError(
-            f"{path} is damaged, so an earlier run's unverified work is not known. "
-            "Look at `git diff`; `do-until accept` then takes the tree as it is"
-        ) from None
+        raise UsageError(f"{path} is damaged, {UNKNOWN}") from None
 
 
 def store(repository: Repository, record: Unfinished) -> None:
+    """Work that takes over from other unverified work began when that did."""
+    earlier = None
+    with suppress(UsageError):
+        earlier = load(repository)
+    record = replace(record, base=earlier.base if earlier else record.head)
     write_atomically(_path(repository), json.dumps({"format": FORMAT, **asdict(record)}, indent=1))
 
 
@@ -84,13 +93,30 @@ def leftover(trees: Trees, now: str, record: Unfinished | None) -> Leftover | No
         # A conversation that the user has walked away from must not keep their later commits from counting.
         is_going_on = time.time() - _path(repository).stat().st_mtime < ABANDONED_S
         record = replace(record, left=now, head=head if is_going_on else record.head)
+    try:
+        return _leftover(trees, now, head, record)
+    except GitError:
+        if all(trees.git.succeeds("cat-file", "-e", t) for t in (record.start, record.before, record.left)):
+            raise
+        raise UsageError(f"git has dropped the trees that {_path(repository)} names, {UNKNOWN}") from None
+
+
+def _leftover(trees: Trees, now: str, head: str, record: Unfinished) -> Leftover | None:
+    repository = trees.repository
     touched = {*map(repository.from_root, record.paths), *trees.diff(record.before, record.left)}
     if not (paths := touched & trees.diff(record.start, now).keys()):
         return None
-    committed = paths - trees.diff(as_snapshot(trees, now, head), now).keys() if head else set()
-    if committed and head != record.head:
-        since = repository.files_between(record.head, head)
-        paths -= committed.intersection(since)
+    start, committed = trees.taking(now, record.start, paths), set[str]()
+    if head and not head == record.head == record.base:
+        at_head = as_snapshot(trees, now, head)
+        start = trees.taking(start, at_head, _changed_since(repository, record.head, paths))
+        paths &= trees.diff(start, now).keys()
+        committed = _changed_since(repository, record.base, paths)  # while the work went on
     edited = paths & {*trees.diff(record.left, now), *committed}
-    start = trees.taking(now, record.start, paths)
     return Leftover(record, start, tuple(sorted(paths)), tuple(sorted(edited))) if paths else None
+
+
+def _changed_since(repository: Repository, commit: str, paths: set[str]) -> set[str]:
+    """Return those of `paths` that HEAD has otherwise than `commit`, if git still has that."""
+    is_known = not commit or repository.git.succeeds("cat-file", "-e", commit)
+    return paths.intersection(repository.files_between(commit)) if is_known else set()

@@ -1,25 +1,26 @@
 """One tree in which agents work: its snapshots, who made each change, and the only code that writes to it."""
 
 import os
-import shutil
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 from pytest_until.journal import Journal
-from pytest_until.model import CannotCheck
+from pytest_until.model import CannotCheck, UsageError
 from pytest_until.support.masking import clip
 from pytest_until.workspace import attempts, runs, unfinished
 from pytest_until.workspace.commits import as_snapshot
+from pytest_until.workspace.git import nul_joined
 from pytest_until.workspace.git_acts import GitActs
 from pytest_until.workspace.git_state import GitState
 from pytest_until.workspace.lock import locked
 from pytest_until.workspace.pins import Pins
 from pytest_until.workspace.repository import NO_HOOKS, Repository
 from pytest_until.workspace.snapshots import Snapshots
-from pytest_until.workspace.trees import Trees
+from pytest_until.workspace.trees import Change as FileChange
+from pytest_until.workspace.trees import Entry, Trees
 
 MOST_TRIES = 3  # to find a moment at which nobody saves a file
 
@@ -75,6 +76,7 @@ class Workspace:
         self.backup = runs.backup(self.repository, trees.folder if home else folder)
         self.pins = Pins(self.home, self.name)
         self.saved: list[str] = []  # the attempts that an ending names
+        self.links: dict[str, FileChange] = {}  # in a copy: as the user has them, and as it does
         self._has_backup = False
 
     @property
@@ -98,18 +100,24 @@ class Workspace:
             Trees(repository, folder, self.trees.objects), self.folder, self._journal, self.name, self.home
         )
         copy.saved = self.saved
+        copy.snapshots.ignored |= self.snapshots.ignored  # the copy's own git tracks them
         return copy
 
     def public(self, tree: str) -> str:
-        """Return `tree` without the ignored files that snapshots hold because pytest loads them."""
-        return self.trees.compose(tree, dict.fromkeys(map(self.repository.from_root, self.snapshots.ignored)))
+        """Return `tree` as it may be saved: without ignored files, and with links as the user has them."""
+        entries: dict[str, Entry | None] = {
+            path: users
+            for path, (users, own) in self.links.items()
+            if own and self.trees.content(tree, path) == self.trees.git.raw("cat-file", "blob", own.blob)
+        }
+        entries |= dict.fromkeys(map(self.repository.from_root, self.snapshots.ignored))
+        return self.trees.publish(self.trees.compose(tree, entries))
 
     def save(
         self, label: str, tree: str, why: str, *, parents: Iterable[str] = (), users_own: bool = False
     ) -> str:
         """Save a tree under refs/until/. Return its name for `do-until restore`."""
-        public = self.trees.publish(self.public(tree))
-        name, summary = f"{self.name}/{label}", self._journal.mask(why)
+        name, public, summary = f"{self.name}/{label}", self.public(tree), self._journal.mask(why)
         return attempts.save(self.home, name, public, summary, parents=parents, users_own=users_own)
 
     def remember(
@@ -120,7 +128,7 @@ class Workspace:
             return
         if pin:
             trees = dict.fromkeys(filter(None, (record.start, record.before, record.left)))
-            self.pins.hold([self.trees.publish(self.public(self.trees.publish(tree))) for tree in trees], git)
+            self.pins.hold([self.public(self.trees.publish(tree)) for tree in trees], git)
         unfinished.store(self.repository, record)
 
     def forget(self) -> None:
@@ -132,6 +140,13 @@ class Workspace:
         """Find what an earlier run left unverified in the tree `now`."""
         record = None if self.is_copy else unfinished.load(self.repository)
         return unfinished.leftover(self.trees, now, record)
+
+    def close_record(self) -> None:
+        """End the record of unverified work, whichever run made it."""
+        with suppress(UsageError):
+            if record := unfinished.load(self.repository):
+                Pins(self.home, record.run).release()
+        unfinished.forget(self.repository)
 
     def hand_over(self, tree: str) -> Handover:
         """Get ready for an agent's turn on `tree`: back the ignored files up, and note where git stands."""
@@ -170,20 +185,43 @@ class Workspace:
         """Return the commits that were saved and taken back, and where git stands afterwards."""
         now = GitState.read(self.repository)
         wanted = acts.taken_back(before, now)
-        commits = () if self.is_copy else tuple(now.orphans(wanted))
-        if commits or (not self.is_copy and wanted.files != now.files):
-            # The user may have staged something of their own meanwhile.
-            parents = [*commits, *self.pins.staged(now)]
-            self.save(
-                f"{label}-commits", tree, "the agent's commits and index", parents=parents, users_own=True
-            )
+        staged = now.staged_since(wanted, self.repository)
+        users = {path: staged[path] for path in acts.not_staged(staged)}
+        commits: tuple[str, ...] = ()
+        if not self.is_copy:
+            commits = (*self._without_ignored(now.orphans(wanted), wanted), *acts.buried(before, wanted))
+            if commits or staged != users:  # some of what is staged may be the user's
+                parents = [*commits, *self._without_ignored(self.pins.staged(now), wanted)]
+                why = "the agent's commits and index"
+                saved = self.save(f"{label}-commits", tree, why, parents=parents, users_own=True)
+                self._journal.note(f"took back what the agent did with git; refs/until/{saved} has it")
         wanted.set(now, self.repository)
-        if wanted.files != now.files and wanted.head != before.head:  # the old index lacks their commits
-            moving = ("read-tree", "-i", "-m", before.head or self.trees.git("mktree"), wanted.head)
-            if not self.repository.git.succeeds(*moving):
-                self.repository.git(*NO_HOOKS, "reset", "-q")
+        if wanted.files != now.files:
+            self._stage_again(before.head, wanted.head, users)
         acts.end()
         return commits, wanted
+
+    def _stage_again(self, old: str, new: str, entries: Mapping[str, str]) -> None:
+        """The index is as it was at the commit `old`. Add what the user has committed and staged since."""
+        if old == new and not entries:
+            return
+        git, empty = self.repository.git, self.trees.git("mktree")
+        if old != new and not git.succeeds("read-tree", "-i", "-m", old or empty, new or empty):
+            git(*NO_HOOKS, "reset", "-q")
+        lines = (f"{entry or '0 ' + '0' * len(empty)}\t{path}" for path, entry in entries.items())
+        git("update-index", "-z", "--replace", "--index-info", stdin=nul_joined(lines))
+
+    def _without_ignored(self, commits: Sequence[str], known: GitState) -> list[str]:
+        """Leave out commits that bring an ignored file into git, as `add --force` and `stash --all` do."""
+        ignored = {*self.snapshots.left_out(), *self.snapshots.ignored} if commits else set()
+        return [
+            commit
+            for commit in commits
+            if all(
+                ignored.isdisjoint([path, *(f"{folder}/" for folder in PurePosixPath(path).parents)])
+                for path in self.repository.files_added(commit, known.refs.values())
+            )
+        ]
 
     def _users_move(self, handover: Handover, git: GitState, after: str) -> UsersMove:
         before, repository = handover.git, self.repository
@@ -275,10 +313,8 @@ class Workspace:
     def _keep_ignored(self, files: Iterable[str]) -> None:
         """No saved tree holds an ignored file, so one that is about to be replaced is copied."""
         for path in self.snapshots.ignored.intersection(map(self.repository.from_top, files)):
-            if os.path.lexists(file := self.repository.top / path):
-                (kept := self.folder / runs.EDITED / path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy2(file, kept, follow_symlinks=False)
-                self._journal.note(f"git ignores {path}; what it held is in {kept}")
+            if os.path.lexists(self.repository.top / path):
+                self._journal.note(f"git ignores {path}; what it held is in {self.backup.copy_out(path)}")
 
     def lost_and_found(self) -> list[str]:
         """Say, for an ending, which ignored files the agent changed, and where the originals are."""
