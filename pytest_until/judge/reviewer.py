@@ -3,8 +3,10 @@
 import json
 import os
 import re
+import shlex
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -12,22 +14,26 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until import agents, schemas
+from pytest_until.agents.shell import ShellAgent
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
 from pytest_until.events import Finding, Spent
 from pytest_until.guidance import review_prompt
 from pytest_until.guidance.review_prompt import Brief
 from pytest_until.judge.changes import write_over
-from pytest_until.judge.holdout import tests_folder
 from pytest_until.judge.verdict import Review
-from pytest_until.model import Agent, AgentReply, AgentRequest, AgentUnusable, Result, UsageError
+from pytest_until.model import Agent, AgentReply, AgentRequest, AgentUnusable, Result, UntilError, UsageError
 from pytest_until.options import INSIDE_TURN
 from pytest_until.support import interrupts
 from pytest_until.support.masking import Masker, clip
+from pytest_until.support.nodeids import file_of
 from pytest_until.workspace.scratch import Scratch
+from pytest_until.workspace.trees import Entry
 
 ROLE = "PYTEST_UNTIL_ROLE"
 MOST_OBJECTIONS, COUNTEREXAMPLE = 10, "test_until_review_{}.py"
+WORD = re.compile(r"[\w./-]+")
+TEST_MODULE = re.compile(r"test[^/]*\.py$")  # and no module that only has doctests
 # By client. Which of them a command uses is not known, so for one that is all of them.
 KEYS = {
     "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
@@ -71,14 +77,19 @@ def without_its_key(env: Mapping[str, str], name: str | None) -> dict[str, str]:
 
 def read_reply(message: str) -> Reply:
     """Find the last JSON object that has objections. One inside another is only quoted."""
-    decoder, found, position = json.JSONDecoder(strict=False), None, 0
+    decoder, found, rest, position = json.JSONDecoder(strict=False), None, 0, 0
     for start in (match.start() for match in re.finditer(r'\{\s*"', message)):
         if start >= position:
             with suppress(ValueError, RecursionError):
                 value, position = decoder.raw_decode(message, start)
-                found = value if "objections" in value else found
-    # One that was cut short must not leave an earlier one to count.
-    if found is None or '"objections"' in message[position:]:
+                found, rest = (value, position) if "objections" in value else (found, rest)
+    # An object that is cut short, or badly quoted, must not leave one before or inside it to count.
+    after = message[rest:]
+    if (
+        found is None
+        or re.search(r"""objections["']?\s*:\s*\[""", after)
+        or after.count("}") > after.count("{")
+    ):
         return Reply(failure='it does not end with a JSON object that has "objections"')
     try:
         schemas.validate(found, "review", "its JSON")
@@ -123,35 +134,62 @@ class Reviewer:
         else:
             self.call_off()
             reply = self._ask(brief, *self._materials(brief))
-        standing, refuted = self._put_to_the_test(reply, brief.tree)
+        standing, refuted = self._put_to_the_test(reply, brief)
         if refuted and not standing:
             brief = replace(brief, refuted=tuple(refuted))
             reply = self._ask(brief, *self._materials(brief))
-            standing, _ = self._put_to_the_test(reply, brief.tree)
+            standing, _ = self._put_to_the_test(reply, brief)
         interrupts.checkpoint()
         return Review(tuple(standing), reply.failure)
 
     def _materials(self, brief: Brief) -> tuple[str, str]:
         """Return the tree that the reviewer may see, and the diff that leads to it."""
-        runner, trees, repository = self._runner, self._runner.trees, self._runner.trees.repository
-        held_out = [os.path.relpath(path, runner.here.root) for path in runner.settings.holdout]
-        tracked = {*map(repository.from_root, repository.git.ask("ls-files", "-z").split("\0")[:-1])}
-        hidden = dict.fromkeys(
-            path
-            for path in {*trees.files(brief.start), *trees.files(brief.tree)}
-            if any(f"{path}/".startswith(f"{folder}/") for folder in held_out)
-            or (path not in tracked and self._is_private(path, brief))
-        )
-        tree = trees.compose(brief.tree, hidden)
-        return tree, trees.patch(trees.compose(brief.start, hidden), tree)
+        trees, changed = self._runner.trees, self._runner.trees.diff(brief.start, brief.tree)
+        files = {*trees.files(brief.start), *changed}
+        held_out = dict.fromkeys(filter(self._is_held_out, files))
+        self._mask.read_env_files()
+        private = self._uncommitted(files) - held_out.keys()
+        old, new = (self._without_secrets(tree, private, changed) for tree in (brief.start, brief.tree))
+        withheld = {path: None for path, entry in (*old.items(), *new.items()) if not entry}
+        start = trees.compose(brief.start, old | held_out | withheld)
+        tree = trees.compose(brief.tree, new | held_out | withheld)
+        notes = "".join(f"Changed, and withheld as private: {path}\n" for path in changed if path in withheld)
+        # The change must not rewrite the script that reviews it.
+        scripts = [path for path in self._command_files() if path in changed and changed[path].old]
+        return trees.taking(tree, start, scripts), notes + trees.patch(start, tree)
 
-    def _is_private(self, path: str, brief: Brief) -> bool:
-        trees = self._runner.trees
-        from_top = trees.repository.from_top(path)
-        if from_top in self._runner.snapshots.ignored:
-            return True
-        text = trees.text(brief.tree, path) or trees.text(brief.start, path) or ""
-        return self._mask.is_secret_file(from_top, text)
+    def _is_held_out(self, path: str) -> bool:
+        file = Path(os.path.normpath(self._runner.here.root / path))
+        return any(map(file.is_relative_to, self._runner.settings.holdout))
+
+    def _uncommitted(self, files: set[str]) -> set[str]:
+        """List those of the files that HEAD does not have as they are. What it has is no secret."""
+        repository = self._runner.trees.repository
+        tracked, edited = (
+            {*map(repository.from_root, repository.git.ask(*command, "-z").split("\0")[:-1])}
+            for command in (["ls-files"], ["diff", "HEAD", "--name-only", "--no-renames"])
+        )
+        return files - (tracked - edited)
+
+    def _without_secrets(
+        self, tree: str, paths: Iterable[str], changed: Container[str]
+    ) -> dict[str, Entry | None]:
+        """Map each ignored or secret file to None. A changed one that only quotes a secret is masked."""
+        trees, mask = self._runner.trees, self._mask
+        entries: dict[str, Entry | None] = {}
+        for path in paths:
+            from_top, text = trees.repository.from_top(path), trees.text(tree, path)
+            if from_top in self._runner.snapshots.ignored:
+                entries[path] = None
+            elif text is not None and mask.is_secret_file(from_top, text):
+                is_shown = path in changed and not mask.is_secret_file(from_top, mask(text))
+                entries[path] = trees.entry(mask(text).encode()) if is_shown else None
+        return entries
+
+    def _command_files(self) -> list[str]:
+        """List the words of a shell reviewer's command, as paths from the project's root."""
+        words = WORD.findall(self.agent.name) if isinstance(self.agent, ShellAgent) else []
+        return list(map(os.path.normpath, words))
 
     def _ask(self, brief: Brief, tree: str, diff: str) -> Reply:
         """No valid reply gets one more try."""
@@ -175,10 +213,22 @@ class Reviewer:
         journal = self._runner.journal
         env = {**request.env, ROLE: "reviewer", INSIDE_TURN: str(root)}
         request = replace(request, root=root, env=env, read_only=True)
-        reply = agents.work(self.agent, request, journal.note, give_up_at=self._give_up_at)
+        reply = agents.work(self._agent_in(root), request, journal.note, give_up_at=self._give_up_at)
         if reply.cost_usd is not None or reply.tokens is not None:
             journal.record(Spent("reviewer", reply.cost_usd, reply.tokens))
         return reply
+
+    def _agent_in(self, copy: Path) -> Agent:
+        """Return the reviewer, with the full path of each file that it names and the copy lacks."""
+        if not isinstance(self.agent, ShellAgent):
+            return self.agent
+        root = self.agent.root
+
+        def in_full(word: re.Match[str]) -> str:
+            is_missing = (root / word[0]).is_file() and not (copy / word[0]).exists()
+            return shlex.quote(str(root / word[0])) if is_missing else word[0]
+
+        return replace(self.agent, name=re.sub(rf"(?<!\S){WORD.pattern}(?!\S)", in_full, self.agent.name))
 
     @contextmanager
     def _copy(self, tree: str) -> Iterator[Path]:
@@ -189,28 +239,44 @@ class Reviewer:
             scratch.root.mkdir(parents=True, exist_ok=True)
             yield scratch.root
 
-    def _put_to_the_test(self, reply: Reply, tree: str) -> tuple[list[Finding], list[Finding]]:
+    def _put_to_the_test(self, reply: Reply, brief: Brief) -> tuple[list[Finding], list[Finding]]:
         """Return the objections that stand, and those whose test passes."""
         standing, refuted = [], []
         for number, objection in enumerate(reply.objections, 1):
-            test = objection.get("test") or ""
-            finding = Finding(
-                "review", "", clip(objection["why"], 2000), objection.get("path") or "", objection.get("line")
-            )
-            results = self._run_test(test, number, tree) if test.strip() else []
-            failed = next((result for result in results if result.status == "failed"), None)
-            if not failed and any(result.status == "passed" for result in results):
+            test, why = (objection.get("test") or "").strip(), clip(objection["why"], 2000)
+            finding = Finding("review", "", why, objection.get("path") or "", objection.get("line"))
+            results = self._run_test(test, number, brief) if test else []
+            if failed := next((result for result in results if result.status == "failed"), None):
+                lead = "" if "::" in failed.id else "This test could not be collected, so it may be wrong:\n"
+                evidence = f"{clip(test, 3000)}\n\n{lead}{failed.detail or failed.message}"
+                standing.append(replace(finding, detail=evidence))
+            elif any(result.status == "passed" for result in results):
                 refuted.append(replace(finding, detail=clip(test, 4000)))
             else:
-                evidence = (
-                    f"{clip(test.strip(), 3000)}\n\n{failed.detail or failed.message}" if failed else ""
-                )
-                standing.append(replace(finding, detail=evidence))
+                standing.append(finding)
         return standing, refuted
 
-    def _run_test(self, source: str, number: int, tree: str) -> list[Result]:
+    def _tests_folder(self, brief: Brief) -> str:
+        """Return the folder whose fixtures a counterexample gets: that of the tests nearest the change."""
         runner = self._runner
-        place = runner.place("trial", tree)
-        path = os.path.join(tests_folder(runner), COUNTEREXAMPLE.format(number))
-        write_over(place.root, {path: source})
-        return list(runner.tests(place, Order(paths=[path], serial=True)).results.values())
+        known = sorted(runner.facts.tests.intersection(runner.trees.files(brief.tree)))
+        tests = [path for path in known if TEST_MODULE.search(path) and not self._is_held_out(path)]
+        near = {*(file_of(red.check) for red in brief.was_red), *runner.trees.diff(brief.start, brief.tree)}
+        folders = Counter(map(os.path.dirname, [path for path in tests if path in near] or tests))
+        return max(folders, key=folders.__getitem__, default="")
+
+    def _run_test(self, source: str, number: int, brief: Brief) -> list[Result]:
+        """Run a counterexample. It gets no more time than the project's slowest test."""
+        runner, clock, usual = self._runner, self._runner.clock, self._runner.clock.default
+        place = runner.place("trial", brief.tree)
+        path = os.path.join(self._tests_folder(brief), COUNTEREXAMPLE.format(number))
+        write_over(place.root, {path: f"{source}\n"})
+        clock.default = min(usual, max(clock.limits.values(), default=usual))
+        try:
+            results = runner.tests(place, Order(paths=[path], serial=True)).results
+        except UntilError as error:  # a model's test must not end the run
+            runner.journal.note(f"the reviewer's test could not be run: {clip(str(error), 300)}")
+            return []
+        finally:
+            clock.default = usual
+        return [result for name, result in results.items() if file_of(name) == path]
