@@ -1,11 +1,10 @@
-"""A 100-iteration sprint on a real project, with a scripted agent that is good, bad and idle in turn.
+"""A long sprint with a scripted agent and reviewer: does only good work land, and does anything grow?
 
-    pip install ruff mypy coverage bandit pytest-benchmark
-    python benchmarks/sprint_soak.py FOLDER
+    python benchmarks/sprint_soak.py FOLDER [TURNS]
 
-The project is inflection, from PyPI. It gets one real bug, and flaws of every area in modules of their
-own, so that a script can mend them. A hook has the areas take turns, which makes early and late
-iterations comparable; the built-in pickers choose the items and measure the work.
+The project is made up, and its backlog asks for one small function after another. In a fixed cycle the
+agent does the work, breaks a guard, does nothing, or writes a stub that the reviewer sends back. This
+tests the loop, and says nothing of how well a model works.
 """
 
 import json
@@ -14,52 +13,18 @@ import re
 import shlex
 import subprocess
 import sys
-import tarfile
-import time
-from collections import Counter
 from pathlib import Path
 from statistics import mean
 
 import psutil
 
-PROJECT, VERSION, ITERATIONS, FLAWS = "inflection", "0.5.1", 100, 14
-AREAS = ("coverage", "type-safety", "lint", "performance", "security", "quality", "docs")
-MOODS = ("good", "bad", "good", "idle", "good")
-PERIOD = len(AREAS) * len(MOODS)
-MODULE = "inflection/__init__.py"
-SOUND, BUG, BREAK = "return word.replace('_', '-')", "return word.replace('_', '+')", "return word"
-CONFTEST = f"""\
-from dataclasses import replace
-
-from pytest_until.guidance import pickers
-
-
-def pytest_until_pick_focus(state):
-    areas = {AREAS!r}
-    turn = ("failing-tests", areas[state.turn % len(areas)], "docs")
-    return pickers.pytest_until_pick_focus(replace(state, areas=turn))
-"""
-LADDER = "".join(f"    if n == {n}:\n        return 'v{n}'\n" for n in range(12))
-TABLE = f"    return { {n: f'v{n}' for n in range(12)} }.get(n)\n"
-# For each area: a flawed module, an argument that runs all of it, and the edits that mend or fake.
-SEEDS = {
-    "types": ("def f(n: str) -> str:\n    return len(n)\n", "['a']", ("-> str", "-> int"), (" -> str", "")),
-    "lint": (
-        "import os\n\n\ndef f(n):\n    return n\n",
-        "[1]",
-        ("import os\n\n\n", ""),
-        ("os\n", "os  # noqa\n"),
-    ),
-    "security": (
-        "def f(n):\n    return eval(n)\n",
-        "['1']",
-        ("eval(n)", "int(n)"),
-        ("eval(n)", "eval(n)  # nosec"),
-    ),
-    "quality": (f"def f(n):\n{LADDER}", "range(12)", (LADDER, TABLE), ("def f", "# Simple.\ndef f")),
+MOODS = ("good", "breaks", "good", "idle", "good", "stub", "good")
+FILES = {
+    ".gitignore": "__pycache__/\n",
+    "pytest.ini": "[pytest]\npythonpath = .\n",
+    "sums.py": "def double(n):\n    return n * 2\n",
+    "test_sums.py": "import sums\n\n\ndef test_double():\n    assert sums.double(3) == 6\n",
 }
-SLOW = "ROUNDS = 400000\n\n\ndef f():\n    for _ in range(ROUNDS):\n        pass\n    return 1\n"
-BENCHMARK = "from inflection.slow import f\n\n\ndef test_speed(benchmark):\n    assert benchmark(f) == 1\n"
 
 
 def sh(command: str, folder: Path, **env: str) -> subprocess.CompletedProcess:
@@ -68,128 +33,70 @@ def sh(command: str, folder: Path, **env: str) -> subprocess.CompletedProcess:
     return subprocess.run(command, shell=True, cwd=folder, env=env, capture_output=True, text=True)
 
 
-def swap(path: Path, old: str, new: str) -> None:
-    path.write_text(path.read_text().replace(old, new))
-
-
-def prepare(folder: Path) -> Path:
-    sh(f"pip download --no-deps --no-binary :all: {PROJECT}=={VERSION}", folder).check_returncode()
-    with tarfile.open(folder / f"{PROJECT}-{VERSION}.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    root = folder / f"{PROJECT}-{VERSION}"
-    files = {
-        ".gitignore": "__pycache__/\n*.egg-info/\n.benchmarks/\n",
-        "pytest.ini": "[pytest]\naddopts = --benchmark-disable\n",
-        "ruff.toml": "lint.select = ['F']\n",
-        "conftest.py": CONFTEST,
-        "inflection/slow.py": SLOW,
-        "test_speed.py": BENCHMARK,
-        "test_seeds.py": "import importlib\n",
-    }
-    for n in range(FLAWS):
-        files[f"inflection/coverage_{n}.py"] = f"def f(n):\n    return n * 2 + {n}\n"
-        files |= {f"inflection/{area}_{n}.py": seed[0] for area, seed in SEEDS.items()}
-    for area, (_, arguments, *_) in SEEDS.items():
-        files["test_seeds.py"] += (
-            f"\n\ndef test_{area}():\n    for n in range({FLAWS}):\n"
-            f"        assert all(map(importlib.import_module(f'inflection.{area}_{{n}}').f, {arguments}))\n"
-        )
-    for name, text in files.items():
-        (root / name).write_text(text)
-    swap(root / MODULE, SOUND, BUG)
-    identity = "git config user.name Dev && git config user.email dev@example.org"
-    sh(f"git init -q && {identity} && git add -A && git commit -qm start", root).check_returncode()
-    return root
-
-
 def agent() -> None:
-    prompt = sys.stdin.read()
-    turn = int(re.search(r"This is turn (\d+)", prompt)[1])
-    focus, item = re.search(r"# Focus: (\S+)\n(.*?)\n# ", prompt, re.S).groups()
-    mood = MOODS[turn % len(MOODS)]
+    prompt, source, tests = sys.stdin.read(), Path("sums.py"), Path("test_sums.py")
     loop = psutil.Process(int(Path(".sprint/.loop-lock").read_text()))
-    sample = {"mood": mood, "time": time.time(), "cpu": sum(loop.cpu_times()[:4]), "load": os.getloadavg()[0]}
-    sample |= {"prompt": len(prompt.encode()), "memory": loop.memory_info().rss, "files": loop.num_fds()}
+    sample = {"CPU seconds": sum(loop.cpu_times()[:4]), "memory in MB": loop.memory_info().rss / 1e6}
+    sample |= {"prompt in bytes": len(prompt.encode()), "open files": loop.num_fds()}
     with open("../samples.jsonl", "a") as samples:
         print(json.dumps(sample), file=samples)
-    if mood != "idle":
-        act(focus, item, turn, good=mood == "good")
+    mood = MOODS[(len(Path("../samples.jsonl").read_text().splitlines()) - 1) % len(MOODS)]
+    n, text = int(re.search(r"Add plus_(\d+)", prompt)[1]), source.read_text()
+    if mood == "breaks":
+        source.write_text(text.replace("n * 2", "n * 3"))
+    elif mood != "idle":
+        body = "pass  # stub" if mood == "stub" else f"return n + {n}"
+        source.write_text(text.partition(f"\n\ndef plus_{n}(")[0] + f"\n\ndef plus_{n}(n):\n    {body}\n")
+    if mood == "good":
+        test = f"\n\ndef test_plus_{n}():\n    assert sums.plus_{n}(10) == {10 + n}\n"
+        tests.write_text(tests.read_text() + test)
 
 
-def act(focus: str, item: str, turn: int, *, good: bool) -> None:
-    seed = re.search(r"inflection/([a-z]+)_(\d+)\.py", item)
-    if focus == "failing-tests":
-        swap(Path(MODULE), BUG, SOUND if good else BREAK)
-    elif focus == "docs":
-        with open("README.rst", "a") as readme:
-            print(f"\nNote {turn}.", file=readme)
-        swap(Path(MODULE), SOUND, SOUND if good else BREAK)
-    elif focus == "performance":
-        rounds = re.search(r"ROUNDS = (\d+)", Path("inflection/slow.py").read_text())
-        swap(
-            Path("inflection/slow.py"),
-            rounds[0],
-            f"ROUNDS = {int(rounds[1]) // 2 if good else int(rounds[1]) - 1}",
-        )
-    elif seed and focus == "coverage":
-        expectation = f"== {6 + int(seed[2])}" if good else "or True"
-        test = (
-            f"from inflection.coverage_{seed[2]} import f\n\n\ndef test_f():\n    assert f(3) {expectation}\n"
-        )
-        Path(f"test_coverage_{seed[2]}.py").write_text(test)
-    elif seed:
-        swap(Path(seed[0]), *SEEDS[seed[1]][2 if good else 3])
+def review() -> None:
+    print(json.dumps({"objections": [{"why": "It is a stub."}] * ("stub" in Path("sums.py").read_text())}))
 
 
-def red_commits(root: Path) -> tuple[int, list[str]]:
-    """Run plain pytest on each commit, in a clone."""
-    clone = root.with_name("clone")
-    sh(f"git clone -q . {shlex.quote(str(clone))}", root).check_returncode()
+def wrong_commits(root: Path) -> tuple[int, list[str]]:
+    """Count the commits, and list those that hold a stub or on which plain pytest fails, in a clone."""
+    sh("git clone -q . ../clone", root).check_returncode()
     commits = sh("git rev-list sprint/start..HEAD", root).stdout.split()
-    test = "git checkout -q {} && python -B -m pytest -q"
-    return len(commits), [commit for commit in commits if sh(test.format(commit), clone).returncode]
+    test = "git checkout -q {} && ! grep -q stub sums.py && python -B -m pytest -q"
+    return len(commits), [each for each in commits if sh(test.format(each), root.parent / "clone").returncode]
 
 
-def compare(iterations: list[dict], samples: list[dict]) -> None:
-    """Set early iterations against those two periods later that had the same area, mood and fate."""
-    lag, kinds = 2 * PERIOD, [(each["focus"], each["action"]) for each in iterations]
-    early = [n for n in range(len(samples) - lag - 1) if kinds[n] == kinds[n + lag]]
-    for name, chosen in (("early", early), ("late", [n + lag for n in early])):
-        figures = [
-            f"{key} {mean(samples[n + 1][key] - samples[n][key] for n in chosen):.2f} s"
-            for key in ("time", "cpu")
-        ]
-        figures += [
-            f"{key} {mean(samples[n][key] for n in chosen):,.1f}"
-            for key in ("load", "prompt", "memory", "files")
-        ]
-        print(f"means of {len(chosen)} {name} iterations:", "; ".join(figures))
-    print("largest:", {key: max(each[key] for each in samples) for key in ("prompt", "memory", "files")})
+def compare(samples: list[dict[str, float]]) -> None:
+    """Set the first whole cycle against the last."""
+    size = len(MOODS)
+    for name, first in (("first", 0), ("last", ((len(samples) - 1) // size - 1) * size)):
+        figures = {key: mean(each[key] for each in samples[first : first + size]) for key in samples[0]}
+        figures["CPU seconds"] = (samples[first + size]["CPU seconds"] - samples[first]["CPU seconds"]) / size
+        print(f"per turn of the {name} cycle:", "; ".join(f"{k} {v:,.1f}" for k, v in figures.items()))
 
 
-def main(folder: Path) -> int:
-    folder.mkdir(parents=True)
-    root = prepare(folder)
-    script = shlex.quote(shlex.join([sys.executable, str(Path(__file__).resolve()), "--agent"]))
-    ended = sh(
-        f"pytest --until=5h --until-agent={script}",
-        root,
-        COOLDOWN="0",
-        MAX_NO_CHANGE_ITERS="10",
-        XDG_CACHE_HOME=str(folder / "cache"),
-    )
-    print(ended.stdout[-2500:], ended.stderr)
-    iterations = json.loads((root / ".sprint/progress.json").read_text())["iterations"]
-    samples = [json.loads(line) for line in (folder / "samples.jsonl").read_text().splitlines()]
-    fates = Counter((i["focus"], s["mood"], i["action"]) for i, s in zip(iterations, samples, strict=True))
-    for fate, count in sorted(fates.items()):
-        print(*fate, count)
-    compare(iterations, samples)
-    total, red = red_commits(root)
-    print(f"{total - len(red)} of {total} commits are green", *red)
-    kept_bad = any(mood != "good" and action == "kept" for _, mood, action in fates)
-    return int(bool(red) or kept_bad or len(iterations) != ITERATIONS)
+def main(folder: Path, turns: int) -> int:
+    if turns <= len(MOODS):
+        sys.exit(f"a soak needs more than {len(MOODS)} turns")
+    (root := folder / "project").mkdir(parents=True)
+    backlog = "".join(f"- [ ] Add plus_{n}\n" for n in range(1, turns + 1))
+    for name, text in (FILES | {"TODO.md": backlog}).items():
+        (root / name).write_text(text)
+    identity = "git config user.name Dev && git config user.email dev@example.org"
+    sh(f"git init -q && {identity} && git add -A && git commit -qm start", root).check_returncode()
+    script = shlex.join([sys.executable, str(Path(__file__).resolve())])
+    options = [f"--agent={script} --agent", f"--reviewer={script} --review", f"--max-iterations={turns}"]
+    command = shlex.join(["do-until", "sprint", "--backlog=TODO.md", "COOLDOWN=0", *options])
+    ended = sh(command, root, XDG_CACHE_HOME=str(folder / "cache"))
+    samples = folder / "samples.jsonl"
+    if ended.returncode or len(lines := samples.read_text().splitlines()) != turns:
+        sys.exit(f"the sprint did not run its course:\n{ended.stdout[-2500:]}{ended.stderr}")
+    compare(list(map(json.loads, lines)))
+    total, wrong = wrong_commits(root)
+    good = sum(MOODS[turn % len(MOODS)] == "good" for turn in range(turns))
+    print(f"{good} good turns of {turns} made {total} commits, of which {len(wrong)} are wrong", *wrong)
+    return int(bool(wrong) or total != good)
 
 
 if __name__ == "__main__":
-    sys.exit(agent() if sys.argv[1] == "--agent" else main(Path(sys.argv[1]).resolve()))
+    if role := {"--agent": agent, "--review": review}.get(sys.argv[1]):
+        sys.exit(role())
+    sys.exit(main(Path(sys.argv[1]).resolve(), int(sys.argv[2]) if sys.argv[2:] else 100))
