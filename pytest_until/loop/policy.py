@@ -31,7 +31,7 @@ class Policy(Protocol):
 
 
 def declared(verdict: Verdict, attempt: Attempt, history: History) -> str:
-    """A declaration covers the changes that its turn showed, or that the first verdict able to tell shows."""
+    """Return the agent's reason for the tests' new meaning: this turn's, or an earlier one that covers it."""
     reason = attempt.report.tests_changed or history.declared(verdict.new_meanings)
     return "" if verdict.complete and verdict.sound else reason
 
@@ -116,7 +116,7 @@ class Repairing:
 
     @staticmethod
     def _remaining(attempt: Attempt, history: History) -> str:
-        """A check's own fix does not do what the agent left."""
+        """Return what the agent last said was left. A check's own fix does not change that."""
         earlier = (turn.remaining for turn in reversed(history.standing) if turn.turn)
         return next(earlier, "") if attempt.kind == "free" else attempt.report.remaining
 
@@ -141,33 +141,39 @@ class Conversing(Repairing):
 
 @dataclass(frozen=True)
 class Committing:
-    """A sprint: an item's work becomes a commit, or is undone. Only the reviewer sends it back."""
+    """A sprint: an item's work becomes a commit, or is undone. An objection or `REMAINING` sends it back."""
 
-    has_held_out_failures: int = 0  # on the last commit, if that was green
+    held_out_failures: int = 0  # on the last commit, if that was green
 
     def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
-        reason = declared(verdict, attempt, history)
         if not (attempt.has_work or (verdict.gained and verdict.sound)):
             return Decision("unchanged", "nothing changed" if verdict.sound else verdict.summary())
-        if verdict.needs_review and reason and verdict.only_changes_tests and not attempt.focus.users_own:
+        reason = declared(verdict, attempt, history)
+        is_declared = bool(reason) and verdict.only_changes_tests
+        if verdict.broken or (verdict.needs_review and not is_declared):
+            return Decision("undone", verdict.summary())
+        if is_declared and not attempt.focus.users_own:
             why = "it gives a test a new meaning, which is for you to decide"
             return Decision("undone", why, "tests-changed", declared=reason)
-        if refusal := self._refusal(verdict, attempt, is_declared=bool(reason)):
+        if refusal := self._refusal(verdict, attempt):
             return Decision("undone", refusal)
         if waiting := self._waiting(verdict, attempt):
-            may_answer = attempt.focus.needs != "worth" and not (verdict.review and verdict.review.failure)
-            has_turns = history.sent_back("review") + history.sent_back("remaining") < REPAIR_TURNS
-            goes_on = may_answer and has_turns and attempt.kind != "free" and not attempt.report.blocked
-            return Decision("sent-back" if goes_on else "undone", *waiting, declared=reason)
+            action: Action = "sent-back" if self._may_answer(verdict, attempt, history) else "undone"
+            return Decision(action, *waiting, declared=reason)
         return Decision("kept", evidence(verdict, attempt), is_final=True, declared=reason)
 
-    def _refusal(self, verdict: Verdict, attempt: Attempt, *, is_declared: bool) -> str:
-        if verdict.broken or (verdict.needs_review and not (is_declared and verdict.only_changes_tests)):
-            return verdict.summary()
+    @staticmethod
+    def _may_answer(verdict: Verdict, attempt: Attempt, history: History) -> bool:
+        """Work that nobody asked for is not worth more turns, and no turn mends a reviewer that failed."""
+        is_hopeless = attempt.focus.needs == "worth" or (verdict.review and verdict.review.failure)
+        has_turns = history.sent_back("review") + history.sent_back("remaining") < REPAIR_TURNS
+        return has_turns and not (is_hopeless or attempt.kind == "free" or attempt.report.blocked)
+
+    def _refusal(self, verdict: Verdict, attempt: Attempt) -> str:
         # Mending a file that could not be collected may bring failures to light.
         if new := [name for name in verdict.red if attempt.was_failing.isdisjoint([name, *containers(name)])]:
             return f"it adds a check that fails: {words.some(new, 3)}"
-        if not attempt.was_failing and len(verdict.held_out) > self.has_held_out_failures:
+        if not attempt.was_failing and len(verdict.held_out) > self.held_out_failures:
             return verdict.summary()
         if attempt.report.blocked and attempt.focus.users_own:
             return "the agent is blocked"
@@ -187,8 +193,9 @@ class Committing:
 
     @staticmethod
     def _waiting(verdict: Verdict, attempt: Attempt) -> tuple[str, str] | None:
-        if verdict.is_doubted:
-            return verdict.summary(), "review"
+        """Return why the work is not done yet, and the reason's name."""
+        if verdict.review and verdict.is_doubted:
+            return verdict.review.failure or "the reviewer objects", "review"
         if attempt.report.remaining and attempt.focus.name == "backlog":
             return f"the agent says that this remains: {attempt.report.remaining}", "remaining"
         return None

@@ -29,6 +29,14 @@ def _text(content: bytes) -> str:
     return content.decode(errors="surrogateescape")  # so that ticking changes no other byte
 
 
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="surrogateescape")
+
+
+def _ticked(text: str, item: str) -> str:
+    return backlog.ticked(text, item.removeprefix(PREFIX))
+
+
 class BacklogFile:
     """`path` is the user's. `name` is its place in the tree that the sprint works in, if it has one."""
 
@@ -37,62 +45,67 @@ class BacklogFile:
         is_inside = self._path.is_relative_to(run.workspace.home.top)
         self.name = os.path.relpath(self._path, users_root) if is_inside else ""
         self._before_the_turn = read(path)
+        self._untickable: set[str] = set()
         backlog.require_items(self._before_the_turn, str(path))
 
     def text(self, done: Iterable[str]) -> str:
-        """Read it again, with the items `done` ticked. If it cannot be read, it is as it last was."""
-        try:
-            text = self._before_the_turn = read(self._path)
-        except UsageError:
-            text = self._before_the_turn
-        for item in done if self._run.workspace.is_copy else ():  # the user's own file gets no tick
-            text = backlog.ticked(text, item.removeprefix(PREFIX))
+        """Read it again; if that fails, it is as it last was. `done` are the items that were committed."""
+        with suppress(UsageError):
+            self._before_the_turn = read(self._path)
+        text = self._before_the_turn
+        for item in done:
+            if self._run.workspace.is_copy or item in self._untickable:  # the user's file has no tick
+                text = _ticked(text, item)
         return text
 
     def title(self, item: str) -> str:
+        """Return the title of an item, or "" if it is none of the backlog's."""
+        if not item.startswith(PREFIX):
+            return ""
         items = backlog.items(self._before_the_turn)
         return next((each.title for each in items if PREFIX + each.key == item), item.removeprefix(PREFIX))
 
     def without_agents_ticks(self, change: Change) -> Change:
-        """Take its ticks back. Other edits may be the user's, so they stay, and are no part of the work."""
+        """Take its ticks back. Other edits stay; in the user's tree they may be theirs, so are no work."""
         trees, workspace = self._run.trees, self._run.workspace
-        if not (self.name and trees.content(change.before, self.name)):
+        if not (old := self.name and trees.content(change.before, self.name)):  # ignored, or outside
             if not workspace.is_copy:
-                self._rewrite(lambda text: backlog.without_new_ticks(self._before_the_turn, text))
+                with suppress(OSError):
+                    self._rewrite(lambda text: backlog.without_new_ticks(self._before_the_turn, text))
             return change
-        old, new = (trees.content(tree, self.name) for tree in (change.before, change.after))
-        if old == new:
+        if old == (new := trees.content(change.after, self.name)):
             return change
-        text = _text(old or b"")
-        kept = (
-            backlog.without_new_ticks(text, _text(new)) if new is not None and not workspace.is_copy else text
-        )
-        after = self._write(change.after, kept, "with the agent's edits to the backlog")
-        return replace(change, before=trees.taking(change.before, after, [self.name]), after=after)
+        kept = old if new is None else _bytes(backlog.without_new_ticks(_text(old), _text(new)))
+        after = trees.compose(change.after, {self.name: trees.entry(kept)})
+        workspace.write(change.after, after, "backlog", "with the agent's edits to the backlog")
+        before = change.before if workspace.is_copy else trees.taking(change.before, after, [self.name])
+        return replace(change, before=before, after=after)
 
-    def tick_in(self, tree: str, item: str) -> str:
-        """Tick an item in the tree, whose snapshot is `tree`, and return the new snapshot."""
-        text = _text(self._run.trees.content(tree, self.name) or b"")
-        return self._write(
-            tree, backlog.ticked(text, item.removeprefix(PREFIX)), "before the backlog was ticked"
-        )
+    def tick(self, item: str) -> Callable[[], None]:
+        """Tick an item in the file that the sprint works on. Return what takes the tick back."""
+        try:
+            before = self._rewrite(lambda text: _ticked(text, item))
+        except OSError as error:
+            self._untickable.add(item)
+            self._run.journal.note(f"the backlog could not be ticked: {error}")
+            return lambda: None
 
-    def tick_in_place(self, item: str) -> None:
-        """Tick an item in a file that no commit holds."""
-        if not self._run.workspace.is_copy:
-            self._rewrite(lambda text: backlog.ticked(text, item.removeprefix(PREFIX)))
+        def take_back() -> None:
+            with suppress(OSError):
+                self._rewrite(lambda text: backlog.without_new_ticks(before, text))
 
-    def _write(self, tree: str, text: str, why: str) -> str:
-        trees = self._run.trees
-        new = trees.compose(tree, {self.name: trees.entry(text.encode(errors="surrogateescape"))})
-        self._run.workspace.write(tree, new, "backlog", why)
-        return new
+        return take_back
 
-    def _rewrite(self, edit: Callable[[str], str]) -> None:
-        """Only marks in boxes change, so the file is written in place, and an editor's link to it holds."""
-        with suppress(OSError), self._path.open("r+b") as file:
+    def _rewrite(self, edit: Callable[[str], str]) -> str:
+        """Edit the file in place, so that an editor's link to it holds. Return what it held."""
+        is_copy = self._run.workspace.is_copy
+        path = self._run.request.root / self.name if is_copy else self._path
+        if is_copy and not path.is_file():  # the branch does not have it
+            return ""
+        with path.open("r+b") as file:
             text = _text(file.read())
             if (edited := edit(text)) != text:
                 file.seek(0)
-                file.write(edited.encode(errors="surrogateescape"))
+                file.write(_bytes(edited))
                 file.truncate()
+        return text

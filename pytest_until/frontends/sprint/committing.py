@@ -1,14 +1,16 @@
 """The loop as a sprint runs it: work that is kept becomes a commit, and the start of the next turn."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
 from pytest_until.events import MAX_NAMES, Turn
-from pytest_until.frontends.sprint import message, refusals, users_files
-from pytest_until.frontends.sprint.backlog_file import PREFIX, BacklogFile
+from pytest_until.frontends.sprint import ledger, message, refusals, users_files
+from pytest_until.frontends.sprint.backlog_file import BacklogFile
 from pytest_until.frontends.sprint.ledger import Ledger
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
+from pytest_until.judge.verdict import Review
 from pytest_until.loop import copies
 from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.loop import Loop, Step
@@ -25,7 +27,7 @@ GIT_REFUSED, RED_CHECKS = "git refused the commit", "red checks"
 
 
 class CommittingLoop(Loop):
-    """Its steps are the turns spent on one item: more than one only if the reviewer sent the work back."""
+    """Its steps are the turns spent on one item: more than one only if the work was sent back."""
 
     def __init__(
         self,
@@ -42,67 +44,50 @@ class CommittingLoop(Loop):
         self.users_files: set[str] = set()
 
     def find_users_files(self) -> set[str]:
-        """Call it before a turn: whatever git does not have as it lies in the tree is not the sprint's to
-        commit.
-        """
+        """List, before a turn, the files that git does not have as they are, and that are not our work."""
         ours = {*self.tidied, *(path for step in self.steps for path in step.attempt.files)}
         self.users_files = self.committer.foreign(self.look()) - ours
         return self.users_files
 
-    def step(self, attempt: Attempt, review: Any = None) -> Decision:
+    def step(self, attempt: Attempt, review: Review | None = None) -> Decision:
         """A signal or a locked index leaves the work for the next start. Other endings leave a clean tree."""
         attempt = self._committable(attempt)
         try:
-            return super().step(attempt)
+            return super().step(attempt, review)
         except (interrupts.OutOfTime, CannotCheck) as cause:
             is_recorded = self.run.history.count >= attempt.turn
             if not (is_recorded or isinstance(cause, IndexLocked) or attempt.users_move.left_the_line):
-                why = str(cause) or "the deadline came before it was judged"
-                self.steps = [step for step in self.steps if step.attempt.turn != attempt.turn]
-                files = tuple(
-                    self.judge.changed(attempt.change.before, attempt.change.after, self.checkpoint)
-                )
-                self.steps.append(
-                    Step(
-                        replace(attempt, files=files),
-                        self.first,
-                        Decision("undone", why),
-                        len(self.run.history.turns),
-                    )
-                )
-                self.record(*self._give_up(self.steps[-1]))
+                self._undo_unjudged(attempt, str(cause) or "the deadline came before it was judged")
             raise
+
+    def _undo_unjudged(self, attempt: Attempt, why: str) -> None:
+        files = self.judge.changed(attempt.change.before, attempt.change.after, self.checkpoint)
+        position = len(self.run.history.turns)
+        step = Step(replace(attempt, files=tuple(files)), self.first, Decision("undone", why), position)
+        self.steps = [*(each for each in self.steps if each.attempt.turn != attempt.turn), step]
+        self.record(*self._give_up(step))
+
+    def take_up(self, attempt: Attempt) -> None:
+        """Go on with work that an earlier process had sent back. The objections stand, and no turn counts."""
+        self.steps = [self.weigh(attempt, Review(self.run.history.objections))]
+        self.remember(self.tree, pin=True)
 
     def _committable(self, attempt: Attempt) -> Attempt:
         """Make the tree what a commit would hold, so that what is judged is what is committed."""
         run, change, label = self.run, attempt.change, f"turn-{attempt.turn}-whole"
-        if self.backlog:
+        if self.backlog and attempt.kind == "turn":
             change = self.backlog.without_agents_ticks(change)
-            self.checkpoint = self.judge.follow(
-                self.checkpoint, attempt.change.before, change.before, [self.backlog.name]
-            )
-        changed = run.trees.diff(change.before, change.after)
-        change = users_files.take_out(
-            run, change, label, self.checkpoint.baseline.by_products & changed.keys(), ""
-        )
+            edited = [self.backlog.name] * (change.before != attempt.change.before)
+            self.checkpoint = self.judge.follow(self.checkpoint, attempt.change.before, change.before, edited)
+        written = self.checkpoint.baseline.by_products & run.trees.diff(change.before, change.after).keys()
+        change = users_files.take_out(run, change, label, written, "")
         theirs = users_files.touched(run, change, self.users_files)
         change = users_files.take_out(
             run, change, label, theirs, "a sprint never commits your own files, so it put back"
         )
         litter = users_files.debris(run, change, self.judge.oracle(self.checkpoint), self._task_of(attempt))
         change = users_files.take_out(run, change, label, litter, "left out of the commit, as debris")
-        is_done = change.before != change.after and not (attempt.report.blocked or attempt.report.remaining)
-        if self.backlog and self._ticks_in_the_commit(attempt) and (is_done or self.steps):
-            change = replace(change, after=self.backlog.tick_in(change.after, attempt.focus.item))
         return replace(attempt, change=change)
-
-    def _ticks_in_the_commit(self, attempt: Attempt) -> bool:
-        name = self.backlog.name if self.backlog and attempt.focus.item.startswith(PREFIX) else ""
-        if not name or name in self.users_files or not self.run.trees.content(self.tree, name):
-            return False
-        return bool(self.steps) or self.run.trees.content(self.tree, name) == self.run.trees.content(
-            self.workspace.snapshot(), name
-        )
 
     def _is_work(self, attempt: Attempt) -> bool:
         return True
@@ -129,11 +114,14 @@ class CommittingLoop(Loop):
             return replace(attempt, refusal=refusal)
         assessment = self._assess(attempt)
         is_refused = assessment and not assessment.improved
-        return replace(
-            attempt,
-            assessment=assessment,
-            proof=() if is_refused else tuple(self.judge.proof(self.checkpoint)),
-        )
+        return replace(attempt, assessment=assessment, proof=() if is_refused else self._proof())
+
+    def _proof(self) -> tuple[str, ...]:
+        """List the checks that are red on the old source and green now. A test with a new meaning is new."""
+        verdict, results = self.verdict, self.checkpoint.whole.fresh
+        changed = {name for name in verdict.bent if name in results and results[name].status == "passed"}
+        verdict = replace(verdict, added=verdict.added | changed)
+        return tuple(dict.fromkeys(self.judge.proof(replace(self.checkpoint, verdict=verdict))))
 
     def _assess(self, attempt: Attempt) -> Assessment | None:
         if not attempt.focus.assess:
@@ -152,27 +140,25 @@ class CommittingLoop(Loop):
         if step.decision.action != "kept":
             return self._give_up(step)
         subject = self._subject(step)
-        refusal = (
-            self._commit(subject) if self._paths(step.attempt) else ""
-        )  # the gain may be a build product
-        step = self.steps[-1]
-        if refusal:
-            step = self.steps[-1] = replace(step, decision=Decision("undone", refusal))
+        if refusal := self._commit(subject):
+            step = self.steps[-1] = replace(self.steps[-1], decision=Decision("undone", refusal))
             return self._give_up(step)
+        step = self.steps[-1]  # the commit hooks may have changed it
         more = self._about_the_commit(step, subject) | {"commit": self.committer.repository.head()}
-        self._advance(step)
+        self._advance()
         return step, more
 
     def _subject(self, step: Step) -> str:
-        oracle, paths = self.judge.oracle(self.checkpoint), self._paths(step.attempt)
-        files = [path for path in paths if not (self.backlog and path == self.backlog.name)]
-        said = next(
-            (each.attempt.report.summary for each in reversed(self.steps) if each.attempt.report.summary), ""
-        )
-        item = step.attempt.focus.item
-        title = self.backlog.title(item) if self.backlog and item.startswith(PREFIX) else ""
+        oracle, files = self.judge.oracle(self.checkpoint), self._paths(step.attempt)
+        said = next(filter(None, (each.attempt.report.summary for each in reversed(self.steps))), "")
         only_tests = all(oracle.role(path) in ("test", "data") for path in files)
-        return message.subject(step, files, said=said, title=title, only_tests=only_tests)
+        return message.subject(
+            step, files, said=said, title=self.title(step.attempt.focus.item), only_tests=only_tests
+        )
+
+    def title(self, item: str) -> str:
+        """Return the title of an item of the backlog, or "" for any other."""
+        return self.backlog.title(item) if self.backlog else ""
 
     def _about_the_commit(self, step: Step, subject: str) -> dict[str, Any]:
         attempt, verdict, measure = step.attempt, step.verdict, step.attempt.assessment
@@ -182,8 +168,6 @@ class CommittingLoop(Loop):
             "subject": subject,
             "proof": (attempt.proof or ())[:MAX_NAMES],
             "gained": tuple(verdict.gained)[:MAX_NAMES],
-        }
-        about |= {
             "measured": bool(measure or attempt.proof),
             "files": tuple(self._paths(attempt))[:MAX_NAMES],
         }
@@ -194,21 +178,42 @@ class CommittingLoop(Loop):
 
     def _commit(self, subject: str) -> str:
         """Return why there is no commit, or "" if there is one. Unless there is, git is left as it was."""
-        step, before, refusal = self.steps[-1], GitState.read(self.committer.repository), "interrupted"
+        step, before = self.steps[-1], GitState.read(self.committer.repository)
+        if not self._paths(step.attempt):  # the gain is a build product
+            return ""
+        # A turn that only answered the reviewer does not describe the change.
+        account = next((s for s in reversed(self.steps) if s.attempt.files), step).attempt.reply.message
         about = self._about_the_commit(step, subject)
-        self.ledger.about_to_commit(self.turn_of(step, about))
-        text = self.run.mask(message.write(subject, step, is_measured=about["measured"]))
-        try:
-            refusal = self._try_to_commit(before, text, may_retry=True)
-        finally:
-            if refusal:
-                self.committer.take_back(before, f"{message.TRAILER}: {step.attempt.turn}\n")
+        text = self.run.mask(message.write(subject, step, account, is_measured=about["measured"]))
+        with ExitStack() as undo:
+            undo.callback(self.committer.take_back, before, f"{message.TRAILER}: {step.attempt.turn}\n")
+            ticked = self._tick(step.attempt.focus.item, undo)
+            tree = self.run.trees.taking(step.verdict.tree, self.tree, ticked)
+            self.ledger.about_to_commit(self.turn_of(step, about | {"tree": tree}))
+            if not (refusal := self._try_to_commit(before, text, ticked, may_retry=True)):
+                undo.pop_all()
         return refusal
 
-    def _try_to_commit(self, before: GitState, text: str, *, may_retry: bool) -> str:
+    def _tick(self, item: str, undo: ExitStack) -> set[str]:
+        """Tick a backlog's item. Return the file, if a commit of it would hold no edit of the user's."""
+        if not (self.backlog and self.title(item)):
+            return set()
+        name, before = self.backlog.name, self.look()
+        is_ours = self.workspace.is_copy or name not in self.committer.foreign(before)
+        undo.callback(self.backlog.tick(item))
+        return {name} & self.run.trees.diff(before, self.look()).keys() if is_ours else set()
+
+    def _may_be_read(self, path: str) -> bool:
+        """Tell whether a check might depend on this document."""
+        readers = (
+            other for other in self.run.trees.names(self.tree, path) if not message.DOCUMENT.search(other)
+        )
+        return bool(self.run.runner.commands.checks) or any(readers)
+
+    def _try_to_commit(self, before: GitState, text: str, ticked: set[str], *, may_retry: bool) -> str:
         """What the commit hooks rewrite is staged, judged again, and tried once more."""
         trees, committer, judged = self.run.trees, self.committer, self.tree
-        paths = {*self._paths(self.steps[-1].attempt), *self.tidied}
+        paths = {*self._paths(self.steps[-1].attempt), *self.tidied, *ticked}
         refusal, now = committer.commit(paths, text), self.workspace.snapshot()
         if not refusal:
             paths = self._without_users_files(before, paths)
@@ -216,14 +221,17 @@ class CommittingLoop(Loop):
         committed = judged if refusal else committer.committed(now)
         if may_retry and (rewritten if refusal else rewritten & trees.diff(committed, now).keys()):
             committer.take_back(before, message.TRAILER)
-            return self._judged_again(now, rewritten) or self._try_to_commit(before, text, may_retry=False)
+            return self._judged_again(now, rewritten) or self._try_to_commit(
+                before, text, ticked, may_retry=False
+            )
         if refusal:
             self._take_into_the_work(now, rewritten)
             return f"{GIT_REFUSED}: {refusal}"
         final = trees.taking(now, committed, paths)
         written = self.workspace.write(now, final, "after-hooks", "as the commit hooks left it")
         self.workspace.saved += filter(None, [written.saved])
-        differing = paths & trees.diff(self.verdict.tree, final).keys()
+        unread = [path for path in ticked if not self._may_be_read(path)]
+        differing = paths & trees.diff(trees.taking(self.verdict.tree, judged, unread), final).keys()
         return self._judged_again(final, differing) if differing else ""
 
     def _without_users_files(self, before: GitState, ours: set[str]) -> set[str]:
@@ -246,9 +254,8 @@ class CommittingLoop(Loop):
         decision = self.reweigh(self.steps[-1].verdict.review).decision
         return "" if decision.action == "kept" else f"after the commit hooks changed it, {decision.summary}"
 
-    def _advance(self, step: Step) -> None:
-        if self.backlog and step.attempt.focus.item.startswith(PREFIX):
-            self.backlog.tick_in_place(step.attempt.focus.item)
+    def _advance(self) -> None:
+        """Make the new commit the start."""
         if self.workspace.is_copy:  # so that the agent's own `git status` and `git log` are right
             self.workspace.repository.git(*NO_HOOKS, "reset", "-q", self.committer.repository.head())
             copies.set_origin(self.workspace, self.tree)
@@ -258,7 +265,7 @@ class CommittingLoop(Loop):
 
     def _give_up(self, step: Step) -> tuple[Step, dict[str, Any]]:
         """Undo all the work on the item."""
-        earlier, verdict = tuple(each.position for each in self.steps[:-1]), step.verdict
+        earlier, verdict = ledger.sent_back(self.run.history.turns), step.verdict
         written = self.undo(0, step.decision.summary)
         if verdict.broken and step.decision.action == "unchanged" and not written.files:
             self.first = verdict  # broken by something that no undo reaches
@@ -274,27 +281,33 @@ class CommittingLoop(Loop):
             "gained": (),
         }
 
-    def give_up_item(self) -> str:
-        """The sprint ends with work that was sent back.
+    def drop_sent_back(self) -> None:
+        """Undo the work that was sent back, if there is any, since no turn will mend it."""
+        turns = self.run.history.turns
+        if not (positions := ledger.sent_back(turns)):
+            return
+        last = turns[-1]
+        written = self.undo(0, last.summary)
+        about: dict[str, Any] = {"findings": last.findings, "item": last.item, "diff": last.diff}
+        about |= {"saved": written.saved, "taken_out": written.files[:MAX_NAMES], "undid": positions}
+        self.run.journal.record(Turn(0, last.focus, "undone", last.summary, **about))
+        self._update_the_record()
+        self.ledger.progress.pending = None
 
-        Undo it, and return the name under which it is saved.
-        """
-        why = self.steps[-1].decision.summary
-        written = self.undo(0, why)
-        self.run.journal.note(f"undid the work that was sent back ({words.some(written.files, 10)}): {why}")
-        self.remember(self.tree)
-        return written.saved
-
-    def recorded(self, turn: Turn, step: Step) -> None:
+    def _update_the_record(self) -> None:
         if self.steps or self.beyond_undo:
-            self.remember(self.tree)
+            self.remember(self.tree, pin=True)
         else:
             self.workspace.forget()
+
+    def recorded(self, turn: Turn, step: Step) -> None:
+        self._update_the_record()
         self.ledger.add(turn, step.attempt.reply)
         if turn.summary.startswith(GIT_REFUSED):  # if it refuses everything, the sprint ends here
             self.require_working()
 
     def require_working(self) -> None:
+        """Raise if git would refuse any commit."""
         if (written := self.committer.require_working(message.SAMPLE)).files:
             self.workspace.saved.append(written.saved)
             self.run.journal.note(

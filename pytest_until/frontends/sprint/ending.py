@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from pytest_until.events import MAX_NAMES, Commit, Finished, Question, Turn
+from pytest_until.events import MAX_NAMES, Commit, Event, Finished, Outcome, Question, Turn
 from pytest_until.frontends.sprint import ledger
 from pytest_until.frontends.sprint.backlog_file import PREFIX
 from pytest_until.frontends.sprint.committing import CommittingLoop
@@ -23,28 +23,35 @@ def result(loop: CommittingLoop, reason: str) -> Finished:
     """The outcome describes the last commit, whatever ended the sprint."""
     if reason == "unfinished":
         return ending.result(loop, reason)
-    turns, sent_back = loop.run.history.turns, []
-    if loop.steps:
-        item, why = _name(loop, turns[-1]), _why(turns[-1])
-        sent_back = [Question("proposal", item, why, loop.give_up_item())]
-    verdict, kept = loop.verdict, [turn for turn in turns if turn.action == "kept"]
-    outcome = "not-met" if reason == "interrupted" else verdict.outcome
-    blocked = [turn for turn in ledger.set_aside(turns).values() if turn.blocked]
-    if outcome == "verified" and any(turn.declared and turn.test_changes for turn in kept):
-        outcome = "needs-review"
-    elif reason == "nothing-left" and any(
-        outcome != "verified" or turn.item.startswith(PREFIX) for turn in blocked
-    ):
-        outcome, reason = "blocked", "agent-blocked"
+    loop.drop_sent_back()
+    turns, verdict = loop.run.history.turns, loop.verdict
+    kept = [turn for turn in turns if turn.action == "kept"]
+    outcome, reason = _outcome(verdict.outcome, reason, turns)
     summary = (
-        f"The sprint kept {len(kept)} of {words.count(len(turns), 'turn')}, and ended because "
+        f"The sprint kept {len(kept)} of {words.count(loop.run.history.count, 'turn')}, and ended because "
         f"{words.REASONS[reason]}. On the last commit: {verdict.summary()}."
     )
     shown = (name for turn in kept for name in (*turn.gained, *turn.proof) if name not in verdict.failing)
     proof = tuple(dict.fromkeys(name for name in shown if name not in verdict.measures))[:MAX_NAMES]
-    return loop.run.result(
-        loop.checkpoint, reason, summary, outcome=outcome, proof=proof, questions=tuple(sent_back)
-    )
+    return loop.run.result(loop.checkpoint, reason, summary, outcome=outcome, proof=proof)
+
+
+def _outcome(of_the_checks: Outcome, reason: str, turns: Sequence[Turn]) -> tuple[Outcome, str]:
+    if reason == "interrupted":
+        return "not-met", reason
+    is_green = of_the_checks == "verified"
+    if is_green and any(map(_changes_a_meaning, turns)):
+        return "needs-review", reason
+    if any(map(ledger.lacks_a_review, turns)):
+        return "needs-review", reason
+    blocked = [turn for turn in ledger.set_aside(turns).values() if turn.blocked]
+    if reason == "nothing-left" and any(not is_green or turn.item.startswith(PREFIX) for turn in blocked):
+        return "blocked", "agent-blocked"
+    return of_the_checks, reason
+
+
+def _changes_a_meaning(turn: Turn) -> bool:
+    return turn.action == "kept" and bool(turn.declared and turn.test_changes)
 
 
 def close(sprint: Sprint, loop: CommittingLoop | None, finished: Finished) -> Finished:
@@ -81,7 +88,7 @@ def close(sprint: Sprint, loop: CommittingLoop | None, finished: Finished) -> Fi
 
 
 def _leave_the_tree(loop: CommittingLoop, finished: Finished, *, has_work: bool) -> Finished:
-    """Tracked files that the checks rewrite would look like the user's edits to the next sprint."""
+    """Save a copy's unjudged work. Put back what the checks rewrite: it would pass for the user's edits."""
     workspace, written = loop.workspace, {*loop.tidied, *loop.checkpoint.baseline.by_products}
     if workspace.is_copy and has_work:
         workspace.saved.append(workspace.save("unfinished", workspace.snapshot(), "work that was not judged"))
@@ -98,25 +105,20 @@ def _leave_the_tree(loop: CommittingLoop, finished: Finished, *, has_work: bool)
 
 
 def _questions(loop: CommittingLoop | None, turns: Sequence[Turn]) -> Iterator[Question]:
-    aside = ledger.set_aside(turns)
-    for turn in turns:
-        if turn.action == "kept" and turn.declared and turn.test_changes:
+    aside, tries = ledger.set_aside(turns), ledger.settled(turns)
+    for turn in tries:
+        name = (loop and loop.title(turn.item)) or turn.item or turn.focus
+        is_set_aside = aside.get(turn.item) is turn
+        if _changes_a_meaning(turn):
             yield Question("new-meaning", turn.subject, turn.declared)
         elif turn.action == "undone" and turn.reason == "tests-changed":
-            yield Question("proposal", _name(loop, turn), turn.declared, turn.saved)
-        elif turn.blocked and turn.action != "kept" and (not turn.item or aside.get(turn.item) is turn):
-            yield Question("blocked", _name(loop, turn), turn.blocked, turn.saved)
-        elif aside.get(turn.item) is turn and not turn.item.startswith(ledger.HUNT):
-            yield Question("set-aside", _name(loop, turn), _why(turn), turn.saved)
-
-
-def _name(loop: CommittingLoop | None, turn: Turn) -> str:
-    is_of_the_backlog = loop and loop.backlog and turn.item.startswith(PREFIX)
-    return (
-        loop.backlog.title(turn.item)
-        if loop and loop.backlog and is_of_the_backlog
-        else turn.item or turn.focus
-    )
+            yield Question("proposal", name, turn.declared, turn.saved)
+        elif ledger.lacks_a_review(turn) or (turn is tries[-1] and not turn.turn):  # the end cut it short
+            yield Question("proposal", name, _why(turn), turn.saved)
+        elif turn.blocked and turn.action != "kept" and (is_set_aside or not turn.item):
+            yield Question("blocked", name, turn.blocked, turn.saved)
+        elif (is_set_aside and not turn.item.startswith(ledger.HUNT)) or (turn.reason and turn.undid):
+            yield Question("set-aside", name, _why(turn), turn.saved)
 
 
 def _why(turn: Turn) -> str:
@@ -124,7 +126,10 @@ def _why(turn: Turn) -> str:
     return f"the reviewer objects: {' '.join(objections)}" if objections else turn.summary
 
 
-def write_report(sprint: Sprint) -> None:
+def write_report(sprint: Sprint, event: Event) -> None:
+    """A view of the journal, so that the report is there by the time `notify` runs."""
+    if not isinstance(event, Finished):
+        return
     from pytest_until.report import html
 
     store = sprint.ledger.store
@@ -160,7 +165,7 @@ def _moved_a_measure(entry: Iteration) -> bool:
 
 
 def _gain(steps: list[Iteration]) -> str:
-    """What moved a measure between these turns is not theirs to claim."""
+    """Say how far these turns moved a measure, without what moved it between them."""
     if all(earlier.after == later.before for earlier, later in pairwise(steps)):
         change = f"{steps[0].before:g} to {steps[-1].after:g}"
     else:

@@ -36,12 +36,12 @@ def subject(step: Step, files: Sequence[str], *, said: str, title: str, only_tes
     said = " ".join(said.split())
     typed = TYPED.match(said)
     kind = typed[1].lower() if typed else TYPES.get(attempt.focus.name, "chore")
-    if kind in ("fix", "feat") and not (attempt.proof or verdict.gained or step.decision.declared):
+    if kind in ("fix", "feat") and not (attempt.proof or verdict.gained):
         kind = "docs" if all(map(DOCUMENT.search, files)) else "test" if only_tests else "chore"
     what = said[typed.end() if typed else 0 :] or title or _what(step, files)
     what = what[0].lower() + what[1:] if re.match(r"[A-Z][a-z]+ ", what) else what
     scope = (typed[2] or "") + typed[3] if typed else ""
-    return textwrap.shorten(f"{kind}{scope}: {what}", LONGEST_SUBJECT, placeholder="").rstrip(" .,;")
+    return textwrap.wrap(f"{kind}{scope}: {what}", LONGEST_SUBJECT, break_on_hyphens=False)[0].rstrip(" .,;")
 
 
 def _what(step: Step, files: Sequence[str]) -> str:
@@ -54,9 +54,10 @@ def _what(step: Step, files: Sequence[str]) -> str:
     return step.decision.summary.partition(";")[0] if attempt.assessment else f"update {words.some(files, 1)}"
 
 
-def write(subject: str, step: Step, *, is_measured: bool) -> str:
+def write(subject: str, step: Step, reply: str, *, is_measured: bool) -> str:
+    """Return the whole message. `reply` is the agent's own account of the change."""
     attempt, verdict = step.attempt, step.verdict
-    account = agent_report.without_closing_lines(attempt.reply.message)
+    account = agent_report.without_closing_lines(reply)
     held = f"Checks that passed before and still do: {verdict.guards_held}."
     paragraphs = [
         subject,

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
 from pytest_until.events import Finished
 from pytest_until.frontends.sprint import briefing, ending, learnings, ledger, plan, tags
@@ -24,6 +25,7 @@ from pytest_until.workspace.unfinished import Leftover
 from pytest_until.workspace.workspace import Change, Handover
 
 OVERRUN_S = 1  # leaves the rest of five seconds for ending a stubborn child, and for the report
+FAILED_REVIEWS = 2  # in a row; then no further turn is likely to land
 FIXES = Focus("fix commands", "", item="fix commands")
 
 
@@ -35,9 +37,8 @@ def run(request: Request) -> int:
         night = Night(sprint)
         with interrupts.interruptible(first_ctrl_c=night.wind_down):
             sprint.start()
-            status = sprint.run.conclude(night.main, night.close)
-            ending.write_report(sprint)
-        return status
+            sprint.run.journal.views.append(partial(ending.write_report, sprint))
+            return sprint.run.conclude(night.main, night.close)
 
 
 class Night:
@@ -46,6 +47,7 @@ class Night:
     def __init__(self, sprint: Sprint) -> None:
         self.sprint, self._store, self._pace = sprint, sprint.ledger.store, sprint.pace
         self._is_winding_down = False  # after the first Ctrl-C
+        self._earlier_turns = len(sprint.run.history.turns)  # of a sprint that is resumed
 
     def wind_down(self) -> None:
         self._is_winding_down = True
@@ -88,31 +90,41 @@ class Night:
         self.loop = loop
         if leftover and progress.pending:
             self._finish_interrupted(leftover, progress.pending)
-        progress.pending = None
+        else:
+            progress.pending = None
+            loop.drop_sent_back()
 
     def _finish_interrupted(self, leftover: Leftover, pending: Pending) -> None:
         """Judge the work of a turn that an earlier process left."""
-        loop, run, number = self.loop, self.loop.run, self.loop.run.history.count + 1
+        loop, run, turns = self.loop, self.loop.run, self.loop.run.history.turns
+        loop.users_files, loop.tree = set(pending.users_files), run.workspace.snapshot()
+        reply, number = (
+            AgentReply("finished", pending.message, cost_usd=pending.cost_usd),
+            run.history.count + 1,
+        )
+        change, report = Change(leftover.start, loop.tree), agent_report.read(reply.message)
+        attempt = Attempt(number, self._focus_of(pending), change, "turn", reply, report)
+        if ledger.sent_back(turns) and not run.judge.changed(turns[-1].tree, loop.tree, loop.checkpoint):
+            run.journal.note(f"going on with the work of turn {number - 1}, which was sent back")
+            loop.take_up(replace(attempt, turn=number - 1, report=agent_report.read(turns[-1].message)))
+            return
         run.journal.note(f"judging the work of turn {number}, which was cut short")
         if self.sprint.worker.agent.reports_cost and pending.cost_usd is None and pending.item != FIXES.item:
             run.journal.note(f"the agent never reported what turn {number} cost, so the spend lacks that")
-        loop.users_files, loop.tree = set(pending.users_files), run.workspace.snapshot()
-        # Pickers measure the last kept tree, so asking again gives the item back with its measure.
+        loop.step(attempt)
+
+    def _focus_of(self, pending: Pending) -> Focus:
+        """Get an item back with its measure, by asking again: pickers look at the last kept tree."""
+        if pending.item == FIXES.item:
+            return FIXES
         state = self._state()
-        own = (
-            None
-            if pending.item == FIXES.item
-            else run.hooks.pick_focus(replace(state, areas=(pending.focus,)))
-        )
-        is_same = own and (own.name, own.item) == (pending.focus, pending.item)
-        focus = own if is_same else areas.again(state, pending.focus, pending.item)
-        reply = AgentReply("finished", pending.message, cost_usd=pending.cost_usd)
-        focus = focus or Focus(pending.focus, "", item=pending.item)
-        change = Change(leftover.start, loop.tree)
-        loop.step(Attempt(number, focus, change, "turn", reply, agent_report.read(reply.message)))
+        picked = self.loop.run.hooks.pick_focus(replace(state, areas=(pending.focus,)))
+        if picked and (picked.name, picked.item) == (pending.focus, pending.item):
+            return picked
+        return areas.again(state, pending.focus, pending.item) or Focus(pending.focus, "", item=pending.item)
 
     def _state(self) -> State:
-        """Work on the user's own files could never be committed, so their items are set aside."""
+        """Return what the pickers know. Items in the user's own files are set aside: none could land."""
         loop, turns = self.loop, self.loop.run.history.turns
         aside = frozenset({*ledger.set_aside(turns), *map(areas.every_item_in, loop.users_files)})
         done = (turn.item for turn in turns if turn.action == "kept" and turn.item.startswith(PREFIX))
@@ -133,14 +145,20 @@ class Night:
             return ""
         run.journal.activity("looking for the next item")
         state = self._state()
-        if not (focus := loop.steps[-1].attempt.focus if loop.steps else run.hooks.pick_focus(state)):
+        if loop.steps:
+            return self._paid_turn(state, loop.steps[-1].attempt.focus)
+        if not (focus := run.hooks.pick_focus(state)):
             return "nothing-left"
-        is_stalling = len(state.fruitless) >= self.sprint.variables.stall_limit and not loop.steps
-        if is_stalling and (focus.name in state.fruitless and areas.all_had_a_turn(state)):
+        is_stalling = len(state.fruitless) >= self.sprint.variables.stall_limit
+        if is_stalling and focus.name in state.fruitless and areas.all_had_a_turn(state):
             return "stalled"
-        if focus.command:
-            self._for_free(focus, [ShellCheck(focus.name, "", focus.command)], is_optional=False)
-            return ""
+        if not focus.command:
+            return self._paid_turn(state, focus)
+        self._for_free(focus, [ShellCheck(focus.name, "", focus.command)], is_optional=False)
+        return ""
+
+    def _paid_turn(self, state: State, focus: Focus) -> str:
+        loop = self.loop
         takes_long = bool(focus.assess or loop.reviewer)
         stop_at = self._pace.stop_agent_at(loop.checkpoint.whole_seconds, focus.name, measured=takes_long)
         if reason := self._reason_to_stop() or "deadline" * (not self._pace.has_time(stop_at)):
@@ -157,7 +175,7 @@ class Night:
         return self._asked_to_stop() or ("budget" if self.sprint.worker.is_out_of_budget else "deadline")
 
     def _hand_over(self, focus: Focus) -> Handover:
-        """What a later process would need, were this one killed, is written first."""
+        """Get the tree ready for a turn, and write down what the next process needs if this one dies."""
         loop, progress = self.loop, self.sprint.ledger.progress
         self._store.mend()
         learnings.adopt(self._store, loop.run.mask)
@@ -170,19 +188,17 @@ class Night:
         sprint, loop, progress = self.sprint, self.loop, self.sprint.ledger.progress
         seconds = min(loop.run.settings.timeout, stop_at - time.time())
         text = briefing.write(sprint, state, focus, loop.verdict, sorted(loop.users_files), seconds)
-        handover = self._hand_over(focus)
+        earlier, handover = progress.pending, self._hand_over(focus)
         with interrupts.deadline(stop_at):
             attempt = sprint.worker.work(
                 handover, focus, sprint.request(text), give_up_at=stop_at, called_off=self._asked_to_stop
             )
         reply = attempt.reply
         if progress.pending and not worker.never_worked(attempt):
-            progress.pending.message, progress.pending.cost_usd = (
-                loop.run.mask(reply.message)[-2000:],
-                reply.cost_usd,
-            )
+            said = loop.run.mask(reply.message)[-2000:]
+            progress.pending = replace(progress.pending, message=said, cost_usd=reply.cost_usd)
         else:
-            progress.pending = None
+            progress.pending = earlier  # work that was sent back, if any
         sprint.ledger.save()
         self._store.mend()
         learnings.adopt(self._store, loop.run.mask)
@@ -216,7 +232,10 @@ class Night:
     def _reason_to_stop(self) -> str:
         interrupts.checkpoint()
         sprint, loop, pace = self.sprint, self.loop, self._pace
+        turns = loop.run.history.turns[self._earlier_turns :]
+        last = [turn for turn in turns if turn.reviewed or turn.reason == "review"][-FAILED_REVIEWS:]
         reasons = {
+            "review": len(last) == FAILED_REVIEWS and all(map(ledger.lacks_a_review, last)),
             "done-file": self._store.has(DONE),
             "budget": sprint.worker.is_out_of_budget,
             "max-turns": loop.run.history.count >= sprint.cap,

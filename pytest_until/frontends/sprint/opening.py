@@ -52,7 +52,7 @@ class Sprint:
         self.variables = variables.read(request.env, request.cwd)
         home = Repository.find(request.root, request.env)
         exits.enter_context(locked(home.top))
-        _require_a_branch_to_commit_on(home)
+        _require_a_branch_to_commit_on(home, has_its_own=bool(request.options.get("branch")))
         store = Store(home)
         self.earlier = store.load()
         folder = resume.folder_of(home, self.earlier, request.options.get("branch", ""))
@@ -203,10 +203,10 @@ class Sprint:
         }
 
 
-def _require_a_branch_to_commit_on(repository: Repository) -> None:
+def _require_a_branch_to_commit_on(repository: Repository, *, has_its_own: bool) -> None:
     if repository.private or not repository.head():
         raise UsageError("a sprint makes commits, so it needs a git repository that has one already")
-    if found := [name for name in UNDER_WAY if (repository.git_dir / name).exists()]:
+    if not has_its_own and (found := [name for name in UNDER_WAY if (repository.git_dir / name).exists()]):
         raise UsageError(
             f"git is in the middle of a merge or rebase ({found[0]}); finish or abort that first"
         )

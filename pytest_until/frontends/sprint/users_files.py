@@ -70,12 +70,20 @@ def debris(run: Run, change: Change, oracle: Oracle, item: str) -> list[str]:
         )
 
     def is_wanted(path: str) -> bool:
-        is_named = (
-            re.search(rf"(?<!\w){re.escape(PurePosixPath(path).stem)}(?!\w)", item) and path not in litter
-        )
-        return bool(is_named or os.path.basename(path) in item or {*trees.names(change.after, path)} - litter)
+        use = _use_of(path)
+        users = (other for other in trees.names(change.after, path) if other not in litter)
+        return bool(use.search(item)) or any(use.search(trees.text(change.after, u) or "") for u in users)
 
     return [path for path in new if (path in litter or is_script(path)) and not is_wanted(path)]
+
+
+def _use_of(path: str) -> re.Pattern[str]:
+    """Match a file's name, or a module's where it is imported, run or quoted. A bare word may be chance."""
+    name, stem = re.escape(os.path.basename(path)), re.escape(PurePosixPath(path).stem)
+    module = (
+        rf"""(?:\bimport\b.*|\bfrom\s+|-m\s+|["'`])[\w.]*\b{stem}\b|\b{stem}(?::\w| (?:script|module|tool))"""
+    )
+    return re.compile(f"{name}|{module}" if SCRIPT.search(path) else name)
 
 
 def _size(file: Path) -> int:
