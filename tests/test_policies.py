@@ -196,6 +196,7 @@ PROVEN = replace(ITEM, proof=(TEST,))
         (ITEM, "a.py", "feat: add vat", "chore: add vat"),
         (ITEM, "docs/a.md", "fix: a typo", "docs: a typo"),
         (ITEM, "test_a.py", "FIX: a gap", "test: a gap"),
+        (WORK, "test_a.py", "Cover the tip", "test: cover the tip"),
         (ITEM, "a.py", "refactor: split it", "refactor: split it"),
     ],
 )

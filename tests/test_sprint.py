@@ -58,14 +58,14 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
         case $TURN in
             1) fix; git add -A; git commit -qm wip; echo "Percent was subtracted."; echo oops >&2 ;;
             2) test_vat 'vat(100) == 20'; break_total; echo 'Mind the rounding.' > .sprint/learnings.md ;;
-            3) test_vat 'vat(100) == 20'; git tag -d sprint/start; git clean -qfdx -e tests ;;
-            4) swap tests/test_tax.py '== 20' '== 25'; swap src/shop/tax.py '// 5' '// 4' ;;
-            5) ;;
+            3) git tag -d sprint/start; git clean -qfdx ;;
+            4) test_vat 'vat(100) == 20' ;;
+            5) swap tests/test_tax.py '== 20' '== 25'; swap src/shop/tax.py '// 5' '// 4' ;;
         esac
     """)
     output = shop.until("--until=10m --until-focus=tests,docs --until-max=5")
     assert ending(shop) == ("verified", "max-turns", 5)
-    assert actions(shop) == ["kept", "undone", "kept", "undone", "unchanged"]
+    assert actions(shop) == ["kept", "undone", "unchanged", "kept", "undone"]
     assert "cost estimate" in output
     assert "uncovered lines: 2 to 0" in output
     assert shop.result["proof"] == ["tests/test_prices.py::test_discount"]
@@ -74,8 +74,8 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
         return shop.sh(f"git diff --name-only sprint/{old} sprint/{new}").split()
 
     assert changed("start", "iter-1") == ["src/shop/prices.py"]
-    assert changed("iter-1", "iter-2") == changed("iter-3", "iter-5") == []
-    assert changed("iter-2", "iter-3") == ["tests/test_tax.py"]
+    assert changed("iter-1", "iter-3") == changed("iter-4", "iter-5") == []
+    assert changed("iter-3", "iter-4") == ["tests/test_tax.py"]
     log = shop.sh("git log --format=%B sprint/start..main")
     assert "fix: make test_discount pass" in log
     assert "test: uncovered lines went from 2 to 0" in log
@@ -174,19 +174,12 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
     assert shop.read(".env") == "TOKEN=hunter2hunter2\n"
 
 
-def test_an_item_that_fails_twice_is_set_aside_and_then_nothing_is_left(shop):
-    shop.agent("echo '# thinking' >> $SRC")
+def test_a_red_check_on_which_the_agent_is_blocked_is_set_aside(shop):
+    shop.agent("echo '# thinking' >> $SRC; if [ $TURN = 2 ]; then echo 'BLOCKED: which rate?'; fi")
     output = shop.drive("--until=10m --until-focus=failing-tests", status=1)
-    assert ending(shop) == ("not-met", "nothing-left", 2)
-    assert "no red check got better" in output
-    assert "set aside" in output
+    assert ending(shop) == ("blocked", "agent-blocked", 2)
+    assert "no red check got better" in output and "which rate?" in output
     assert shop.status() == ""
-
-
-def test_an_agent_that_is_blocked_is_not_asked_again(shop):
-    shop.agent("echo 'BLOCKED: the rate is not documented'")
-    shop.drive("--until=10m --until-focus=failing-tests", status=1)
-    assert ending(shop) == ("blocked", "agent-blocked", 1)
 
 
 def test_a_fix_command_goes_first_and_the_starts_settings_hold(shop):

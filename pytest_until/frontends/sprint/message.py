@@ -35,7 +35,8 @@ def subject(step: Step, files: Sequence[str], *, said: str, title: str, only_tes
     attempt, verdict = step.attempt, step.verdict
     said = " ".join(said.split())
     typed = TYPED.match(said)
-    kind = typed[1].lower() if typed else TYPES.get(attempt.focus.name, "chore")
+    usual = "test" if only_tests and files and not verdict.gained else TYPES.get(attempt.focus.name, "chore")
+    kind = typed[1].lower() if typed else usual
     if kind in ("fix", "feat") and not (attempt.proof or verdict.gained):
         kind = "docs" if all(map(DOCUMENT.search, files)) else "test" if only_tests else "chore"
     what = said[typed.end() if typed else 0 :] or title or _what(step, files)
