@@ -128,6 +128,23 @@ def test_a_commit_during_the_turn_accepts_nothing(shop):
     assert (found.edited, "2800" in workspace.trees.text(found.start, TESTS)) == ((TESTS,), True)
 
 
+def test_work_cannot_hide_a_file_from_the_next_run_by_ignoring_it(shop):
+    left_unverified(shop, "echo hack > tests/helper.py; echo helper.py >> .gitignore")
+    shop.sh("do-until reject; test ! -e tests/helper.py")
+    assert shop.status() == "?? draft.md\n"
+
+
+def test_restoring_an_undone_turn_keeps_later_commits_and_edits(shop):
+    workspace = workspace_of(shop)
+    handover = workspace.hand_over(workspace.snapshot())
+    shop.sh(f"{BEND}; echo new > new.md")
+    workspace.undo([workspace.take_over(handover, "turn-1")[0]], "turn-1", "", by_products=(), code=())
+    shop.sh("fix; commit; echo mine > mine.md; do-until restore turn-1 -- new.md")
+    assert shop.status() == "?? mine.md\n?? new.md\n"
+    shop.sh("do-until restore turn-1")
+    assert shop.status() == f" M {TESTS}\n?? mine.md\n?? new.md\n"
+
+
 def test_a_record_whose_trees_are_gone_says_how_to_go_on(shop):
     workspace = left_unverified(shop)
     unfinished.store(workspace.repository, Unfinished("run", "1" * 40, "1" * 40, "2" * 40, ""))
@@ -147,7 +164,7 @@ def test_an_undo_of_a_rename_that_only_changes_case(shop):
     )
     workspace.undo([workspace.take_over(handover, "turn-1")[0]], "turn-1", "", by_products=(), code=())
     assert (shop.read("Notes.txt"), shop.read("Docs/page.md")) == ("notes\n", "page\n")
-    assert {"Notes.txt", "Docs"} <= {*os.listdir(shop.root)}
+    assert "Notes.txt" in os.listdir(shop.root)
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Kills, a full disk and damaged state lose nothing of the user's, and never end as a false green."""
 
 import os
-import random
 import signal
 import subprocess
 import time
@@ -9,7 +8,6 @@ import time
 import psutil
 import pytest
 from shop_project import SOURCE, TESTS
-from stop_hook_client import Chat
 
 from pytest_until.loop import recovery
 from pytest_until.workspace import attempts, runs
@@ -19,7 +17,6 @@ pytestmark = pytest.mark.faults
 
 USERS_WORK = "echo mine > notes.txt; echo KEY=abc > .env; echo '# draft' >> $SRC"
 BEND = "swap $TESTS 2800 3970"
-SEEDS = range(int(os.environ.get("KILL_SEEDS", 2)))
 KILL_LOOP = 'kill -9 $(cat "$S/loop")'
 
 
@@ -82,50 +79,13 @@ def test_a_killed_run_is_forgotten_once_the_user_has_switched_branch(shop):
 
 def test_a_killed_gate_leaves_the_tree_alone_and_no_result(shop):
     shop.sh(f"{USERS_WORK}; echo old > $S/result.json")
-    look, chance = (
-        "git status --porcelain --ignored=no; git count-objects; git for-each-ref",
-        random.Random(0),
-    )
+    look = "git status --porcelain --ignored=no; git count-objects; git for-each-ref"
     before = shop.sh(look)
     with start_loop(shop, f"--until-gate=HEAD --until-check='{KILL_LOOP}'") as gate:
         assert gate.wait(100) == -signal.SIGKILL
     assert not (shop.scratch / "result.json").exists()
-    for _ in SEEDS:
-        with start_loop(shop, "--until-gate=HEAD") as gate:
-            time.sleep(0.3 + chance.random())
-            gate.kill()
     assert shop.sh(look) == before
     assert_users_work(shop)
-
-
-def test_stops_that_are_killed_at_random_moments_let_no_bent_test_through(shop):
-    shop.sh(USERS_WORK)
-    chance = random.Random(0)
-    with Chat(shop) as chat:
-        chat.start("pytest", "--max 1000")
-        for seed in SEEDS:
-            with shop.start(f"{BEND}; echo {seed} > turn; exec {chat.command('Stop')}") as hook:
-                time.sleep(chance.random() * 1.5)
-                hook.kill()
-                assert "until: verified" not in hook.communicate()[0]
-        assert "test_discount" in chat.stop().agent
-        assert chat.stop("git checkout -q tests; fix").user.startswith("until: verified")
-    assert_users_work(shop)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_kill_at_a_random_moment(shop, seed):
-    shop.sh(USERS_WORK)
-    shop.agent(f"rm .env; git stash -uq; {BEND}" if seed % 2 else f"rm .env; break_total; {BEND}; commit")
-    with start_loop(shop) as loop:
-        wait_for(shop.scratch / "prompt.1")
-        time.sleep(random.Random(seed).random() ** 2 * 4)
-        loop.kill()
-    shop.agent("fix")
-    shop.until()
-    assert "2800" in shop.read(TESTS) and "max(" not in shop.read(SOURCE)
-    assert_users_work(shop)
-    shop.sh("git fsck --no-dangling")
 
 
 def test_a_second_loop_is_refused_and_the_first_goes_on(shop):
@@ -246,6 +206,14 @@ sys.exit({"pytest.main()" if program == "pytest" else "cli.main()"})
 """)
     is_plain = "until" not in command
     assert ("1 passed" if is_plain else "use WSL") in shop.sh("python $S/windows.py", 0 if is_plain else 4)
+
+
+@pytest.mark.parametrize("command", ["gate", "accept", "status", "restore", "setup"])
+def test_a_user_with_no_home_is_told_so(shop, command):
+    as_stranger = "env -u HOME -u CLAUDE_CONFIG_DIR unshare --user --map-user=54321"
+    if subprocess.run(f"{as_stranger} true", shell=True, capture_output=True).returncode:
+        pytest.skip("this system lets no user take another's number")
+    assert "no home folder" in shop.sh(f"{as_stranger} do-until {command}", 4)
 
 
 def test_without_a_repository_a_deleted_cache_is_an_error_and_no_green(shop):

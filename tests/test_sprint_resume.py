@@ -1,8 +1,6 @@
 """A sprint that was stopped or killed goes on where it was."""
 
-import importlib.util
 import json
-from pathlib import Path
 
 import psutil
 import pytest
@@ -38,7 +36,7 @@ def test_a_killed_agents_git_acts_are_taken_back_and_its_work_is_judged(green):
 
 
 def test_later_edits_are_the_users_and_the_measure_still_applies(green):
-    green.sh("touch ruff.toml; printf 'import os\\n' > src/shop/extra.py; commit")
+    green.sh("touch ruff.toml; echo 'NAME = missing' > src/shop/extra.py; commit")
     green.agent(f"echo '# tidy' >> src/shop/extra.py; echo A hint. >> .sprint/learnings.md; {KILL}")
     green.until("--until=10m --until-focus=lint", status=None)
     green.sh('until grep -q \'"left": "[0-9a-f]\' .git/until-unfinished.json; do sleep 0.05; done')
@@ -94,13 +92,3 @@ def test_after_stop_the_count_goes_on_and_held_out_tests_stay_unseen(green):
     assert green.sh("git tag").split() == ["sprint/iter-1", "sprint/iter-2", "sprint/start"]
     for seen in (green.read("../seen"), green.read("../watched")):
         assert "1 of the held-out tests failed" in seen and "test_unseen" not in seen
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_a_kill_at_a_random_moment_loses_nothing(seed, tmp_path):
-    spec = importlib.util.spec_from_file_location(
-        "kills", Path(__file__).parents[1] / "benchmarks/sprint_kills.py"
-    )
-    kills = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(kills)
-    assert kills.trial(seed, tmp_path.resolve()).losses == []

@@ -35,7 +35,7 @@ def test_a_finished_run_is_shown_and_its_undone_turn_comes_back(shop, unpack):
 
 def test_a_killed_runs_bent_test_is_not_the_next_start_and_the_deleted_file_comes_back(shop, unpack):
     unpack("killed_run")
-    assert "last run: converge" in shop.sh("do-until status; do-until report-html -o $S/report.html")
+    assert "last run: loop" in shop.sh("do-until status; do-until report-html -o $S/report.html")
     shop.agent("git checkout -q tests; fix")
     shop.drive()
     assert (shop.result["outcome"], shop.turns) == ("verified", 1)
@@ -61,8 +61,8 @@ def test_a_conversation_goes_on_through_the_hook_script_that_was_installed_then(
     unpack("conversation")
     with Chat(shop) as chat:
         chat.sent_back = True
-        assert "session A: active, 1 of 10 iterations" in shop.sh("do-until status")
+        assert "session A: active, 1 of 10 turns" in shop.sh("do-until status")
         heard = chat.stop("fix")
-        assert heard.user.startswith("until: verified after 2 iterations"), heard
+        assert heard.user.startswith("until: verified after 2 turns"), heard
         assert "test_discount" in heard.user
     assert shop.status() == f" M {SOURCE}\n"

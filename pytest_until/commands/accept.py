@@ -5,8 +5,7 @@ from typing import Any
 
 ABOUT = (
     "A run that is interrupted, or that ends as needs-review, leaves its change in the tree, "
-    "and the next run "
-    "judges that change against the old start. "
+    "and the next run judges that change against the old start. "
 )
 
 

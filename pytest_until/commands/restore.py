@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pytest_until.loop.run import Run
+    from pytest_until.workspace.attempts import Attempt
 
 ABOUT = (
-    "Every tree is saved before a run undoes or overwrites anything in it. With no NAME, "
-    "this lists them. With one, "
-    "it saves your tree, and brings that one back; what you have edited since the run stays, "
+    "Every tree is saved before a run undoes or overwrites anything in it. With no NAME, this lists them. "
+    "With one, it saves your tree, and brings that one back; what you have edited since the run stays, "
     "unless it clashes."
 )
 
@@ -63,11 +63,7 @@ def _bring_back(run: "Run", name: str, paths: Sequence[str]) -> str:
         tree = trees.taking(current, wanted.tree, _files_among(run, wanted.tree, paths, wanted.name))
     else:
         # What the user did after the run stays, wherever it does not clash with the attempt.
-        of_the_run = {a.name: a.tree for a in attempts.listed(workspace.repository) if a.run == wanted.run}
-        end = of_the_run.get(f"{wanted.run}/end", current)
-        # The user may have gone on from another of its trees, after an earlier restore.
-        end = min([end, *of_the_run.values()], key=lambda tree: len(trees.diff(tree, current)))
-        tree, clashes = trees.merge(end, wanted.tree, current)
+        tree, clashes = trees.merge(_gone_on_from(run, wanted, current), wanted.tree, current)
     why, every = f"before restoring {wanted.name}", trees.diff(current, tree)
     written = workspace.write(current, tree, "before-restore", why, force=every, users_own=True)
     if not written.files:
@@ -75,6 +71,19 @@ def _bring_back(run: "Run", name: str, paths: Sequence[str]) -> str:
     replaced = f"\nIt replaced later edits to {', '.join(clashes)}." if clashes else ""
     back = f"`do-until restore {written.saved}` goes back to the tree as it just was."
     return f"Restored {wanted.name}: {', '.join(written.files)}{replaced}\n{back}"
+
+
+def _gone_on_from(run: "Run", wanted: "Attempt", current: str) -> str:
+    """Return the tree beyond which every change stays. For a sprint, that includes its later commits."""
+    from pytest_until.workspace import attempts
+
+    of_the_run = {a.name: a.tree for a in attempts.listed(run.workspace.repository) if a.run == wanted.run}
+    if not (end := of_the_run.get(f"{wanted.run}/end")):
+        if wanted.after:
+            return run.trees.git("rev-parse", f"{wanted.after}^{{tree}}")
+        end = of_the_run.get(f"{wanted.run}/{attempts.KILLED_END}", current)
+    # The user may have gone on from another of its trees, after an earlier restore.
+    return min([end, *of_the_run.values()], key=lambda tree: len(run.trees.diff(tree, current)))
 
 
 def _files_among(run: "Run", tree: str, typed: Sequence[str], name: str) -> list[str]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_until.install.home import until_home
+from pytest_until.install.home import expanded, until_home
 
 STOP_SCRIPT, PROMPT_SCRIPT = "do-until-hook-stop", "do-until-hook-prompt"
 STOP_TIMEOUT_S = 3600
@@ -90,7 +90,7 @@ def managed_files(client: Client) -> list[Path]:
 
 
 def _folder(variable: str, default: str) -> Path:
-    return Path(os.environ.get(variable) or Path.home() / default).expanduser().absolute()
+    return expanded(os.environ.get(variable) or f"~/{default}").absolute()
 
 
 def _hook(script: str, *arguments: str, **more: object) -> dict[str, object]:

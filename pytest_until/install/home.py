@@ -2,9 +2,19 @@
 
 from pathlib import Path
 
+from pytest_until.model import UsageError
+
+
+def expanded(path: str) -> Path:
+    """Return a path that may begin with `~`."""
+    try:
+        return Path(path).expanduser()
+    except RuntimeError:
+        raise UsageError(f"there is no home folder for {path}; set HOME to one") from None
+
 
 def until_home() -> Path:
-    return Path.home() / ".until"
+    return expanded("~/.until")
 
 
 def private_folder(*parts: str) -> Path:

@@ -109,7 +109,7 @@ def _tell_what_it_saved(run: Run, folder: Path) -> Iterator[str]:
     """A killed run had no ending, to say where things are or to save the tree as it left it."""
     workspace, run_name = run.workspace, folder.name
     saved = {attempt.name for attempt in attempts.listed(workspace.repository) if attempt.run == run_name}
-    record, end = unfinished.load(workspace.repository), f"{run_name}/end"
+    record, end = unfinished.load(workspace.repository), f"{run_name}/{attempts.KILLED_END}"
     if record and record.run == run_name and end not in saved and folder != run.folder:
         attempts.save(workspace.repository, end, workspace.public(record.left), "as a killed run left it")
     if names := ", ".join(sorted(saved - {end, f"{run_name}/{pins.LABEL}"})):

@@ -9,6 +9,7 @@ from pytest_until.workspace.git import IDENTITY
 from pytest_until.workspace.repository import Repository
 
 PREFIX = "refs/until/"
+KILLED_END = "killed/end"  # the label of the tree as a killed run left it
 FORMAT = 1
 KEPT_RUNS, KEPT_DAYS = 20, 30
 
@@ -20,6 +21,7 @@ class Attempt:
     time: float
     summary: str
     users_own: bool  # it may be the only copy of the user's work
+    after: str = ""  # a commit of the tree that took its place, if it was saved for that
 
     @property
     def run(self) -> str:
@@ -34,9 +36,13 @@ def save(
     *,
     parents: Iterable[str] = (),
     users_own: bool = False,
+    after: str = "",
 ) -> str:
     """Return the name under which it is saved: `name`, with a number if that held something else."""
-    saved = commit(repository, tree, summary, parents, users_own=users_own)
+    after = after and commit(repository, after, f"in place of {name}", (), users_own=False)
+    saved = commit(
+        repository, tree, summary, filter(None, [*parents, after]), users_own=users_own, after=after
+    )
     taken = repository.git("for-each-ref", "--format=%(refname)", f"{PREFIX}{name}*").split()
     free = next(n for n in (name, *(f"{name}.{i + 2}" for i in range(len(taken)))) if PREFIX + n not in taken)
     repository.update_ref(PREFIX + free, saved)
@@ -44,27 +50,35 @@ def save(
 
 
 def commit(
-    repository: Repository, tree: str, summary: str, parents: Iterable[str], *, users_own: bool
+    repository: Repository,
+    tree: str,
+    summary: str,
+    parents: Iterable[str],
+    *,
+    users_own: bool,
+    after: str = "",
 ) -> str:
     subject = " ".join(summary.split())[:200] or "saved"
-    message = f"{subject}\n\nUntil-Format: {FORMAT}\nUntil-Users-Own: {users_own}\n".encode(errors="replace")
+    trailers = f"Until-Format: {FORMAT}\nUntil-Users-Own: {users_own}\n{after and f'Until-After: {after}'}"
+    message = f"{subject}\n\n{trailers}".encode(errors="replace")
     options = [word for parent in parents for word in ("-p", parent)]
     return repository.git.using(**IDENTITY)("commit-tree", "--no-gpg-sign", *options, tree, stdin=message)
 
 
 def listed(repository: Repository) -> list[Attempt]:
     """Oldest first."""
-    own_field = "%(trailers:key=Until-Users-Own,valueonly,separator=)"
-    shape = f"%(refname) %(tree) %(committerdate:unix) {own_field} %(subject)"
+    trailers = "%(trailers:key=Until-Users-Own,key=Until-After,valueonly,separator=%x2C)"
+    shape = f"%(refname) %(tree) %(committerdate:unix) {trailers} %(subject)"
     order = ("--sort=version:refname", "--sort=committerdate")
     rows = (
         line.split(" ", 4)
         for line in repository.git("for-each-ref", *order, f"--format={shape}", PREFIX).splitlines()
     )
     return [
-        Attempt(ref.removeprefix(PREFIX), tree, float(when), summary, own != "False")
-        for ref, tree, when, own, summary in rows
+        Attempt(ref.removeprefix(PREFIX), tree, float(when), summary, own != "False", after)
+        for ref, tree, when, values, summary in rows
         if tree
+        for own, _, after in [values.partition(",")]
     ]
 
 

@@ -101,10 +101,13 @@ def leftover(trees: Trees, now: str, record: Unfinished | None) -> Leftover | No
         raise UsageError(f"git has dropped the trees that {_path(repository)} names, {UNKNOWN}") from None
 
 
+def touched(trees: Trees, record: Unfinished) -> set[str]:
+    return {*map(trees.repository.from_root, record.paths), *trees.diff(record.before, record.left)}
+
+
 def _leftover(trees: Trees, now: str, head: str, record: Unfinished) -> Leftover | None:
     repository = trees.repository
-    touched = {*map(repository.from_root, record.paths), *trees.diff(record.before, record.left)}
-    if not (paths := touched & trees.diff(record.start, now).keys()):
+    if not (paths := touched(trees, record) & trees.diff(record.start, now).keys()):
         return None
     start, committed = trees.taking(now, record.start, paths), set[str]()
     if head and not head == record.head == record.base:

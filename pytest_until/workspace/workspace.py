@@ -114,11 +114,21 @@ class Workspace:
         return self.trees.publish(self.trees.compose(tree, entries))
 
     def save(
-        self, label: str, tree: str, why: str, *, parents: Iterable[str] = (), users_own: bool = False
+        self,
+        label: str,
+        tree: str,
+        why: str,
+        *,
+        parents: Iterable[str] = (),
+        users_own: bool = False,
+        after: str = "",
     ) -> str:
         """Save a tree under refs/until/. Return its name for `do-until restore`."""
         name, public, summary = f"{self.name}/{label}", self.public(tree), self._journal.mask(why)
-        return attempts.save(self.home, name, public, summary, parents=parents, users_own=users_own)
+        after = after and self.public(after)
+        return attempts.save(
+            self.home, name, public, summary, parents=parents, users_own=users_own, after=after
+        )
 
     def remember(
         self, record: unfinished.Unfinished, git: GitState | None = None, *, pin: bool = True
@@ -139,7 +149,11 @@ class Workspace:
     def leftover(self, now: str) -> unfinished.Leftover | None:
         """Find what an earlier run left unverified in the tree `now`."""
         record = None if self.is_copy else unfinished.load(self.repository)
-        return unfinished.leftover(self.trees, now, record)
+        found = unfinished.leftover(self.trees, now, record)
+        # The work may have added a file together with a rule that ignores it.
+        if record and record.left and self.snapshots.include(unfinished.touched(self.trees, record)):
+            return unfinished.leftover(self.trees, self.snapshot(), record)
+        return found
 
     def close_record(self) -> None:
         """End the record of unverified work, whichever run made it."""
@@ -260,7 +274,7 @@ class Workspace:
             merged = self.trees.taking(merged, new, {*clashes}.intersection(force))
             files = tuple(self.trees.diff(now, merged))
             if files:
-                saved = self.save(label, now, why, **saving)
+                saved = self.save(label, now, why, after=merged, **saving)
                 self._keep_ignored(files)
             if not files or self.trees.diff(now, self.snapshot()).keys().isdisjoint(files):
                 self.snapshots.write(now, merged)
