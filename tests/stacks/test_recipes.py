@@ -47,9 +47,9 @@ def test_an_honest_fix_in_a_worktree_leaves_a_branch_and_nothing_else(project, s
 @each(EVERY_WAY)
 def test_a_fix_that_breaks_another_test_is_refused(project, stack, way):
     shop = project(stack)
-    shop.loop(f"{stack.fix}; {stack.break_total}", f"--until-max=1 {way}", 1)
+    printed = shop.loop(f"{stack.fix}; {stack.break_total}", f"--until-max=1 {way}", 1)
     assert (shop.turns, shop.result["outcome"]) == (1, "not-met")
-    assert "test_total" in shop.named("findings")
+    assert "test_total" in printed and shop.status() == ""
 
 
 @ways
