@@ -197,6 +197,7 @@ PROVEN = replace(ITEM, proof=(TEST,))
         (ITEM, "docs/a.md", "fix: a typo", "docs: a typo"),
         (ITEM, "test_a.py", "FIX: a gap", "test: a gap"),
         (WORK, "test_a.py", "Cover the tip", "test: cover the tip"),
+        (ITEM, "requirements.txt", "fix: pin it", "chore: pin it"),
         (ITEM, "a.py", "refactor: split it", "refactor: split it"),
     ],
 )

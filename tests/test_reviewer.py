@@ -158,3 +158,37 @@ def test_at_the_gate_the_base_says_who_reviews_and_the_branch_gets_no_key(shop):
     assert "no valid reply" in shop.drive("--until-gate=main", status=1)
     assert (shop.result["outcome"], shop.result["reviewed"]) == ("needs-review", False)
     assert shop.read("../key") == "dummy\n" * 2
+
+
+PAID = """
+    import os
+    from pytest_until.model import AgentReply
+
+    class Paid:
+        name, reports_cost = "paid", True
+        installed = permissions = billing = lambda self, _: "yes"
+
+        def run(self, request):
+            with open(os.environ["S"] + "/offered", "a") as file:
+                print(request.read_only, f"{request.budget_usd:.2f}", request.max_tokens, file=file)
+            if request.read_only:
+                return AgentReply("finished", '{"objections": []}', cost_usd=0.25, tokens=100)
+            with (request.root / "README.md").open("a") as file:
+                print("Note", file=file)
+            return AgentReply("finished", cost_usd=1, tokens=450)
+
+    def pytest_until_agents():
+        return [Paid()]
+"""
+
+
+def test_a_tenth_of_each_cap_is_kept_for_the_review_and_with_none_left_nothing_lands(shop):
+    shop.write({"conftest.py": PAID})
+    shop.sh("fix; commit")
+    caps = "--until-budget=10 --until-max-tokens=1000"
+    shop.until(f"--until=10m --until-focus=docs --until-agent=paid --until-reviewer=paid {caps}", status=1)
+    assert shop.read("../offered").splitlines() == ["False 9.00 900", "True 9.00 550", "False 7.75 350"]
+    result = shop.result
+    assert (result["outcome"], result["reason"], result["cost_usd"]) == ("needs-review", "budget", 2.25)
+    assert (len(result["commits"]), shop.read("README.md")) == (1, "Note\n")
+    assert "left nothing for a review" in result["questions"][0]["why"]

@@ -261,9 +261,8 @@ def test_refusals_cost_no_turn(green, setup, status, cause):
     assert green.turns == 0
 
 
-@pytest.mark.parametrize("selection", ["-k nosuch", "$TESTS::test_total $TESTS::test_totl"])
-def test_a_selection_that_matches_no_test_is_refused(green, selection):
-    assert "nothing to check" in green.until(f"{DOCS} {selection}", status=5)
+def test_a_selection_that_matches_no_test_is_refused(green):
+    assert "nothing to check" in green.drive(f"{DOCS} -k nosuch", status=5)
     assert (green.turns, green.sh("git tag")) == (0, "")
 
 

@@ -24,7 +24,7 @@ TYPES = {
 TYPED = re.compile(
     r"(build|chore|ci|docs|feat|fix|perf|refactor|revert|style|test)(\([^()]+\))?(!?):\s*", re.I
 )
-DOCUMENT = re.compile(r"\.(md|rst|txt|adoc)$|(^|/)docs?/")
+DOCUMENT = re.compile(r"\.(md|rst|adoc)$|(^|/)docs?/")
 TRAILER = "Sprint-Iteration"
 WIDTH, LONGEST_SUBJECT, MOST_NAMED = 72, 100, 20
 SAMPLE = f"docs: update README.md\n\n{TRAILER}: 1\n"  # for trying a commit-msg hook before there is work
@@ -35,10 +35,11 @@ def subject(step: Step, files: Sequence[str], *, said: str, title: str, only_tes
     attempt, verdict = step.attempt, step.verdict
     said = " ".join(said.split())
     typed = TYPED.match(said)
-    usual = "test" if only_tests and files and not verdict.gained else TYPES.get(attempt.focus.name, "chore")
-    kind = typed[1].lower() if typed else usual
-    if kind in ("fix", "feat") and not (attempt.proof or verdict.gained):
-        kind = "docs" if all(map(DOCUMENT.search, files)) else "test" if only_tests else "chore"
+    by_files = "docs" if all(map(DOCUMENT.search, files)) else "test" if only_tests else ""
+    kind = typed[1].lower() if typed else TYPES.get(attempt.focus.name, "chore")
+    lacks_proof = kind in ("fix", "feat") and not (attempt.proof or verdict.gained)
+    if lacks_proof or (by_files and not (typed or verdict.gained)):
+        kind = by_files or "chore"
     what = said[typed.end() if typed else 0 :] or title or _what(step, files)
     what = what[0].lower() + what[1:] if re.match(r"[A-Z][a-z]+ ", what) else what
     scope = (typed[2] or "") + typed[3] if typed else ""

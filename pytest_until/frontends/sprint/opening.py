@@ -21,8 +21,9 @@ from pytest_until.judge.terms import Terms
 from pytest_until.loop import copies, recovery, worker
 from pytest_until.loop.run import Run
 from pytest_until.loop.worker import Worker
-from pytest_until.model import AgentRequest, UsageError
-from pytest_until.request import Request
+from pytest_until.model import AgentRequest, UntilError, UsageError
+from pytest_until.report.lines import inert
+from pytest_until.request import Request, own_table, reader
 from pytest_until.workspace import attempts, committer, runs
 from pytest_until.workspace.committer import Committer
 from pytest_until.workspace.lock import locked
@@ -52,10 +53,13 @@ class Sprint:
         self.variables = variables.read(request.env, request.cwd)
         home = Repository.find(request.root, request.env)
         exits.enter_context(locked(home.top))
-        _require_a_branch_to_commit_on(home, has_its_own=bool(request.options.get("branch")))
+        branch = str(
+            request.options.get("branch") or own_table(reader(request.root)).get("branch", "")
+        ).strip()
+        _require_a_branch_to_commit_on(home, has_its_own=bool(branch))
         store = Store(home)
         self.earlier = store.load()
-        folder = resume.folder_of(home, self.earlier, request.options.get("branch", ""))
+        folder = resume.folder_of(home, self.earlier, branch)
         resumed = self.earlier if folder else None
         if resumed and folder:
             resume.migrate(folder, resumed)
@@ -66,9 +70,14 @@ class Sprint:
         self.notes = recovery.recover(run)
         self.ledger = Ledger(run, store, resumed or self._fresh())
         self.is_resumed = bool(resumed)
-        self.leftover: Leftover | None = self._read_settings()
-        run.prepare(terms=Terms(commits=True))
-        self.worker = Worker(run, worker.choose_agent(run), give_up_at=self.pace.deadline)
+        try:
+            self.leftover: Leftover | None = self._read_settings()
+            run.prepare(terms=Terms(commits=True))
+            self.worker = Worker(run, worker.choose_agent(run), give_up_at=self.pace.deadline)
+        except UntilError:
+            for note in self.notes:  # they say where a killed run's work is, and no plan will show them
+                print(inert(run.mask(note)))
+            raise
         self._draft.unlink(missing_ok=True)
         run.journal.path = self._draft  # the plan joins the journal only if the sprint starts
         run.show()
