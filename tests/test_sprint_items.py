@@ -129,3 +129,16 @@ def test_work_that_was_sent_back_outlives_a_kill_and_is_saved_when_the_turns_run
     assert "def vat" in shop.sh(f"git show refs/until/{shop.result['questions'][0]['saved']}:$SRC")
     stored = json.loads(shop.read(".sprint/progress.json"))
     assert (stored["status"], [each["action"] for each in stored["iterations"]]) == ("ended", ["undone"] * 2)
+
+
+@pytest.mark.faults
+def test_a_kill_between_the_tick_and_the_commit_still_gives_one_commit_with_both(shop, listed):
+    listed("Add vat")
+    kill = "if [ -e $S/prompt.1 ]; then rm $0; kill -9 $(cat .sprint/.loop-lock); exit 1; fi"
+    shop.write({".git/hooks/pre-commit": f"#!/bin/sh\n{kill}\n"})
+    shop.sh("chmod +x .git/hooks/pre-commit")
+    shop.agent(f"{ADD}add vat")
+    shop.until(BACKLOG, status=None)
+    shop.drive(BACKLOG)
+    assert (subjects(shop), shop.turns, shop.status()) == (["feat: add vat"], 1, "")
+    assert shop.read("TODO.md") == "- [x] Add vat\n"

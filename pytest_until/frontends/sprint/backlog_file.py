@@ -96,6 +96,12 @@ class BacklogFile:
 
         return take_back
 
+    def reopen(self, item: str, tree: str) -> None:
+        """Take back a killed sprint's tick, if that is all that has changed in the file since `tree`."""
+        if old := _text((self.name and self._run.trees.content(tree, self.name)) or b""):
+            with suppress(OSError):
+                self._rewrite(lambda text: old if text == _ticked(old, item) else text)
+
     def _rewrite(self, edit: Callable[[str], str]) -> str:
         """Edit the file in place, so that an editor's link to it holds. Return what it held."""
         is_copy = self._run.workspace.is_copy

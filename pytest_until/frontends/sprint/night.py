@@ -97,6 +97,8 @@ class Night:
     def _finish_interrupted(self, leftover: Leftover, pending: Pending) -> None:
         """Judge the work of a turn that an earlier process left."""
         loop, run, turns = self.loop, self.loop.run, self.loop.run.history.turns
+        if loop.backlog and loop.title(pending.item):
+            loop.backlog.reopen(pending.item, pending.before)
         loop.users_files, loop.tree = set(pending.users_files), run.workspace.snapshot()
         reply, number = (
             AgentReply("finished", pending.message, cost_usd=pending.cost_usd),
