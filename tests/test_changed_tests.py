@@ -350,6 +350,8 @@ def test_proof_is_a_test_that_uses_what_is_new_and_asserts(shop):
     shop.sh("fix; commit")
     shop.agent(
         "printf 'def refund(cents):\\n    return -cents\\n' >> $SRC\n"
+        "swap tests/test_prices.py '== 750' $'== 750\\n    assert prices.refund(1) == -1'\n"
+        "swap tests/test_prices.py '== 2800' $'== 2800\\n    assert prices.discounted(0, 0) == 0'\n"
         + module(
             "import inspect\nfrom shop.prices import refund\n"
             "def test_refund():\n    assert refund(5) == -5\n"
@@ -359,7 +361,7 @@ def test_proof_is_a_test_that_uses_what_is_new_and_asserts(shop):
         )
     )
     shop.drive("--until --until-max=1 --until-task='Add refund'")
-    assert shop.result["proof"] == ["tests/test_more.py::test_refund"]
+    assert shop.result["proof"] == ["tests/test_more.py::test_refund", "tests/test_prices.py::test_total"]
 
 
 def test_a_repair_and_a_rename_stay_while_other_tests_are_red(shop):

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from report_runs import DISCOUNT, SECRET, declared, needs_review, night, record, saying, sprint
 
-from pytest_until.events import Activity, Finding, Finished, Note, Spent, Surveyed, Turn
+from pytest_until.events import Activity, Finding, Finished, Note, Spent, Surveyed, TestChange, Turn
 from pytest_until.report import held_out, terminal, words
 from pytest_until.report.lines import ending_text
 from pytest_until.support.masking import printable
@@ -236,3 +236,11 @@ def test_an_ascii_terminal_gets_escapes(tmp_path):
 )
 def test_durations(seconds, said):
     assert words.duration(seconds) == said
+
+
+def test_the_removed_tests_of_one_class_take_one_line():
+    names = [f"tests/test_old.py::TestOld::test_{n}" for n in range(16)]
+    gone = [TestChange("new-meaning", name, f"{name} no longer runs.", old="assert x") for name in names]
+    text = ending_text(Finished("needs-review", "tests-changed", 1, test_changes=tuple(gone)))
+    assert text.count("CHANGED TEST") == 1
+    assert "tests/test_old.py::TestOld (16 tests) - Each no longer runs." in text

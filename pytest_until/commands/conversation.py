@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pytest_until.install.home import expanded
 from pytest_until.model import UsageError
 from pytest_until.options import positive
 
@@ -131,7 +132,7 @@ def _session_id(args: argparse.Namespace) -> str:
 
 def _read(path: Path) -> str:
     try:
-        with path.expanduser().open(encoding="utf-8-sig", errors="replace") as file:
+        with expanded(str(path)).open(encoding="utf-8-sig", errors="replace") as file:
             text = file.read(LARGEST_FILE + 1)
     except OSError as error:
         raise UsageError(f"cannot read {path}: {error.strerror}") from None

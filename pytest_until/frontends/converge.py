@@ -50,7 +50,7 @@ class Converge:
         self.run, self._max_turns = this, this.settings.max or DEFAULT_TURNS
         self.waits = False  # the tree holds work for a person to accept or reject
         self._branch: Branch | None = None
-        self._start_name = self._users_diff = ""
+        self._start_name = self._saved_start = self._users_diff = ""
         self._fixed: set[str] = set()  # trees on which the checks' own fixes were tried
         self._crew_failed = False
 
@@ -61,7 +61,12 @@ class Converge:
         self.worker.announce(self._max_turns)
         for note in self._notes:
             outer.journal.note(note)
-        if settings.worktree or settings.branch:  # unfinished work is in the user's tree, and waits there
+        if settings.worktree or settings.branch:
+            if self._leftover:
+                names = clip(", ".join(self._leftover.paths), 300)
+                outer.journal.note(
+                    f"an earlier run's unverified work stays in your tree, and is not in the copy: {names}"
+                )
             self.run, self._leftover = copies.move_into(outer, outer.start), None
             self.worker, self._branch = Worker(self.run, self.worker.agent), Branch(outer, self.run)
         self._open(self._leftover)
@@ -102,7 +107,7 @@ class Converge:
         runs.prune(workspace.home)
         head = workspace.home.head()
         committed = workspace.committed(start, workspace.repository.head())
-        is_dirty = committed != start
+        self._saved_start, is_dirty = start, committed != start
         self._start_name = workspace.save(
             "start", start, "before the run", parents=[head] * bool(head), users_own=is_dirty
         )
@@ -160,6 +165,13 @@ class Converge:
             return result
         workspace, undo = self.run.workspace, f"`do-until restore {self._start_name}`"
         try:
+            if self.loop.checkpoint.start != self._saved_start:  # or they would be reachable from no ref
+                workspace.save(
+                    "start-with-your-edits",
+                    self.loop.checkpoint.start,
+                    "before the run, with your edits during it",
+                    users_own=True,
+                )
             result = self.loop.finish(result)
             if self._branch:
                 return self._branch.hand_over(self.loop, result)

@@ -28,6 +28,10 @@ SENT_BACK = (
     "\nThat changes what existing tests expect. If the work really needs it, leave it as it is and declare it"
     " with a TESTS CHANGED line; otherwise restore the old behaviour.\n"
 )
+UNDECLARED = (
+    "\nThat turn edited tests and did not declare it. If the tests really are wrong or out of date, bring the"
+    " edit back and declare it with a TESTS CHANGED line; otherwise mend the source.\n"
+)
 USERS_DIFF = (
     "The user made these edits and has not committed them. They are the user's to keep: build on them, and do"
     " not revert them to make a check pass."
@@ -70,8 +74,9 @@ LOOP_RULES = (
 # With placeholders for values, and a sentence after them, a prompt that is echoed reads as no report.
 SUMMARY_LINE = "`SUMMARY: <subject>` always: the commit's subject, such as `fix: round half a cent up`."
 CLOSING_LINES = (
-    "`TESTS CHANGED: <why>` declares that you changed what an existing test expects, or removed one. A person"
-    " then decides.",
+    "`TESTS CHANGED: <why>` if you removed a test, changed what one expects, or had to edit a test, conftest,"
+    " fixture or snapshot to get it to pass. Undeclared, such an edit is refused; declared, it is kept, and a"
+    " person decides if its meaning changed. Tests and assertions that you only add need no declaration.",
     "`REMAINING: <what>` if part of what was asked is not done.",
     "`FOUND: <what>` for each other fault that you saw and left.",
     "`BLOCKED: <why>` if you cannot go on without a person.",
@@ -165,6 +170,7 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Mask) -> str:
     # Jobs end in any order, so the one that lost a clash need not be the last.
     latest = list(takewhile(lambda turn: turn.job, reversed(turns))) or turns[-1:]
     if last := next((turn for turn in latest if turn.action == "undone"), None):
+        lines += [UNDECLARED] * _changes_tests(last)
         why = [finding for finding in last.findings if finding.kind not in ("red", "holdout")]
         # The tree no longer holds the code that these findings point at.
         evidence = describe(why, replace(reproduce, root=None), 3500, mask)

@@ -10,9 +10,14 @@ from pytest_until.model import CannotCheck, Result, UsageError
 FOLDER = "until_held_out"
 
 
-def tests_folder(runner: CheckRunner) -> str:
+def _tests_folder(runner: CheckRunner, tree: str) -> str:
     """Return the folder in which a test of ours gets the fixtures that the project's tests share."""
-    folders = [os.path.dirname(path) for path in runner.facts.tests if path.endswith(".py")]
+    root, held_out = runner.here.root, runner.settings.holdout
+    folders = [
+        os.path.dirname(path)
+        for path in runner.facts.tests.intersection(runner.trees.files(tree))
+        if path.endswith(".py") and not any(map((root / path).is_relative_to, held_out))
+    ]
     return os.path.commonpath(folders or [""])
 
 
@@ -42,7 +47,7 @@ class Holdout:
         if not self._paths:
             return ()
         place = runner.place("trial", tree, ignored=runner.originals)
-        beside = tests_folder(runner)
+        beside = _tests_folder(runner, tree)
         homes = {path: self._home(path, Path(beside, f"{FOLDER}_{n}")) for n, path in enumerate(self._paths)}
         for file, content in self._files.items():
             given = next(path for path in self._paths if file.is_relative_to(path))

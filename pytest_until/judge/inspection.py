@@ -139,7 +139,7 @@ class Inspection:
     def proof(self, verdict: Verdict) -> list[str]:
         """List the checks, new tests included, that are red on the start's source and green now."""
         proof = [name for name, result in verdict.gained.items() if result.status == "passed"]
-        if not (new := sorted(name for name in verdict.added if "::" in name)):
+        if not (new := sorted({name for name in verdict.added if "::" in name} | self._extended(verdict))):
             return proof
         runner, start = self.runner, self.baseline.tree
         changed = runner.trees.diff(start, verdict.tree)
@@ -157,6 +157,19 @@ class Inspection:
             if name in before.results or not names.new or names.new & strength.reach(name)
         ]
         return proof + strength.proving(failing, before.lines)
+
+    def _extended(self, verdict: Verdict) -> set[str]:
+        """Name the guards that were edited and kept their meaning, as by one more assertion."""
+        edits = Listing(self.runner.trees, self.oracle, verdict.tree).edits
+        sorted_already = {change.check for change in verdict.test_changes}
+        return {
+            name
+            for name, result in self.baseline.results.items()
+            if result.status == "passed" and (edit := edits.get(file_of(name)))
+            if (test := modules.name_in_module(name)) in edit.new.definitions
+            if edit.changed & edit.old.reach(test) & edit.new.reach(test)
+            if function_of(name) not in sorted_already and name not in verdict.failing
+        }
 
 
 def _changes_a_test(objection: Objection | str) -> bool:

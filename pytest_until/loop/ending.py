@@ -19,7 +19,9 @@ STOPPED = {
     "agent-blocked": ("The agent is blocked", "Remove what blocks the agent, and run it again."),
 }
 WAITING = {
-    "tests-changed": "The checks are green, but tests have a new meaning, which is for you to decide.",
+    "tests-changed": (
+        "The checks are green, but tests were removed or have a new meaning, which is for you to decide."
+    ),
     "review": "The checks are green, but {}.",
     "unfinished": "Unverified work in the tree is not the loop's to undo, and needs a look: {}.",
     "users-work": "The checks pass only without uncommitted work of yours, which the change takes out.",
@@ -124,7 +126,9 @@ def _verified(loop: Loop) -> Finished:
     if not run.history.turns:
         return run.result(known, "green", "Every check in the goal is green already; no agent was needed.")
     if proof := tuple(loop.judge.proof(known))[:MAX_NAMES]:
-        summary = f"Every check in the goal passes, {len(proof)} of them red before, and nothing broke."
+        summary = (
+            f"Every check in the goal passes, {len(proof)} of them red without the change, and nothing broke."
+        )
     else:
         summary = 'Only "nothing broke" was shown: no check is known to be red on the start\'s source.'
     finished = run.result(known, "green", summary, proof=proof)

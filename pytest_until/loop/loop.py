@@ -247,7 +247,7 @@ class Loop:
             self.checkpoint.start,
             tree,
             self._task_of(attempt),
-            tuple(Finding("red", result.id, result.message) for result in was_red),
+            tuple(Finding("red", red.id, red.message, detail=red.detail) for red in was_red),
             attempt.reply.message or history.message,
             earlier=history.objections or (self._inherited.objections if self._inherited else ()),
             asks_worth=attempt.focus.needs == "worth",

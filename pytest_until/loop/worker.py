@@ -121,7 +121,7 @@ class Worker:
 
     def request(self, text: str = "", **changes: Any) -> AgentRequest:
         is_paid = self.reviewer and (
-            self.reviewer.agent.reports_cost or agents.is_client(self.reviewer.agent)
+            self.reviewer.agent.reports_cost or getattr(self.reviewer.agent, "reports_tokens", True)
         )
         return replace(_request(self.run, text, share=AGENTS_SHARE if is_paid else 1), **changes)
 

@@ -6,9 +6,28 @@ from collections.abc import Sequence
 from pytest_until.events import Finding, Finished, TestChange, Turn
 from pytest_until.support.nodeids import containers, file_of, function_of
 
+LEAST_GROUPED = 3
+
 
 def new_meanings(event: Turn | Finished) -> list[TestChange]:
     return [change for change in event.test_changes if change.kind == "new-meaning"]
+
+
+def grouped(changes: Sequence[TestChange]) -> list[TestChange]:
+    """Make one entry of the many tests of a file or class that went the same way and have no successor."""
+    groups: dict[tuple[str, str], list[TestChange]] = {}
+    for change in changes:
+        holder = change.check if change.new else change.check.rpartition("::")[0] or change.check
+        groups.setdefault((holder, change.what.replace(change.check, "Each")), []).append(change)
+    return [
+        entry
+        for (holder, what), group in groups.items()
+        for entry in (
+            [TestChange("new-meaning", f"{holder} ({len(group)} tests)", what, group[0].path, "", "")]
+            if len(group) >= LEAST_GROUPED
+            else group
+        )
+    ]
 
 
 def harmless(result: Finished) -> dict[str, list[str]]:

@@ -111,6 +111,7 @@ class Narrator:
         screen = SCREEN_LINES - 1 - (self.height if result.turns == 1 else 0)
         room = (SPRINT_ENDING_LINES if self.mode == "sprint" else screen) - _height([*questions, *rest])
         changes = changed_tests.new_meanings(result)
+        changes = changes if self.verbosity > 0 else changed_tests.grouped(changes)
         return [*questions, *self._changed_tests(changes, max(room, LEAST_FOR_CHANGED_TESTS)), *rest]
 
     def _close(self, result: Finished) -> Iterator[Line]:
@@ -245,7 +246,9 @@ class Narrator:
         yield from self._listed(commits)
         yield from self._listed([Line("better: ", sentence, "good") for sentence in result.improvements])
         if result.proof and not result.commits:
-            yield Line("proof: ", f"red at the start and green now: {self._names(result.proof)}", "good")
+            yield Line(
+                "proof: ", f"red without the change, green with it: {self._names(result.proof)}", "good"
+            )
         for label, names in changed_tests.harmless(result).items():
             yield Line(f"{label}: ", self._names(names), "quiet")
 
@@ -291,6 +294,6 @@ def _in_brief(change: TestChange) -> str:
 
 
 def _message_rows(result: Finished) -> list[str]:
-    """Return the lines of the agent's last message, without the declaration, which is shown apart."""
-    rows = filter(None, map(str.strip, result.message.splitlines()))
-    return [row for row in rows if not (result.declared and row.endswith(f" {result.declared}"))]
+    """Return the lines of the agent's last message, without those that are shown apart."""
+    apart = tuple(f" {text}" for text in (result.declared, *result.found) if text)
+    return [row for row in map(str.strip, result.message.splitlines()) if row and not row.endswith(apart)]

@@ -75,7 +75,9 @@ def _gains(overview: Overview) -> Iterator[str]:
     )
     yield from _section("What got better", [_prose(sentence) for sentence in result.improvements])
     if not result.commits:
-        yield from _section("Proof: red at the start, green now", [_code(name) for name in result.proof])
+        yield from _section(
+            "Proof: red without the change, green with it", [_code(name) for name in result.proof]
+        )
     for label, names in changed_tests.harmless(result).items():
         yield from _section(label.capitalize(), [_code(name) for name in names])
     yield from _section("Kept, but not measured", [_turn(turn) for turn in overview.unmeasured])
