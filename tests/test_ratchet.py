@@ -30,7 +30,7 @@ def random_pair(seed):
 
 def test_nothing_is_wrong_exactly_when_every_target_and_guard_passed_and_nothing_new_fails():
     for seed in SEEDS:
-        start, now, standing = random_pair(seed)
+        start, now, compared = random_pair(seed)
 
         def is_fine(name, start=start, now=now):
             before, after = (getattr(side.get(name), "status", "absent") for side in (start, now))
@@ -38,24 +38,24 @@ def test_nothing_is_wrong_exactly_when_every_target_and_guard_passed_and_nothing
                 return after != "failed"
             return after == "passed" or (before == after == "failed" and not now[name].in_goal)
 
-        wrong = standing.red.keys() | standing.broken.keys() | standing.lost.keys()
+        wrong = compared.red.keys() | compared.broken.keys() | compared.lost.keys()
         assert wrong == {name for name in start | now if not is_fine(name)}, seed
 
 
 def test_a_gain_is_exactly_red_then_green():
     for seed in SEEDS:
-        start, now, standing = random_pair(seed)
+        start, now, compared = random_pair(seed)
         turned = {
             n for n in start.keys() & now.keys() if (start[n].status, now[n].status) == ("failed", "passed")
         }
-        assert standing.gained == turned, seed
+        assert compared.gained == turned, seed
 
 
 def test_a_tree_compared_with_itself_has_gained_lost_and_broken_nothing():
     for seed in SEEDS:
         start, _, _ = random_pair(seed)
-        standing = ratchet.compare(start, start, (), ratchet.Rules())
-        assert not (standing.gained or standing.lost or standing.broken or standing.added), seed
+        compared = ratchet.compare(start, start, (), ratchet.Rules())
+        assert not (compared.gained or compared.lost or compared.broken or compared.added), seed
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_tree_compared_with_itself_has_gained_lost_and_broken_nothing():
 )
 def test_a_collection_error_is_mended_only_when_its_tests_pass(statuses, mended):
     now = {f"t.py::t{n}": Result(f"t.py::t{n}", status) for n, status in enumerate(statuses)}
-    standing = ratchet.compare({"t.py": Result("t.py", "failed")}, now, ["t.py"], ratchet.Rules())
-    assert ("t.py" in standing.gained, not (standing.red or standing.lost)) == (mended, mended)
+    compared = ratchet.compare({"t.py": Result("t.py", "failed")}, now, ["t.py"], ratchet.Rules())
+    assert ("t.py" in compared.gained, not (compared.red or compared.lost)) == (mended, mended)
 
 
 def test_ids_that_change_are_matched_by_function_and_position_only_when_none_is_lost():
@@ -79,8 +79,8 @@ def test_ids_that_change_are_matched_by_function_and_position_only_when_none_is_
 def test_a_metric_moves_only_beyond_its_margin(value, fate):
     rules = ratchet.Rules({"ms": MetricCheck("ms", "true", "lower", margin=1)})
     start, now = ({"ms": Result("ms", "passed", value=number)} for number in (10, value))
-    standing = ratchet.compare(start, now, (), rules)
-    assert [name for name in ("gained", "broken") if getattr(standing, name)] == ([fate] if fate else [])
+    compared = ratchet.compare(start, now, (), rules)
+    assert [name for name in ("gained", "broken") if getattr(compared, name)] == ([fate] if fate else [])
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,12 @@ class SuiteRun:
     selected: bool = False  # the user gave paths or -k
     longest_silence: float = 0  # between steps, as while pytest starts
     abandoned: bool = False  # after too many hangs or crashes, or for a binary that is out of date
+    partial: bool = False  # it was meant to end early, and did
+    has_goal: bool = True  # a partial one collected a test of the goal
+    suspected: set[str] = field(
+        default_factory=set
+    )  # they seemed to hang, and were not given their full time
+    seconds: float = 0
     database_test: str = ""  # the one for which pytest-django set its database up
     coverage_table: str = ""
 
@@ -83,6 +89,7 @@ class Reader:
         self._path, self._run, self._root, self._cwd, self._home = path, run, root, cwd, home
         self._offset = self.failures = 0
         self.open_steps: dict[str, tuple[float, float | None]] = {}  # since when, and the limit if told
+        self.calls: dict[str, float] = {}  # since when; those that may be suspected of hanging
         self.last_sign = time.monotonic()
         self.started = self.distributed = False
         self.dropped = 0  # tests that workers were to run, and never did
@@ -137,6 +144,19 @@ class Reader:
                 run.libraries = facts["libraries"]
             case ["retried", name]:
                 run.retried.add(name)
+            case _:
+                self._take_of_first_look(record)
+
+    def _take_of_first_look(self, record: list[Any]) -> None:
+        run = self._run
+        match record:
+            case ["calling", name, True]:
+                self.calls[name] = self.last_sign
+            case ["calling", name, False]:
+                self.calls.pop(name, None)
+            case ["partial", marked_off, has_goal]:
+                run.partial, run.has_goal = True, has_goal
+                run.results = {name: Result(name, "skipped") for name in marked_off} | run.results
             case _:
                 self._take_of_session(record)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pytest_until.checks import environments, layout, libraries, other_runners, readiness
+from pytest_until.checks import environments, last_seen, layout, libraries, other_runners, readiness
 from pytest_until.checks.checkouts import Checkouts
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.commands import Commands, Definition
@@ -17,7 +17,7 @@ from pytest_until.checks.launcher import Launcher
 from pytest_until.checks.memory import Memory
 from pytest_until.checks.readiness import PREPARE
 from pytest_until.checks.records import Facts, SuiteRun
-from pytest_until.checks.suite import Order, Suite
+from pytest_until.checks.suite import Meanwhile, Order, Suite
 from pytest_until.checks.tally import Tally
 from pytest_until.journal import Journal
 from pytest_until.model import CannotCheck, Check, Place, Result, ShellCheck, UsageError
@@ -26,6 +26,7 @@ from pytest_until.request import Request, option_value, pytest_config, words
 from pytest_until.settings import Settings
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace.git import unbound
+from pytest_until.workspace.repository import project_cache
 from pytest_until.workspace.snapshots import Snapshots
 
 WORTH_WORKERS_S = 5
@@ -63,6 +64,8 @@ class CheckRunner:
         self.pytest_config = pytest_config(lambda n: self.trees.text(start, n) if n in files else None) or {}
         added = words(self.pytest_config.get("addopts")) + words(request.env.get("PYTEST_ADDOPTS"))
         self._all_args = (*added, *self.args)
+        self.has_workers = any(arg.startswith(("-n", "--numprocesses", "--tx")) for arg in self._all_args)
+        self.caches = self._caches()
         self.clock = Clock(_seconds(self.option("--timeout") or request.env.get("PYTEST_TIMEOUT")))
         self.commands = Commands((), {}, request.python, root, (), self.clock)
         self.overwritten: dict[str, Path] = {}  # ignored files that an agent edited, and their earlier copies
@@ -100,6 +103,13 @@ class CheckRunner:
         rsyncs = bool(self.option("--rsyncdir") or self.pytest_config.get("rsyncdirs"))
         launcher = Launcher(request, self.args, folder, repository.cache, rsyncs=rsyncs)
         self.suite = Suite(launcher, self.here, self.clock, scope, journal, used=settings.pytest)
+
+    def _caches(self) -> last_seen.Caches:
+        root, env = self.request.root, self.request.env
+        overrides = [arg.partition("cache_dir=")[2] for arg in self._all_args if "cache_dir=" in arg]
+        folder = overrides[-1] if overrides else self.pytest_config.get("cache_dir")
+        pytests = last_seen.pytests_file(root, folder and str(folder), env)
+        return last_seen.Caches(project_cache(root, env) / "last-seen.json", pytests, self.journal.mask)
 
     def _begin(self, path: Path) -> Memory:
         """Note what no snapshot holds, while no agent has worked yet."""
@@ -141,7 +151,7 @@ class CheckRunner:
         """This runner's own tree is a copy: it has the user's checks, and may not import the user's code."""
         self.commands = replace(users.commands, clock=self.clock)
         self.facts.strays = users.facts.strays
-        self.is_copy = True
+        self.is_copy, self.caches = True, users.caches
         self.suite.scope["homes"] += users.suite.scope["homes"]
         if self._database:  # an earlier copy may have left its own behind
             self._database.distrust()
@@ -174,11 +184,11 @@ class CheckRunner:
             self.only(self.here, [self.memory.database_test])
         return failure
 
-    def tests(self, place: Place, order: Order) -> SuiteRun:
+    def tests(self, place: Place, order: Order, meanwhile: Meanwhile | None = None) -> SuiteRun:
         """Run pytest's tests and those of the checks with JUnit XML, in a checkout that is ready for them."""
         unready = self.checkouts.prepare(place)
         with nullcontext() if order.collect_only else self.checkouts.one_at_a_time:
-            run = self._pytest(place, order) if self._needs_pytest(order) else SuiteRun()
+            run = self._pytest(place, order, meanwhile) if self._needs_pytest(order) else SuiteRun()
         self._others.add_to(run, place, self.commands.checks, order, self.facts)
         self.facts.add(vars(run.facts))
         if order.collect_only:
@@ -205,11 +215,11 @@ class CheckRunner:
             binaries = set(readiness.ignored_binaries(self.snapshots))  # a test may start one as a program
         return readiness.stale(place.root, binaries, changes, self.memory)
 
-    def _pytest(self, place: Place, order: Order) -> SuiteRun:
+    def _pytest(self, place: Place, order: Order, meanwhile: Meanwhile | None) -> SuiteRun:
         if self._database and not order.collect_only:
             is_scratch = self.checkouts.is_scratch(place)
             order = replace(order, database="temporary" if is_scratch else self._database.fate())
-        run = self.suite.run(place, order)
+        run = self.suite.run(place, order, meanwhile)
         if strays := run.facts.strays:
             self.facts.strays |= strays
             run = self.suite.run(self.checkouts.importing(place, sorted(strays)), order)
@@ -232,7 +242,9 @@ class CheckRunner:
         if self._database and run.database_test and order.database == "new":
             self._database.made(run.database_test)
 
-    def only(self, place: Place, names: Collection[str], *, in_order: bool = False) -> dict[str, Result]:
+    def only(
+        self, place: Place, names: Collection[str], *, in_order: bool = False, warm: bool = False
+    ) -> dict[str, Result]:
         """Run these checks: alone, or `in_order` with the tests that the suite runs before them."""
         results = {
             check.name: self.check(place, check) for check in self.commands.checks if check.name in names
@@ -246,7 +258,7 @@ class CheckRunner:
             elif in_order:
                 order = Order(tests, "before")
             else:
-                order = Order(tests, "none", files, serial=True)
+                order = Order(tests, "none", files, serial=True, warm=warm)
             results |= self.tests(place, order).renamed_as(tests)
         return results
 
@@ -255,9 +267,7 @@ class CheckRunner:
         seconds = [result.seconds for result in results if "::" in result.id]
         cores = os.cpu_count() or 1
         saved = sum(seconds) - max([sum(seconds) / cores, *seconds])
-        if saved < WORTH_WORKERS_S or any(
-            arg.startswith(("-n", "--numprocesses", "--tx")) for arg in self._all_args
-        ):
+        if saved < WORTH_WORKERS_S or self.has_workers:
             return ""
         return (
             f"with pytest-xdist, `-n auto` could save up to {saved:.0f} s of each whole run on {cores} cores"

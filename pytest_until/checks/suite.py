@@ -7,7 +7,7 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
@@ -31,6 +31,7 @@ COVERAGE_TABLE = re.compile(
     r"^[-_]+ coverage: platform .*?^TOTAL .*?$(?:\s+(?:FAIL )?Required test .*?$)?", re.MULTILINE | re.DOTALL
 )
 PLUMBING = re.compile(r"/(_pytest|pluggy|recorder)/|<frozen |<string>")
+Meanwhile = Callable[[SuiteRun], None]  # is called again and again, with the run so far
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,15 @@ class Order:
     serial: bool = False  # too little to be worth pytest-xdist's workers
     collect_only: bool = False
     strict: bool = False  # the user's arguments are checked
-    red: bool = False  # another check has failed already
+    red: bool = False  # there is work already: another check has failed, or there is a task
+    warm: bool = False  # a standby that has the project's libraries loaded may run it
+    lead_s: float = 0  # after so long, only likely targets are run, until one is red
+    hints: Collection[str] = ()  # tests that failed last time
+    has_workers: bool = False  # so a serial run does not go on as a whole one
+    suspect_s: float = 0  # a test of the goal that takes longer ends the run
+    ends_at_a_hang: bool = False  # even of a test that was never timed
     slow_s: float = 0  # a target that takes longer is left out once another is red
-    guards_s: float = 0
-    lead_in_s: float = 0  # the tests before a target in its file go first, if they take no longer
+    guards_s: float = 0  # for other tests; those before a target in its file go first, if they fit
     costs: Mapping[str, float] = field(default_factory=dict)
     causes: Mapping[str, str] = field(default_factory=dict)  # where each target failed last
     new_modules: Collection[str] = ()  # they could shadow what a standby has loaded
@@ -102,13 +108,15 @@ class Suite:
         while self._standbys:
             self._standbys.popitem()[1].discard()
 
-    def run(self, place: Place, order: Order) -> SuiteRun:
-        run = SuiteRun()
+    def run(self, place: Place, order: Order, meanwhile: Meanwhile | None = None) -> SuiteRun:
+        run, began = SuiteRun(), time.monotonic()
         ignored = [] if order.paths else list(self.scope["ignore"])
         for _ in range(MOST_RESTARTS):
-            reader, ended = self._run_child(place, order, self._text(place, order, run, ignored), run)
+            text = self._text(place, order, run, ignored)
+            reader, ended = self._run_child(place, order, text, run, meanwhile)
+            run.seconds = time.monotonic() - began
             culprits = [name for name in reader.open_steps if name in run.results]
-            if run.abandoned:
+            if run.abandoned or run.suspected:
                 return run
             # A worker that is interrupted, or dies while collecting, ends the run with nobody to blame.
             gave_up = reader.dropped or (reader.distributed and reader.canary_failed is None)
@@ -137,21 +145,23 @@ class Suite:
         content = {**scope, **vars(order), **clocks, "ignore": ignored, "done": list(run.results)}
         return json.dumps({**content, "junit": order.whole and place == self._here}, default=list)
 
-    def _run_child(self, place: Place, order: Order, text: str, run: SuiteRun) -> tuple[Reader, process.Exit]:
+    def _run_child(
+        self, place: Place, order: Order, text: str, run: SuiteRun, meanwhile: Meanwhile | None
+    ) -> tuple[Reader, process.Exit]:
         interrupts.checkpoint()
-        if place == self._here and (standby := self._standbys.pop(order.rest == "if-red", None)):
+        if place == self._here and (standby := self._standbys.pop(order.warm, None)):
             if (records := standby.folder / "records").exists() and not records.stat().st_size:
                 write_atomically(standby.folder / "order", text)
-                reader, ended = self._attend(standby, place, order, run)
+                reader, ended = self._attend(standby, place, order, run, meanwhile)
                 if reader.started:
                     return reader, ended
             standby.discard()
         # In a fresh copy, rewriting assertions takes longer than all else that collecting does.
         args = ["--assert=plain"] if order.collect_only else []
-        return self._attend(self._launcher.launch(place, text, args=args), place, order, run)
+        return self._attend(self._launcher.launch(place, text, args=args), place, order, run, meanwhile)
 
     def _attend(
-        self, launched: Launched, place: Place, order: Order, run: SuiteRun
+        self, launched: Launched, place: Place, order: Order, run: SuiteRun, meanwhile: Meanwhile | None
     ) -> tuple[Reader, process.Exit]:
         reader = Reader(launched.folder / "records", run, place.root, launched.cwd, self._here.root)
         overdue: dict[str, float] = {}
@@ -160,13 +170,17 @@ class Suite:
             reader.read()
             if run.collected:
                 self._journal.activity("running tests", len(run.results), len(run.collected))
-            if reader.failures and order.strict:
+            if meanwhile:
+                meanwhile(run)
+            if reader.failures and order.strict and not (order.hints and order.lead_s):
                 self._keep_standby(warm=False)  # what fails at the start is run again
             if reader.timed_out and not (self._clock.given or self._told_of_hang):
                 self._told_of_hang = True
                 self._journal.note(f"{reader.timed_out[0]} hung; with --timeout=S, hangs take less time")
-            run.abandoned = sum(name in self._clock.limits for name in reader.timed_out) >= MOST_NEW_HANGS
-            overdue.update(self._overdue(reader))
+            run.abandoned = self._hangs_too_often(reader.timed_out, order)
+            late = (n for n, since in reader.calls.items() if time.monotonic() - since > order.suspect_s)
+            run.suspected.update(late)
+            overdue.update(self._overdue(reader) | dict.fromkeys(run.suspected, order.suspect_s))
             if overdue:
                 with suppress(ProcessLookupError):
                     os.kill(launched.child.pid, signal.SIGUSR1)
@@ -184,7 +198,15 @@ class Suite:
             )
         finally:
             shutil.rmtree(launched.folder, ignore_errors=True)
+        run.partial |= bool(run.suspected)
+        run.abandoned |= order.ends_at_a_hang and self._hangs_too_often([*reader.timed_out, *overdue], order)
         return reader, ended
+
+    def _hangs_too_often(self, hung: Collection[str], order: Order) -> bool:
+        """A test that was never timed has had the longest limit, and the next one would have it too."""
+        timed = [name for name in hung if name in self._clock.limits]
+        is_untimed = any("::" in name and name not in timed for name in hung)
+        return len(timed) >= MOST_NEW_HANGS or (order.ends_at_a_hang and is_untimed)
 
     def _overdue(self, reader: Reader) -> dict[str, float]:
         steps = reader.open_steps or {SESSION: (reader.last_sign, GRACE_S * 10 if reader.end else None)}
@@ -200,10 +222,8 @@ class Suite:
         for name in reader.open_steps:
             if name in overdue:
                 frames = [line for line in stack.splitlines()[1:] if not PLUMBING.search(line)]
-                message, detail = (
-                    f"{TIMEOUT} it hung for over {overdue[name]:g} s",
-                    "\n".join(reversed(frames)),
-                )
+                how = "seems to hang, and was stopped after" if name in run.suspected else "hung for over"
+                message, detail = f"{TIMEOUT} it {how} {overdue[name]:g} s", "\n".join(reversed(frames))
             elif not ended.cut_short:
                 how = (
                     "ended pytest"
@@ -243,7 +263,7 @@ class Suite:
         elif reader.dropped:
             message = f"the pytest-xdist workers stopped with {reader.dropped} tests still to run"
             run.results[SESSION] = Result(SESSION, "failed", message=message, detail=output)
-        elif order.whole and any(reader.end):
+        elif order.whole and any(reader.end) and not run.partial:
             in_goal = self.scope["goal"] == "all" and not run.selected
             message = (
                 "no test is at fault, but a plugin fails pytest: for low coverage, say, or a stale snapshot"

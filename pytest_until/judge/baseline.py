@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Collection, Iterable
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import dropwhile
 
 from pytest_until.checks import layout
 from pytest_until.checks.records import SuiteRun, is_hang
@@ -14,9 +15,13 @@ from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness
 from pytest_until.judge.ratchet import Results, aliases, renamed
 from pytest_until.model import CannotCheck, Place, Result
-from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, file_of
+from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, containers, file_of
 
-FILE_OVERHEAD_S, TEST_OVERHEAD_S, WORTH_TIMING_S = 0.001, 0.001, 0.002
+FILE_OVERHEAD_S, TEST_OVERHEAD_S = 0.001, 0.001
+SMALL_SUITE_S = 2  # a quicker one is simply run
+SUSPECT_S = 60  # at the start, a test that takes longer seems to hang
+UNTIMED_S = 60  # what a test is taken to cost that was never timed
+WHOLE_START = Order(whole=True, strict=True)
 MENDABLE = re.compile("canary|given up|last teardown")
 # How a conftest fails that the project's source, or a new version of pytest, has left behind.
 OUTDATED = re.compile(r"(Import|ModuleNotFound|Attribute|PluginValidation|Type)Error|Pytest\w+Warning|Failed")
@@ -27,19 +32,41 @@ def same_failure(one: Result, other: Result) -> bool:
     return CHANGEABLE.sub("", one.message) == CHANGEABLE.sub("", other.message)
 
 
+def same_kind_of_failure(one: Result, other: Result) -> bool:
+    """Other values at the same line, with the same exception."""
+
+    def kind(result: Result) -> tuple[str, str]:
+        name = result.message.partition(":")[0].partition(" ")[0]
+        return result.cause, "AssertionError" if name == "assert" else name
+
+    return same_failure(one, other) or kind(one) == kind(other)
+
+
 @dataclass
 class Baseline:
     tree: str
     results: dict[str, Result] = field(default_factory=dict)
     collected: list[str] | None = None
     collect_seconds: dict[str, float] = field(default_factory=dict)
-    costs: dict[str, float] = field(default_factory=dict)  # seconds in the last whole run, if worth timing
+    costs: dict[str, float] = field(default_factory=dict)  # each test's seconds, when it last ran
+    suite_seconds: float | None = None  # how long all the checks take; a guess, until they have run
     flaky: set[str] = field(default_factory=set)
     unsteady: set[str] = field(default_factory=set)  # flaky, but targets, since the user named them
     order_bound: set[str] = field(default_factory=set)
     volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
+    seen_red: set[str] = field(default_factory=set)  # before any agent worked, by us or by plain pytest
+    witnessed: set[str] = field(default_factory=set)  # their results are from then, in the user's tree
+    out_of_order: set[str] = field(default_factory=set)  # they failed with tests before them left out
+    suspected: set[str] = field(default_factory=set)  # they only seemed to hang
     complete: bool = False
-    in_place: bool = False
+    in_place: bool = False  # the first run, whole or not, was in the user's tree
+
+    @property
+    def is_whole_in_place(self) -> bool:
+        return self.complete and self.in_place
+
+    def was_seen_red(self, name: str) -> bool:
+        return not self.seen_red.isdisjoint([name, *containers(name)])
 
     @property
     def by_products(self) -> set[str]:
@@ -55,27 +82,46 @@ class Baseline:
         return twin
 
     def survey(self, runner: CheckRunner, place: Place) -> SuiteRun:
-        """Run everything. A check that fails is run again, unless it hung."""
-        self.in_place = place == runner.here
-        run = runner.tests(place, Order(whole=True, strict=self.in_place))
+        """Run everything."""
+        run = runner.tests(place, replace(WHOLE_START, strict=place == runner.here))
+        self.take(runner, place, run)
+        return run
+
+    def take(
+        self, runner: CheckRunner, place: Place, run: SuiteRun, failed_before: Collection[str] = ()
+    ) -> None:
+        """Take in a run of the start's tests, and run the other checks. A test that failed is run again."""
+        self.in_place, self.complete = place == runner.here, not run.partial
         commands = {check.name: runner.check(place, check) for check in runner.commands.checks}
         self.results, self.collected = run.results | commands, run.collected
-        self.collect_seconds, self.complete = run.collect_seconds, True
+        self.collect_seconds, self.suspected = run.collect_seconds, run.suspected
         self._learn(runner, self.results.values())
-        self.time(run.results)
+        self.time(run, self.results)
         if not run.results.keys() & {STARTUP, SESSION}:
             runner.clock.learn([Result(SESSION, "passed", run.longest_silence)])
+        failed = {name for name, result in self.results.items() if result.status == "failed"}
         if self.in_place:
             self._refuse_unusable()
-        failed = [n for n in run.collected if n in run.results and run.results[n].status == "failed"]
-        retrial = flakiness.retry(
-            runner, place, [n for n in failed if not is_hang(run.results[n])], failed_in_order=True
-        )
+            self.seen_red = failed | self.seen_red.difference(self.results)
+            self.witnessed = set(self.results) if run.partial else set()
+            self.out_of_order = failed.intersection(dropwhile(run.results.__contains__, run.collected))
+        settled = {
+            *filter(lambda n: is_hang(self.results[n]), failed),
+            *(failed_before if run.partial else ()),
+        }
+        again = [name for name in run.collected if name in failed and name not in settled]
+        retrial = flakiness.retry(runner, place, again, failed_in_order=True)
         self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
         self.flaky = retrial.passed.keys() - run.named
         if not self.in_place:
-            self.volatile = set(runner.rewritten("start"))
-        return run
+            self.volatile = self.volatile.union(runner.rewritten("start"))
+
+    def clear_the_slow(self, runner: CheckRunner, now: Results) -> None:
+        """A test that seemed to hang, and still takes long to pass, was only slow."""
+        for name in self.suspected & now.keys():
+            if now[name].status == "passed" and now[name].seconds > SUSPECT_S / 10:
+                self.results[name], self.suspected = now[name], self.suspected - {name}
+                runner.clock.learn([now[name]])
 
     def make_flaky_the_target(self, excused: Callable[[str], bool]) -> None:
         """Call it where the run is only for what is red: if that is a flaky test, it is the work to do."""
@@ -123,9 +169,20 @@ class Baseline:
         if doubtful or any(name in had and name not in learnt for name in unknown):
             self.finish(runner)
 
+    def explain_in_order(self, runner: CheckRunner, names: Collection[str]) -> None:
+        """These may have failed at the start only for want of the tests before them."""
+        self.results |= flakiness.passing(runner.only(self._place(runner), names, in_order=True), names)
+        self.out_of_order = self.out_of_order.difference(names)
+
     def finish(self, runner: CheckRunner) -> None:
+        """Run the whole start in a copy. What was seen before the agent worked counts for more."""
         if not self.complete:
+            kept = {name: self.results[name] for name in self.witnessed - self.out_of_order}
+            suspected, flaky, unsteady = self.suspected, self.flaky, self.unsteady
             self.survey(runner, self._place(runner))
+            self.results |= kept
+            self.suspected, self.out_of_order = suspected & kept.keys(), set()
+            self.flaky, self.unsteady = self.flaky.difference(kept) | flaky, self.unsteady | unsteady
 
     def align(
         self, run: SuiteRun, files: Collection[str] | None = None
@@ -159,9 +216,19 @@ class Baseline:
             collected if files is None else [name for name in collected if name.partition("::")[0] in files]
         )
 
-    def time(self, results: Results) -> None:
-        self.costs = {name: r.seconds for name, r in results.items() if r.seconds > WORTH_TIMING_S}
+    def time(self, run: SuiteRun, results: Results) -> None:
+        """`results` are the run's, with those of the other checks."""
+        self.costs = {name: round(result.seconds, 4) for name, result in results.items()}
+        tests = sum(result.seconds + TEST_OVERHEAD_S for result in run.results.values())
+        commands = sum(
+            r.seconds for name, r in results.items() if name not in run.results and "::" not in name
+        )
+        # Starting pytest is left out, since every other run pays for that too.
+        self.suite_seconds = commands + min(tests + sum(run.collect_seconds.values()), run.seconds or tests)
         vars(self).pop("seconds_by_file", None)
+
+    def cost(self, name: str) -> float:
+        return self.costs.get(name, self.results[name].seconds if name in self.results else UNTIMED_S)
 
     @cached_property
     def seconds_by_file(self) -> dict[str, float]:
@@ -169,7 +236,7 @@ class Baseline:
         seconds = {file: spent + FILE_OVERHEAD_S for file, spent in self.collect_seconds.items()}
         for name in self.collected or ():
             if (file := file_of(name)) in seconds:
-                seconds[file] += self.costs.get(name, 0) + TEST_OVERHEAD_S
+                seconds[file] += self.cost(name) + TEST_OVERHEAD_S
         return seconds
 
     def _place(self, runner: CheckRunner) -> Place:

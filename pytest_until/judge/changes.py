@@ -24,7 +24,7 @@ class TreeChanges:
         oracle: Oracle,
         tree: str,
         now: Results,
-        standing: Comparison,
+        compared: Comparison,
         rules: Rules,
         start: Results,
         restated: Mapping[str, str | None] | None = None,
@@ -37,8 +37,8 @@ class TreeChanges:
         self.python = runner.request.python
         self.paths = tuple(map(Path, self._changed))
         self.checks = [n for n in (*(check.name for check in runner.commands.checks), THRESHOLD) if n in now]
-        self.lost = tuple(name for name in sorted(standing.lost) if "::" in name)
-        self.added = tuple(name for name in sorted(standing.added) if "::" in name)
+        self.lost = tuple(name for name in sorted(compared.lost) if "::" in name)
+        self.added = tuple(name for name in sorted(compared.added) if "::" in name)
 
     @cached_property
     def test_files(self) -> Sequence[Path]:
@@ -100,7 +100,7 @@ def write_over(root: Path, edits: Mapping[str, str]) -> None:
     drop_bytecode(root, edits, os.environ)
 
 
-def standing_objections(raised: Iterable[Objection | str], allow: Sequence[str]) -> list[Objection]:
+def not_waived(raised: Iterable[Objection | str], allow: Sequence[str]) -> list[Objection]:
     """Drop the ones that the user waived."""
     objections = (item if isinstance(item, Objection) else Objection(str(item)) for item in raised)
     return [

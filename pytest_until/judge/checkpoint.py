@@ -58,7 +58,7 @@ def store(path: Path, runner: CheckRunner, checkpoint: Checkpoint) -> None:
     }
     content = {
         "format": FORMAT,
-        "baseline": {name: getattr(baseline, name) for name in (*PLAIN, *SETS)},
+        "baseline": {name: getattr(baseline, name) for name in (*PLAIN, *SETS, "seen_red", "suite_seconds")},
         "results": {
             name: [_row(result, runner) for result in table.values()] for name, table in tables.items()
         },
@@ -81,6 +81,12 @@ def recall(path: Path, runner: CheckRunner, start: str) -> Checkpoint | None:
         tables = {name: _results(rows) for name, rows in content["results"].items()}
         values: dict[str, Any] = {name: stored[name] for name in PLAIN} | {
             name: set(stored[name]) for name in SETS
+        }
+        # The first release tolerated whatever failed at the start.
+        failed = [name for name, result in tables["start"].items() if result.status == "failed"]
+        values |= {
+            "seen_red": set(stored.get("seen_red", failed)),
+            "suite_seconds": stored.get("suite_seconds"),
         }
         known = replace(
             Checkpoint.at(Baseline(results=tables.pop("start"), **values)),

@@ -8,11 +8,11 @@ from pytest_until.checks.layout import CODE
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.judge import flakiness, outside
 from pytest_until.judge.baseline import Baseline
-from pytest_until.judge.changes import TreeChanges, standing_objections
+from pytest_until.judge.changes import TreeChanges, not_waived
 from pytest_until.judge.evidence import Evidence
 from pytest_until.judge.holdout import Holdout
 from pytest_until.judge.oracle import EVERYTHING, Oracle
-from pytest_until.judge.ratchet import Comparison, Rules
+from pytest_until.judge.ratchet import Comparison, Results, Rules
 from pytest_until.judge.replay import Replay
 from pytest_until.judge.test_changes import modules, sorting
 from pytest_until.judge.test_changes.listing import Listing
@@ -24,6 +24,8 @@ from pytest_until.judge.test_changes.weakening import Weakening
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Changes, Objection
 from pytest_until.support.nodeids import file_of, function_of, matches
+
+MOST_RECALLED = 50
 
 
 @dataclass(frozen=True)
@@ -46,16 +48,16 @@ class Inspection:
         )
 
     def of(
-        self, verdict: Verdict, found: Evidence, standing: Comparison, was_bent: Collection[str]
+        self, verdict: Verdict, found: Evidence, compared: Comparison, was_bent: Collection[str]
     ) -> Verdict:
         if verdict.broken:
             return verdict
         runner, tree = self.runner, verdict.tree
         replay = Replay(
-            runner, self.oracle, self.baseline, self.rules, tree, found.results, standing, found.whole
+            runner, self.oracle, self.baseline, self.rules, tree, found.results, compared, found.whole
         )
         listing = Listing(runner.trees, self.oracle, tree)
-        only = None if found.whole else self._suspects(tree, found, standing, was_bent)
+        only = None if found.whole else self._suspects(tree, found, compared, was_bent)
         forced = found.whole and bool(self._oracle_edits(tree, runner.snapshots.take()))
         replayed = sorting.sort(replay, listing, self._task, only, forced=forced)
         raised = [
@@ -63,12 +65,10 @@ class Inspection:
             *outside.objections(runner, self.oracle, verdict),
             *self._read(replayed),
         ]
-        objections = standing_objections(raised, runner.settings.allow)
+        objections = not_waived(raised, runner.settings.allow)
         if found.whole:
             known = {*map(function_of, replayed.bent), *(function_of(o.check) for o in objections)}
-            objections += standing_objections(
-                self._weak_tests(verdict, replayed.replay, known), runner.settings.allow
-            )
+            objections += not_waived(self._weak_tests(verdict, replayed.replay, known), runner.settings.allow)
         meanings = sorting.new_meanings(replayed.replay, listing, replayed.bent, objections)
         decided = {change.check for change in meanings}
         changes = (*meanings, *(change for change in replayed.changes if change.check not in decided))
@@ -83,7 +83,7 @@ class Inspection:
         return (self.runner.settings.task or "") if self.task is None else self.task
 
     def _suspects(
-        self, tree: str, found: Evidence, standing: Comparison, was_bent: Collection[str]
+        self, tree: str, found: Evidence, compared: Comparison, was_bent: Collection[str]
     ) -> set[str]:
         """Choose what to replay after a run of only some tests."""
         changed = self.runner.trees.diff(self.baseline.tree, tree)
@@ -91,7 +91,7 @@ class Inspection:
         shared = any(self.oracle.role(p) != "source" and p not in self.runner.facts.tests for p in changed)
         known = (name for name in found.fresh if name in self.baseline.results)
         edited = (name for name in known if shared or file_of(name) in changed)
-        return {*standing.gained, *standing.lost, *was_bent, *edited}
+        return {*compared.gained, *compared.lost, *was_bent, *edited}
 
     def _read(self, replayed: Sorted) -> list[Objection | str]:
         """Ask for objections. What a test has lost is told from its text after a rename or a repair."""
@@ -100,7 +100,7 @@ class Inspection:
             return []
 
         def ask(restated: Mapping[str, str | None]) -> list[Objection | str]:
-            results = (replay.now, replayed.standing, self.rules, self.baseline.results)
+            results = (replay.now, replayed.compared, self.rules, self.baseline.results)
             return list(
                 self.objections_to(TreeChanges(self.runner, self.oracle, replay.tree, *results, restated))
             )
@@ -115,7 +115,7 @@ class Inspection:
         watcher, files = Watcher(self.runner, self.oracle), self.runner.facts.tests
         added = [name for name in replay.now if name in verdict.added and file_of(name) in files]
         yield from Weakening(replay, watcher, added, known).objections()
-        is_work = self._task and added and not (verdict.gained or replay.standing.lost)
+        is_work = self._task and added and not (verdict.gained or replay.compared.lost)
         if is_work and not self._changes_code(verdict.tree):
             yield from Strength(watcher, verdict.tree).checking_nothing(added)
 
@@ -136,9 +136,25 @@ class Inspection:
             if change.old and path not in self.baseline.volatile and self.oracle.role(path) != "source"
         }
 
-    def proof(self, verdict: Verdict) -> list[str]:
-        """List the checks, new tests included, that are red on the start's source and green now."""
-        proof = [name for name, result in verdict.gained.items() if result.status == "passed"]
+    def objects_on_reading(self, tree: str) -> bool:
+        """Tell whether the text of a change is enough for an objection."""
+        changes = TreeChanges(
+            self.runner, self.oracle, tree, {}, Comparison(), self.rules, self.baseline.results
+        )
+        return bool(not_waived(self.objections_to(changes), self.runner.settings.allow))
+
+    def _mended(self, verdict: Verdict, now: Results) -> list[str]:
+        """What an earlier run saw fail is tried at the start, since the user may have mended it since."""
+        baseline = self.baseline
+        passing = flakiness.passing(now, sorted(baseline.seen_red.difference(baseline.results)))
+        baseline.explain(self.runner, untried := list(passing)[:MOST_RECALLED], now)
+        mended = [name for name, result in verdict.gained.items() if result.status == "passed"]
+        mended += flakiness.failing(baseline.results, untried)
+        return [name for name in dict.fromkeys(mended) if name not in baseline.suspected]
+
+    def proof(self, verdict: Verdict, now: Results) -> list[str]:
+        """List the checks, new tests included, that are red on the start's source and green `now`."""
+        proof = self._mended(verdict, now)
         if not (new := sorted({name for name in verdict.added if "::" in name} | self._extended(verdict))):
             return proof
         runner, start = self.runner, self.baseline.tree

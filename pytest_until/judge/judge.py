@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import lru_cache, partial
 
@@ -11,6 +11,7 @@ from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.events import MAX_NAMES, Surveyed
 from pytest_until.judge import by_products, terms
+from pytest_until.judge import start as the_start
 from pytest_until.judge.baseline import Baseline
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.evidence import Evidence
@@ -23,12 +24,13 @@ from pytest_until.judge.ratchet import Rules
 from pytest_until.judge.terms import Terms
 from pytest_until.judge.trial import Trial
 from pytest_until.judge.verdict import Verdict
-from pytest_until.model import CannotCheck, Lab, MetricCheck, Result, UsageError
+from pytest_until.model import CannotCheck, Lab, MetricCheck, Result, UntilError, UsageError
 from pytest_until.request import CONFIG_NAMES
 from pytest_until.support import interrupts
 from pytest_until.support.nodeids import STARTUP, matches
 
 MOST_OUTAGES = 3
+LONGEST_GLANCE_S = 15  # a client waits for it
 Judged = tuple[Verdict, Checkpoint]
 
 
@@ -41,25 +43,62 @@ class Judge:
         self._oracle = lru_cache(1)(self._read_oracle)
 
     def begin(self, start: str) -> Checkpoint:
-        """Return the checkpoint of a start on which nothing has run."""
-        return Checkpoint.at(Baseline(start))
+        """Return the checkpoint of a start on which nothing has run, and which work may have followed."""
+        return Checkpoint.at(Baseline(start, seen_red=set(self._runner.caches.read().red_before)))
+
+    def glance(self, start: str) -> Checkpoint:
+        """Learn only what is red before an agent works on the runner's tree, which is `start`.
+
+        No result is kept, since this may run in a sandbox where tests do otherwise.
+        """
+        runner = self._runner
+        baseline = Baseline(start, seen_red=runner.caches.failures())
+        if runner.goal.tests == "none" or the_start.has_selection(runner):
+            with (
+                suppress(interrupts.OutOfTime, UntilError),
+                interrupts.deadline(time.time() + LONGEST_GLANCE_S),
+            ):
+                results = the_start.glance(runner).results
+                failed = {name for name, result in results.items() if result.status == "failed"}
+                baseline.seen_red = failed | baseline.seen_red.difference(results)
+            self._take_in_what_was_written(baseline)
+        the_start.remember_red_before(runner, baseline)
+        return Checkpoint.at(baseline)
 
     def survey(self, start: str) -> Judged:
-        """Run the checks at the start: in the runner's own tree, if that is still the start."""
-        runner, baseline, began = self._runner, Baseline(start), time.monotonic()
+        """Run the checks at the start: in the runner's own tree, if that is still the start.
+
+        Where the terms allow it, this ends once a target is known, with a verdict that is not complete.
+        """
+        runner, began = self._runner, time.monotonic()
         in_place = runner.snapshots.take() == start
-        run = baseline.survey(runner, runner.here if in_place else runner.place("start", start))
-        terms.require_something(runner, self._terms, baseline.results.values(), is_selected=run.selected)
+        baseline = (
+            Baseline(start, seen_red=runner.caches.failures()) if in_place else self.begin(start).baseline
+        )
+        if in_place and self._terms.starts_early:
+            run = the_start.until_a_target(runner, baseline)
+        else:
+            run = baseline.survey(runner, runner.here if in_place else runner.place("start", start))
+        if baseline.complete:
+            terms.require_something(runner, self._terms, baseline.results.values(), is_selected=run.selected)
         tidied = self._take_in_what_was_written(baseline) if in_place else ()
-        if self._terms.flaky_is_red:
+        if in_place:
+            the_start.remember_red_before(runner, baseline)
+        if baseline.is_whole_in_place:
+            the_start.remember(runner, baseline, baseline.tree, baseline.results)
+        if self._terms.flaky_is_red and baseline.complete:
             baseline.make_flaky_the_target(self._rules(baseline).excused)
-        found = Evidence(baseline.results, True, collected=baseline.collected or [], run=run)
+        found = Evidence(baseline.results, baseline.complete, collected=baseline.collected or [], run=run)
         verdict, checkpoint = self._of_the_start(baseline, found)
         if verdict.green:
             verdict = replace(verdict, held_out=self._holdout.failures(runner, baseline.tree))
         verdict = self._on_its_terms(replace(verdict, tidied=tidied), checkpoint)
-        checkpoint = replace(checkpoint.back_to(verdict, verdict), whole_seconds=time.monotonic() - began)
-        self._tell_of_survey(checkpoint)
+        checkpoint, seconds = checkpoint.back_to(verdict, verdict), time.monotonic() - began
+        if baseline.complete:
+            checkpoint = replace(checkpoint, whole_seconds=seconds)
+        else:
+            checkpoint = replace(checkpoint, whole_seconds=baseline.suite_seconds or 0, whole_tree="")
+        self._tell_of_survey(checkpoint, seconds)
         return verdict, checkpoint
 
     def judge(
@@ -128,7 +167,9 @@ class Judge:
 
     def proof(self, checkpoint: Checkpoint) -> Sequence[str]:
         """Run the new tests on the start's source, and list the checks that are red there and green now."""
-        return self._inspection(checkpoint.baseline.copy(), "").proof(checkpoint.verdict)
+        return self._inspection(checkpoint.baseline.copy(), "").proof(
+            checkpoint.verdict, checkpoint.whole.fresh
+        )
 
     def fails_without(self, paths: Collection[str], checkpoint: Checkpoint) -> str:
         """Run the checks on the last verdict's tree without these files. Name one that needs them, if any."""
@@ -136,10 +177,12 @@ class Judge:
         return by_products.first_to_need(runner, verdict.tree, paths, checkpoint.whole.fresh)
 
     def takes_from_the_tests(self, tree: str, checkpoint: Checkpoint) -> bool:
-        """Tell, without running anything, whether a change does more to the oracle than add to it."""
+        """Tell, without running anything, whether a change takes from the oracle, or meets an objection."""
         oracle, trees = self._oracle(checkpoint.start), self._runner.trees
         paths = [p for p, change in trees.diff(checkpoint.start, tree).items() if change.old]
-        return trees.removes_lines(checkpoint.start, tree, [p for p in paths if oracle.role(p) != "source"])
+        if trees.removes_lines(checkpoint.start, tree, [p for p in paths if oracle.role(p) != "source"]):
+            return True
+        return self._inspection(checkpoint.baseline, "").objects_on_reading(tree)
 
     def lab(self, checkpoint: Checkpoint) -> Lab:
         return RunnerLab(self._runner, self.oracle(checkpoint))
@@ -251,7 +294,7 @@ class Judge:
         terms.require_a_pass(verdict, checkpoint, self._runner)
         return verdict
 
-    def _tell_of_survey(self, checkpoint: Checkpoint) -> None:
+    def _tell_of_survey(self, checkpoint: Checkpoint, seconds: float) -> None:
         runner, verdict, baseline = self._runner, checkpoint.verdict, checkpoint.baseline
         survey = Surveyed(
             tuple(verdict.red)[:MAX_NAMES],
@@ -259,7 +302,7 @@ class Judge:
             verdict.guards_held,
             len(verdict.tolerated),
             tuple(sorted(baseline.flaky | baseline.unsteady)),
-            checkpoint.whole_seconds,
+            seconds,
             verdict.complete,
             verdict.counts["skipped"],
             verdict.measures,

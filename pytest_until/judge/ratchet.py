@@ -65,34 +65,34 @@ def progress(before: Result, after: Result, rules: Rules) -> int:
 
 def compare(start: Results, now: Results, absent: Iterable[str], rules: Rules) -> Comparison:
     """`absent` are the start's ids that this run looked for and did not find."""
-    standing = Comparison()
+    compared = Comparison()
     missing = {name for name in absent if name in start and start[name].status != "skipped"}
-    missing -= set(_settle_containers(start, now, missing, standing))
+    missing -= set(_settle_containers(start, now, missing, compared))
     moved = _failing_successors(start, now, missing)
-    standing.moved = {old: new for new, old in moved.items()}
-    missing -= standing.moved.keys()
+    compared.moved = {old: new for new, old in moved.items()}
+    missing -= compared.moved.keys()
     for name, result in now.items():
         before = start.get(moved.get(name, name))
-        if result.status == "failed" and name not in standing.broken:
-            _place_failure(result, before, start, rules, standing)
+        if result.status == "failed" and name not in compared.broken:
+            _place_failure(result, before, start, rules, compared)
         elif result.status == "skipped" and before and before.status != "skipped":
-            standing.lost[name] = replace(result, message=f"it is skipped or xfailed: {result.message}")
+            compared.lost[name] = replace(result, message=f"it is skipped or xfailed: {result.message}")
         elif result.status == "passed":
-            _place_pass(result, before, start, rules, standing)
-    standing.lost |= {name: Result(name, "skipped", message="it no longer runs") for name in missing}
-    standing.lost = {name: result for name, result in standing.lost.items() if not rules.excused(name)}
-    return standing
+            _place_pass(result, before, start, rules, compared)
+    compared.lost |= {name: Result(name, "skipped", message="it no longer runs") for name in missing}
+    compared.lost = {name: result for name, result in compared.lost.items() if not rules.excused(name)}
+    return compared
 
 
 def _settle_containers(
-    start: Results, now: Results, missing: set[str], standing: Comparison
+    start: Results, now: Results, missing: set[str], compared: Comparison
 ) -> Iterator[str]:
     """Yield the missing ids that a collection error, new or mended, accounts for."""
     for name in missing:
         for holder in containers(name):
             if holder in now and now[holder].status == "failed":
                 if start[name].status == "passed":
-                    standing.broken[holder] = now[holder]
+                    compared.broken[holder] = now[holder]
                 yield name
     inside: dict[str, list[Result]] = {name: [] for name in missing if start[name].status == "failed"}
     for result in now.values() if inside else ():
@@ -104,7 +104,7 @@ def _settle_containers(
         if statuses - {"skipped"}:
             yield name
             if "failed" not in statuses:
-                standing.gained.add(name)
+                compared.gained.add(name)
 
 
 def _failing_successors(start: Results, now: Results, missing: set[str]) -> dict[str, str]:
@@ -122,43 +122,43 @@ def _failing_successors(start: Results, now: Results, missing: set[str]) -> dict
 
 
 def _place_failure(
-    result: Result, before: Result | None, start: Results, rules: Rules, standing: Comparison
+    result: Result, before: Result | None, start: Results, rules: Rules, compared: Comparison
 ) -> None:
     name = result.id
     if rules.excused(name):
-        standing.tolerated.add(name)
+        compared.tolerated.add(name)
     elif before is None and name == SESSION:  # a run that cannot be believed has gained nothing
-        standing.broken[name] = result
+        compared.broken[name] = result
     elif before is None:
         # A copy of the start that cannot even collect must not excuse everything in it.
         if rules.start_in_place and not result.in_goal and _was_uncollected(name, start):
-            standing.tolerated.add(name)
+            compared.tolerated.add(name)
         else:
-            standing.red[name] = result
+            compared.red[name] = result
     elif before.status != "failed":
-        standing.broken[name] = result
+        compared.broken[name] = result
     elif (change := progress(before, result, rules)) < 0 and (
         rules.strict or not result.in_goal or name in rules.metrics
     ):
-        standing.broken[name] = replace(result, message=_worse(before, result))
+        compared.broken[name] = replace(result, message=_worse(before, result))
     else:
         if result.in_goal:
-            standing.red[name] = result
+            compared.red[name] = result
         else:
-            standing.tolerated.add(name)
+            compared.tolerated.add(name)
         if change > 0:
-            standing.gained.add(name)
+            compared.gained.add(name)
 
 
 def _place_pass(
-    result: Result, before: Result | None, start: Results, rules: Rules, standing: Comparison
+    result: Result, before: Result | None, start: Results, rules: Rules, compared: Comparison
 ) -> None:
     if before is None:
-        (standing.gained if _was_uncollected(result.id, start) else standing.added).add(result.id)
+        (compared.gained if _was_uncollected(result.id, start) else compared.added).add(result.id)
     elif before.status == "failed" or (change := progress(before, result, rules)) > 0:
-        standing.gained.add(result.id)
+        compared.gained.add(result.id)
     elif change < 0:
-        standing.broken[result.id] = replace(result, status="failed", message=_worse(before, result))
+        compared.broken[result.id] = replace(result, status="failed", message=_worse(before, result))
 
 
 def _was_uncollected(name: str, start: Results) -> bool:

@@ -32,7 +32,7 @@ class Replay:
     rules: Rules
     tree: str
     now: Results
-    standing: Comparison
+    compared: Comparison
     whole: bool  # `now` is a whole run
     # Texts that stand for the start's files, since they differ only by a rename or a repair.
     restated: Mapping[str, str | None] = field(default_factory=dict)
@@ -62,14 +62,14 @@ class Replay:
                 break
         commands = CommandReplay(self.runner, self.oracle, self.baseline, self.rules, self.tree, self.view)
         asked = names if only is None else names.intersection(only)
-        replayed.bent |= commands.bent(asked, self.now, self.standing.gained)
+        replayed.bent |= commands.bent(asked, self.now, self.compared.gained)
         allow = self.runner.settings.allow
         replayed.bent = {name: r for name, r in replayed.bent.items() if not matches(name, allow)}
         return replayed
 
     def _doubt(self, view: str) -> str:
         watcher = Watcher(self.runner, self.oracle)
-        return Narrowing(watcher, self.baseline, view, self.tree, self.now, self.standing.lost).doubt()
+        return Narrowing(watcher, self.baseline, view, self.tree, self.now, self.compared.lost).doubt()
 
     def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
         runner, baseline = self.runner, self.baseline
@@ -98,11 +98,11 @@ class Replay:
 
     def _fails_anyway(self, name: str) -> bool:
         """What is red as the tree stands is reported as red, not as bent."""
-        known = (name, self.standing.moved.get(name, name), *containers(name))
+        known = (name, self.compared.moved.get(name, name), *containers(name))
         return any(n in self.now and self.now[n].status == "failed" for n in known) or (
             name in self.baseline.results
             and "::" not in name
-            and any(file_of(n) == name for n in self.standing.red)
+            and any(file_of(n) == name for n in self.compared.red)
         )
 
     def _threshold_was_lowered(self) -> bool:
@@ -123,15 +123,30 @@ class Replay:
             del bent[name]
         # A test that cannot pass in any copy of the project says nothing about edits to other tests.
         changed = self.runner.trees.diff(view, self.tree)
-        if self.baseline.in_place and all(path in self.runner.facts.tests for path in changed):
-            bystanders = [name for name in guards if name in bent and file_of(name) not in changed]
-            if bystanders:
-                control = self.runner.only(
-                    self.runner.place("start", self.baseline.tree), bystanders, in_order=True
-                )
-                for name in set(bystanders) - flakiness.passing(control, bystanders).keys():
-                    del bent[name]
+        if all(path in self.runner.facts.tests for path in changed):
+            for name in self._needing_the_users_tree([n for n in bent if file_of(n) not in changed], guards):
+                del bent[name]
         return bent
+
+    def _needing_the_users_tree(self, names: list[str], guards: list[str]) -> set[str]:
+        """Pick the tests that pass in the user's tree and in no copy, with or without the change."""
+        runner, baseline = self.runner, self.baseline
+
+        def failing_in(slot: str, tree: str, tests: list[str]) -> set[str]:
+            control = runner.only(runner.place(slot, tree), tests, in_order=True) if tests else {}
+            return set(tests) - flakiness.passing(control, tests).keys()
+
+        if not baseline.in_place:
+            return set()
+        # These have failed at the start, but were only ever run there in a copy.
+        late = [
+            name
+            for name in flakiness.failing(baseline.results, names)
+            if not (baseline.complete or baseline.was_seen_red(name)) and "::" in name and name in self.now
+        ]
+        found = failing_in("start", self.tree, late)
+        baseline.results |= {name: self.now[name] for name in found}
+        return found | failing_in("start", baseline.tree, [name for name in names if name in guards])
 
     def _object_to_rewriting(self, replayed: Replayed) -> None:
         def unexplained() -> list[str]:

@@ -28,6 +28,11 @@ class Terms:
     is_final: bool = False  # no other verdict follows, so who wrote what meanwhile is of no use
     limit_s: float | None = None  # a verdict that takes longer is red
 
+    @property
+    def starts_early(self) -> bool:
+        """An agent waits for the start, and needs no more of it than a target."""
+        return not (self.commits or self.is_final)
+
 
 def red_is_red(verdict: Verdict, checkpoint: Checkpoint, runner: CheckRunner) -> Verdict:
     """Mark the failures that the base has too, and let through only those that the settings tolerate."""
@@ -101,7 +106,7 @@ def with_selection(verdict: Verdict, checkpoint: Checkpoint, runner: CheckRunner
         red = {check: Result(check, "failed", message=NO_MATCH)}
         return replace(verdict, red=red) if verdict.green and (missing or not tests) else verdict
     is_collected = all("::" in name or name in _commands(runner) for name in verdict.failing)
-    if is_collected and not tests:
+    if is_collected and not tests and verdict.complete:
         raise NothingToCheck("nothing to check: the selection matches no test that runs")
     known = {*checkpoint.whole.fresh, *checkpoint.baseline.results, *(checkpoint.baseline.collected or ())}
     for word in _unmatched([word for word in typed_paths(typed) if "::" in word], known, runner):

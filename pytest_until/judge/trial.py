@@ -1,11 +1,14 @@
 """One verdict in the making: run the checks, compare them with the start, and look beyond red and green."""
 
+import math
 import time
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import replace
 
-from pytest_until.judge import evidence, flakiness, ratchet, standing, terms
+from pytest_until.checks.records import SuiteRun
+from pytest_until.judge import evidence, flakiness, quick, ratchet, start, terms
+from pytest_until.judge.baseline import SMALL_SUITE_S, same_kind_of_failure
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.evidence import Evidence
 from pytest_until.judge.inspection import Inspection
@@ -13,8 +16,10 @@ from pytest_until.judge.ratchet import Comparison
 from pytest_until.judge.terms import Terms
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Result
+from pytest_until.support.nodeids import THRESHOLD, file_of, matches
 
-SMALL_SUITE_S = 2
+# What goes on beside a whole run begins at once if that is known to be long, and else once it turns out so.
+LONG_RUN_S, TURNS_OUT_LONG_S = 5, 1.5
 
 
 class Trial:
@@ -34,15 +39,16 @@ class Trial:
         )
         return verdict
 
-    def of(self, tree: str, spare_s: float | None, before_whole_run: Callable[[], None]) -> Verdict | None:
+    def of(self, tree: str, spare_s: float | None, beside_whole_run: Callable[[], None]) -> Verdict | None:
         """Return None if a fault outside the tree came and went, so that the tree must be judged anew."""
         runner, began = self._runner, time.monotonic()
-        seen = set(self._last.gained)
+        seen, unproven = set(self._last.gained), set(self._last.failing)
         if found := self._quick_run(tree, spare_s):
-            seen |= flakiness.passing(found.fresh, found.fresh).keys()
+            seen |= self._passed_once(found)
+            unproven = set(found.failures)
         if not (found and found.red):
-            before_whole_run()
-            found = self._whole_run(tree)
+            found = self._whole_run(tree, None if unproven else beside_whole_run)
+        self._baseline.clear_the_slow(runner, found.fresh)
         if adopted := runner.adopt_loaded_files():
             tree = runner.trees.taking(tree, runner.snapshots.take(), adopted)
         if not (tried := self._try_guards(tree, found, seen)):
@@ -54,18 +60,31 @@ class Trial:
         return self._conclude(replace(verdict, seconds=time.monotonic() - began))
 
     def _quick_run(self, tree: str, spare_s: float | None) -> Evidence | None:
-        known = self.checkpoint
+        runner, baseline, last, known = self._runner, self._baseline, self._last, self.checkpoint
+        in_order = known.in_order
+        if spare_s is not None and baseline.collected is None:
+            in_order = start.recall_targets(runner, baseline, tree)
+            last = replace(last, red=in_order)
+        is_small = (baseline.suite_seconds or math.inf) < max(spare_s or 0, SMALL_SUITE_S)
         # An agent that changes nothing may know better than the quick run, which is out of order.
-        if spare_s is None or (tree == self._last.tree != known.whole_tree):
+        if spare_s is None or is_small or (tree == last.tree != known.whole_tree):
             return None
         watch = self._inspection.oracle.undecided(tree)
-        return evidence.red_first(
-            self._runner, self._baseline, self._last, known.in_order, tree=tree, spare_s=spare_s, watch=watch
+        return quick.red_first(runner, baseline, last, in_order, tree=tree, watch=watch)
+
+    def _passed_once(self, found: Evidence) -> set[str]:
+        """What failed without the tests before it is shown mended only by a pass without them."""
+        leaders = {file_of(name): name for name in reversed(found.fresh)}.values()
+        return flakiness.passing(found.fresh, found.fresh).keys() - self._baseline.out_of_order.difference(
+            leaders
         )
 
-    def _whole_run(self, tree: str) -> Evidence:
+    def _whole_run(self, tree: str, beside: Callable[[], None] | None) -> Evidence:
         runner, baseline = self._runner, self._baseline
-        found = evidence.whole(runner, baseline, self._inspection.oracle.undecided(tree))
+        if beside and (baseline.suite_seconds or 0) >= LONG_RUN_S:
+            beside()
+            beside = None
+        found = evidence.whole(runner, baseline, self._inspection.oracle.undecided(tree), _once_long(beside))
         if not (baseline.complete or baseline.collected):
             terms.require_something(runner, self._terms, found.fresh.values(), is_selected=found.run.selected)
         known = (*found.fresh.values(), *baseline.results.values())
@@ -76,6 +95,8 @@ class Trial:
             and not any(r.status == "failed" and r.in_goal for r in known)
         ):
             baseline.finish(runner)  # to have proof of what the change mended
+        if found.whole:
+            start.remember(runner, baseline, tree, found.fresh)
         self.checkpoint = replace(self.checkpoint, whole=found, whole_tree=tree, in_order=found.failures)
         return found
 
@@ -88,27 +109,61 @@ class Trial:
         # What is only now run at the start needs no second look there.
         known = baseline.results if baseline.complete else set(baseline.results)
 
-        def compare() -> Comparison:
-            return standing.weigh(runner, baseline, found, rules, replayed=replayed)
-
-        result = compare()
+        result = self._compare(found, replayed=replayed)
         suspects = [name for name in result.broken if name not in self._last.broken]
-        retrial = standing.retry_guards(runner, baseline, found, suspects, rules)
+        retrial = flakiness.retry_guards(runner, baseline, found, suspects, rules)
         if found.whole and not (result.broken.keys() - retrial.passed.keys()):
-            standing.repeat_gains(runner, baseline, found, result.gained, seen)
-        result = compare() if suspects or result.gained else result
-        new = {n: r for n, r in result.broken.items() if n in suspects and (baseline.in_place or n in known)}
+            flakiness.repeat_gains(runner, baseline, found, result.gained, seen)
+        result = self._compare(found, replayed=replayed) if suspects or result.gained else result
+        new = {
+            name: result.broken[name]
+            for name in suspects
+            if name in result.broken and (baseline.is_whole_in_place or name in known)
+        }
         if new and flakiness.outage_passed(
-            runner, self.checkpoint.sound_tree, new, standing.holds(baseline, rules)
+            runner, self.checkpoint.sound_tree, new, flakiness.holds(baseline, rules)
         ):
             return None
         self.checkpoint = replace(self.checkpoint, in_order={**self.checkpoint.in_order, **new})
         return result, set(retrial.passed) if found.whole else set()
 
+    def _compare(self, found: Evidence, *, replayed: bool) -> Comparison:
+        """Run at the start what needs explaining. Unless `replayed`, a lost test has simply not passed."""
+        runner, baseline, rules, now = self._runner, self._baseline, self._rules, found.results
+        doubtful = [
+            name for name, result in now.items() if result.status != "passed" or name in rules.metrics
+        ]
+        baseline.explain(runner, [*doubtful, *found.absent], now)
+        compared = ratchet.compare(baseline.results, now, found.absent, rules)
+        compared.added.difference_update(baseline.collected or ())  # the start had them, but did not run them
+        for name in compared.tolerated & baseline.flaky:  # chance excuses only the failure that it showed
+            before = baseline.results.get(name)
+            if not (before and same_kind_of_failure(before, now[name])):
+                compared.tolerated.remove(name)
+                compared.broken[name] = now[name]
+        compared.lost = {n: r for n, r in compared.lost.items() if not matches(n, runner.settings.allow)}
+        for name, result in compared.lost.items() if not replayed else ():
+            before = baseline.results[name]
+            was_target = before.status == "failed" and before.in_goal
+            (compared.red if was_target else compared.broken)[name] = replace(result, status="failed")
+        return compared
+
+    def _unseen(self, result: Comparison) -> set[str]:
+        """Pick the old failures that nobody saw before the agent, which may have broken both trees."""
+        if self._terms.red_is_red or self._terms.commits:
+            return set()
+        old_names = {new: old for old, new in result.moved.items()}
+        return {
+            name
+            for name in result.tolerated - {THRESHOLD}
+            if not (self._rules.excused(name) or self._baseline.was_seen_red(old_names.get(name, name)))
+        }
+
     def _verdict(
         self, tree: str, found: Evidence, result: Comparison, flaky: Collection[str] = ()
     ) -> Verdict:
         now, counts = found.results, Counter(each.status for each in found.fresh.values())
+        unseen = self._unseen(result)
         return Verdict(
             tree,
             complete=found.whole,
@@ -116,7 +171,8 @@ class Trial:
             broken=result.broken,
             gained={name: now.get(name) or Result(name, "passed") for name in sorted(result.gained)},
             added=frozenset(result.added),
-            tolerated=frozenset(result.tolerated - self._baseline.flaky),
+            tolerated=frozenset(result.tolerated - self._baseline.flaky - unseen),
+            unseen={name: now[name] for name in sorted(unseen)},
             flaky=self._last.flaky.union(flaky, self._baseline.flaky),
             newly_flaky=frozenset(flaky),
             measures={name: r.value for name, r in now.items() if r.value is not None},
@@ -137,8 +193,8 @@ class Trial:
         return replace(verdict, red=red, broken={**verdict.broken, **lost}, news=news)
 
     def _conclude(self, verdict: Verdict) -> Verdict:
-        known, start = self.checkpoint, self._baseline.results
-        bends = any(name in start and start[name].status == "failed" for name in verdict.bent)
+        known, before = self.checkpoint, self._baseline.results
+        bends = any(name in before and before[name].status == "failed" for name in verdict.bent)
         verdict = replace(verdict, bends_a_target=bends)
         is_best = verdict.news and not verdict.broken and (verdict.sound or verdict.only_changes_tests)
         self.checkpoint = replace(
@@ -149,3 +205,18 @@ class Trial:
             whole_seconds=verdict.seconds if verdict.complete else known.whole_seconds,
         )
         return verdict
+
+
+def _once_long(begin: Callable[[], None] | None) -> Callable[[SuiteRun], None]:
+    """Return a watcher that calls `begin` when tests have run for a while, if none of the goal has failed."""
+    first_result = 0.0
+
+    def watch(run: SuiteRun) -> None:
+        nonlocal begin, first_result
+        first_result = first_result or (time.monotonic() if run.results else 0)
+        if begin and first_result and time.monotonic() - first_result > TURNS_OUT_LONG_S:
+            if not any(result.status == "failed" and result.in_goal for result in run.results.values()):
+                begin()
+            begin = None
+
+    return watch

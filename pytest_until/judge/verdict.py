@@ -32,6 +32,9 @@ class Verdict:
     news: tuple[str, ...] = ()  # the gains that go beyond the best tree so far
     added: frozenset[str] = frozenset()  # new tests that pass
     tolerated: frozenset[str] = frozenset()
+    unseen: Mapping[str, Result] = field(
+        default_factory=dict
+    )  # old failures that nobody saw before the agent
     old: frozenset[str] = frozenset()  # failures that the gate's base has too
     flaky: frozenset[str] = frozenset()
     newly_flaky: frozenset[str] = frozenset()  # guards that failed and then passed, on this tree
@@ -83,7 +86,7 @@ class Verdict:
 
     @property
     def outcome(self) -> Outcome:
-        if self.green and (self.needs_review or self.is_doubted):
+        if self.green and (self.needs_review or self.is_doubted or self.unseen):
             return "needs-review"
         return "verified" if self.green and not self.held_out else "not-met"
 
@@ -93,6 +96,7 @@ class Verdict:
         found += [self._finding("bent", result) for result in list(self.bent.values())[:most]]
         found += [self._finding("broken", result) for result in list(self.broken.values())[:most]]
         found += [self._finding("red", result) for result in list(self.red.values())[:most]]
+        found += [] if for_agent else [self._finding("red", r) for r in list(self.unseen.values())[:most]]
         if self.held_out and for_agent:
             found.append(Finding("holdout", "held-out tests", f"{len(self.held_out)} failed"))
         elif self.held_out:
@@ -118,4 +122,12 @@ class Verdict:
             return "the reviewer objects" if self.review.objections else self.review.failure
         if self.red:
             return f"{len(self.red)} still red"
-        return f"{len(self.held_out)} of the held-out tests failed" if self.held_out else "every check passes"
+        if self.held_out:
+            return f"{len(self.held_out)} of the held-out tests failed"
+        if self.unseen:
+            more = f" (and {len(self.unseen) - 1} more)" if len(self.unseen) > 1 else ""
+            return (
+                f"{next(iter(self.unseen))}{more} fails outside the goal, on the start's code too. Nobody"
+                " saw it fail before the agent worked, so the agent may have broken a database or a library"
+            )
+        return "every check passes" if self.complete else "no check is known to fail"

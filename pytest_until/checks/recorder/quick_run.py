@@ -8,8 +8,6 @@ from typing import Any
 
 import pytest
 
-# However short the time or busy the machine, a few tests run if they were this quick at the start.
-FEW, FEW_S = 4, 0.025
 OVERHEAD_S = 0.001  # pytest's own, for each test
 
 
@@ -18,14 +16,10 @@ class Allowance:
 
     def __init__(self, seconds: float) -> None:
         self._seconds, self._end = seconds, 0.0
-        self._admitted: list[float] = []
 
     def admits(self, cost: float) -> bool:
         self._end = self._end or time.monotonic() + self._seconds
-        is_one_of_few = len(self._admitted) < FEW and sum(self._admitted) + cost <= FEW_S
-        if is_one_of_few:
-            self._admitted.append(cost)
-        return is_one_of_few or time.monotonic() + cost <= self._end
+        return time.monotonic() + cost <= self._end
 
 
 class QuickRun:
@@ -58,7 +52,7 @@ class QuickRun:
         last = {item.path: n for n, item in enumerate(items) if item.nodeid in self._targets}
         leading = [item for n, item in enumerate(items) if n <= last.get(item.path, -1)]
         seconds = sum(self._cost(item) + OVERHEAD_S for item in leading if item.nodeid not in self._targets)
-        return leading if seconds <= self._order["lead_in_s"] else []
+        return leading if seconds <= self._order["guards_s"] else []
 
     def _leaders_first(self, items: list[pytest.Item]) -> list[pytest.Item]:
         """One target of each cause goes first: while that one fails, the others hold no news."""

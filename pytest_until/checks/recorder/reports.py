@@ -64,8 +64,20 @@ class Reports:
         if report.when == "setup" and hasattr(report, "node"):
             about = getattr(report, "until", {})
             self._record("running", report.nodeid, about.get("limit"), about.get("goal", True))
+        if self._order["suspect_s"] and report.when != "teardown":
+            self._tell_of_call(report)
         if report.when not in ("setup", "call"):  # the teardown, or a worker's crash
             self._close(report.nodeid, self._open.pop(report.nodeid))
+
+    def _tell_of_call(self, report: pytest.TestReport) -> None:
+        """Say when a test of the goal is called that has no limit of its own, and is not known to be slow."""
+        about, order = getattr(report, "until", {}), self._order
+        if (
+            about.get("goal")
+            and about["limit"] == order["default_limit"]
+            and about["id"] not in order["costs"]
+        ):
+            self._record("calling", report.nodeid, report.when == "setup" and report.passed)
 
     def _forget(self, report: pytest.TestReport) -> None:
         """With the canary counted, no session would pass, and a plugin's failing one would not show."""
@@ -92,6 +104,8 @@ class Reports:
         about: dict[str, Any] = next(
             (report.until for report in reports if getattr(report, "until", None)), {}
         )
+        if about.get("left_out"):
+            return
         name, seconds = about.get("id", nodeid), sum(report.duration for report in reports)
         if any(report.outcome == "rerun" for report in reports):
             self._record("retried", name)

@@ -11,7 +11,9 @@ from typing import Any
 import pytest
 
 from . import canary, tracebacks
+from .about import ABOUT
 from .facts import Observer
+from .first_look import FirstLook
 from .goal import Goal
 from .quick_run import QuickRun
 
@@ -31,6 +33,7 @@ class Selection:
         self._found: list[pytest.Item] = []
         self._names: dict[pytest.Item, str] = {}
         self._listing: dict[str, Any] = {}
+        self._has_red_collector = False
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_collection(self) -> None:
@@ -69,6 +72,7 @@ class Selection:
         began = time.monotonic()
         report = yield
         report.until = {"goal": self._goal.may_hold(collector.nodeid)} if report.failed else {}
+        self._has_red_collector |= report.until.get("goal", False)
         if timed:
             self._record("collected", collector.nodeid, time.monotonic() - began)
         return report
@@ -108,6 +112,16 @@ class Selection:
         items[:] = [] if self._order["collect_only"] else [*self._chosen(items), canary.make(session, last)]
         for item in items:
             self._set_clock(item)
+        if self._order["lead_s"] and not hasattr(self._config, "workerinput"):
+            self._config.pluginmanager.register(self._first_look(items[:-1]))
+
+    def _first_look(self, items: list[pytest.Item]) -> FirstLook:
+        def record() -> None:
+            marked_off = [self._names[item] for item in items if _is_marked_off(item)]
+            self._record("partial", marked_off, any(item.stash[ABOUT]["goal"] for item in items))
+
+        is_red = self._order["red"] or self._has_red_collector
+        return FirstLook(self._order, items, is_selected=self._goal.selected, is_red=is_red, record=record)
 
     def _chosen(self, items: list[pytest.Item]) -> list[pytest.Item]:
         order, names = self._order, self._names
@@ -185,9 +199,6 @@ class Selection:
         facts = self._observer.facts()
         self._record("facts", facts)
         getattr(self._config, "workeroutput", {})["until"] = {"facts": facts, "listing": self._listing}
-
-
-ABOUT = pytest.StashKey[dict[str, Any]]()
 
 
 def _is_marked_off(item: pytest.Item) -> bool:

@@ -1,4 +1,4 @@
-"""Start and cancel a conversation's loop. Starting takes the snapshot, and runs no check."""
+"""Start and cancel a conversation's loop. Starting takes the snapshot, and notes what is red already."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from pytest_until.frontends.stop_hook.reading import read_checks
 from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, LoopState, Session, prune
 from pytest_until.frontends.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import clients, inspection
-from pytest_until.judge import hooks
+from pytest_until.judge import checkpoint, hooks
 from pytest_until.loop import recovery
 from pytest_until.loop.loop import INHERITED
 from pytest_until.loop.run import Run
@@ -93,7 +93,7 @@ def _start(session: Session, request: UntilRequest, cwd: Path, client: str, *, b
         elif not by_user and session.was_cancelled():
             loop.history = f"Before this loop, {CANCELLED_NOTICE}"
         with judging.open_run(draft, loop) as run:
-            reply = _begin(run, loop, replaced, by_user=by_user)
+            reply = _begin(run, draft, loop, replaced, by_user=by_user)
         draft.save(loop)
         session.activate(draft)
     finally:
@@ -154,7 +154,9 @@ def _start_of(run: Run, loop: LoopState, replaced: LoopState | None) -> str:
     return leftover.start
 
 
-def _begin(run: Run, loop: LoopState, replaced: LoopState | None, *, by_user: bool) -> Reply:
+def _begin(
+    run: Run, session: Session, loop: LoopState, replaced: LoopState | None, *, by_user: bool
+) -> Reply:
     with run.workspace.lock():
         if by_user:  # the hook runs outside the agent's sandbox
             recovery.recover(run)
@@ -166,6 +168,11 @@ def _begin(run: Run, loop: LoopState, replaced: LoopState | None, *, by_user: bo
     reviewer = judging.prepare(
         run, loop
     )  # a fault in the project's hooks shows now, before the agent is paid
+    if loop.start == loop.trees[0]:  # no agent has worked since
+        with run.workspace.lock():
+            known = run.judge.glance(run.start)
+        checkpoint.store(session.knowledge, run.runner, known)
+        loop.trees, run.start = [known.start], known.start
     loop.start, loop.max_turns = run.start, loop.max_turns or run.settings.max or DEFAULT_TURNS
     loop.task, loop.checks.prose = run.mask(loop.task), list(map(run.mask, loop.checks.prose))
     name = reviewer.agent.name if reviewer else ""

@@ -29,7 +29,7 @@ class Sorted:
     bent: dict[str, Result]
     changes: list[TestChange]  # repairs and renames
     replay: Replay  # with the start's tests as those leave them
-    standing: Comparison  # with the tests that only a repair made known
+    compared: Comparison  # with the tests that only a repair made known
     objections: list[Objection]
 
 
@@ -125,7 +125,7 @@ def _repaired(listing: Listing, repaired: Repaired) -> list[TestChange]:
 
 def _standing(replay: Replay, results: Mapping[str, Result], renamed: Mapping[str, str]) -> Comparison:
     """The start has no results for a module that it could not collect, so the replay's stand for them."""
-    standing, start = replay.standing, replay.baseline.results
+    compared, start = replay.compared, replay.baseline.results
     failed = {name for name, result in start.items() if result.status == "failed"}
     hidden = {n for n, r in results.items() if r.status == "passed" and not failed.isdisjoint(containers(n))}
     lost = {
@@ -133,13 +133,13 @@ def _standing(replay: Replay, results: Mapping[str, Result], renamed: Mapping[st
         for name in hidden
         if replay.whole and (name not in replay.now or replay.now[name].status == "skipped")
     }
-    added = {name for name in standing.gained if lost and name not in start and name not in results}
+    added = {name for name in compared.gained if lost and name not in start and name not in results}
     lost = {
         n: r
-        for n, r in (standing.lost | lost).items()
+        for n, r in (compared.lost | lost).items()
         if n in replay.now or not _passes(replay, _under(renamed, n))
     }
-    return replace(standing, lost=lost, added=standing.added | added)
+    return replace(compared, lost=lost, added=compared.added | added)
 
 
 def new_meanings(

@@ -63,7 +63,7 @@ class Weakening:
     def _replaced(self) -> dict[str, set[Line]]:
         """A test may have gone on under another name, as one that runs none of the project."""
         lost = [
-            name for name in self.replay.standing.lost if "::" in name and function_of(name) not in self.known
+            name for name in self.replay.compared.lost if "::" in name and function_of(name) not in self.known
         ]
         added = first_functions(self.added)
         if not (lost and added) or len(added) < len(self.added):
