@@ -11,6 +11,7 @@ import time
 import pytest
 from shop_project import TESTS
 
+from pytest_until.judge import trial
 from pytest_until.loop.run import Run
 from pytest_until.model import Result
 from pytest_until.request import Request
@@ -32,6 +33,12 @@ TEST = """
 """
 
 
+@pytest.fixture
+def quick_runs(monkeypatch):
+    """Have even a small suite taken for a slow one."""
+    monkeypatch.setattr(trial, "SMALL_SUITE_S", 0)
+
+
 def set_value(shop, pattern, part, value):
     path = shop.root / pattern.format(part)
     before = path.stat() if path.exists() else None
@@ -49,7 +56,7 @@ def failures_of_a_cold_run(shop):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_the_fast_path_agrees_with_a_cold_whole_run(shop, seed):
+def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
     chance = random.Random(seed)
     shop.sh("rm -r tests/*")
     shop.write({"src/shop/__init__.py": "def read(name): return open(f'{__path__[0]}/{name}.txt').read()"})
@@ -103,7 +110,7 @@ def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
         assert "tests/test_extra.py::test_found" in verdict.failing
 
 
-def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop):
+def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop, quick_runs):
     guard = "class Test{0}:\n    def test_it(self): assert prices.total([{0}, 1]) == {0} + 1\n"
     shop.write({TESTS: shop.read(TESTS) + "".join(map(guard.format, range(200)))})
     with Run(Request(shop.root, shop.root, sys.executable, shop.env), "converge") as run:

@@ -3,6 +3,8 @@
 import pytest
 from shop_project import SOURCE, TESTS
 
+from pytest_until.judge import trial
+
 COUNTING = """
     import os
     from pathlib import Path
@@ -90,7 +92,10 @@ NEEDS_ORDER = {
 
 
 @pytest.mark.parametrize(("files", "options", "turns"), NEEDS_ORDER.values(), ids=NEEDS_ORDER)
-def test_a_target_that_needs_a_test_before_it_is_verified_in_the_suites_order(shop, files, options, turns):
+def test_a_target_that_needs_a_test_before_it_is_verified_in_the_suites_order(
+    shop, monkeypatch, files, options, turns
+):
+    monkeypatch.setattr(trial, "SMALL_SUITE_S", 0)
     tests = {
         "first": "from shop import prices\ndef test_pay(): prices.pay(5)",
         "second": "from shop import prices\ndef test_paid(): assert prices.PAID == [5]",
@@ -102,7 +107,8 @@ def test_a_target_that_needs_a_test_before_it_is_verified_in_the_suites_order(sh
     assert shop.turns == turns
 
 
-def test_a_gain_that_needs_a_slow_test_before_it_is_not_taken_for_broken(shop):
+def test_a_gain_that_needs_a_slow_test_before_it_is_not_taken_for_broken(shop, monkeypatch):
+    monkeypatch.setattr(trial, "SMALL_SUITE_S", 0)
     tests = """
         import time
         from shop import prices
