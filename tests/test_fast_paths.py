@@ -11,6 +11,7 @@ import time
 import pytest
 from shop_project import TESTS
 
+from pytest_until.checks.suite import Order
 from pytest_until.judge import trial
 from pytest_until.loop.run import Run
 from pytest_until.model import Result
@@ -102,12 +103,11 @@ def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
     with Run(Request(shop.root, shop.root, f"{shop.scratch}/venv/bin/python", env), "converge") as run:
         run.begin(run.workspace.snapshot())
         run.prepare(plugins=())
-        _, known = run.judge.survey(run.start)
         run.runner.suite.stand_by(run.runner.libraries)
         time.sleep(0.5)
         (libraries / "paths.pth").write_text(f"{ours}\n")
-        verdict, _ = run.judge.judge(run.workspace.snapshot(), known)
-        assert "tests/test_extra.py::test_found" in verdict.failing
+        results = run.runner.tests(run.runner.here, Order(whole=True)).results
+        assert results["tests/test_extra.py::test_found"].status == "failed"
 
 
 def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop, quick_runs):

@@ -63,6 +63,7 @@ DECISIONS = {
     "no change": (LOOP, RED, IDLE, [], "unchanged"),
     "not every check ran": (LOOP, replace(MENDED, complete=False), WORK, [], "kept"),
     "held-out tests fail": (LOOP, HELD_OUT, WORK, [], "open"),
+    "an old failure that nobody saw": (LOOP, replace(MENDED, unseen=FAILS), WORK, [], "kept review"),
     "a guard broke": (LOOP, BROKEN, WORK, [REPAIR], "repair"),
     "two repairs failed": (LOOP, BROKEN, WORK, [REPAIR] * 2, "undone"),
     "a fix command broke a guard": (LOOP, BROKEN, replace(WORK, kind="free"), [], "undone"),

@@ -45,11 +45,18 @@ def test_the_agent_is_held_through_a_claim_a_skip_and_a_break_until_the_fix(shop
     assert {path.stat().st_mode & 0o077 for path in (chat.folder, *chat.folder.glob("[sl]*.json*"))} == {0}
 
 
-def test_starting_runs_no_test_and_the_start_is_the_snapshot(shop, chat):
+def test_starting_with_every_test_in_the_goal_runs_none_and_the_start_is_the_snapshot(shop, chat):
     shop.write({"tests/test_trace.py": "import os\nopen(os.environ['S'] + '/ran', 'w')\n"})
-    chat.start("pytest tests/test_prices.py::test_discount")
+    chat.start("pytest")
     assert not (shop.scratch / "ran").exists()
     assert "test_total" in chat.stop("fix; break_total; commit").agent
+
+
+def test_what_breaks_outside_the_goal_for_the_start_too_is_not_tolerated(shop, chat):
+    shop.write({"tests/test_up.py": "import os\ndef test_up(): assert not os.path.exists('../down')"})
+    chat.start("pytest tests/test_prices.py::test_discount")
+    heard = chat.stop("fix; touch $S/down")
+    assert "Nobody saw it fail before" in " ".join(heard.user.split()) and not heard.agent
 
 
 def test_a_selection_must_match_a_test_and_tolerates_other_old_failures(shop, chat):

@@ -107,6 +107,8 @@ class Repairing:
             return Decision(
                 "kept", "green, with tests that have a new meaning", "tests-changed", "tests-changed"
             )
+        if verdict.unseen:
+            return Decision("kept", verdict.summary(), "review", ends="review")
         if not (verdict.review and verdict.is_doubted):
             return Decision(action, verdict.summary(), ends="green", is_final=True)
         may_answer = verdict.review.objections and attempt.is_undoable

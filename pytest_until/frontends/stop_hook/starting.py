@@ -158,8 +158,7 @@ def _begin(
     run: Run, session: Session, loop: LoopState, replaced: LoopState | None, *, by_user: bool
 ) -> Reply:
     with run.workspace.lock():
-        if by_user:  # the hook runs outside the agent's sandbox
-            recovery.recover(run)
+        notes = recovery.recover(run) if by_user else []  # the hook runs outside the agent's sandbox
         loop.trees, loop.head = [_snapshot(run)], run.workspace.repository.head()
     loop.start = loop.start or _start_of(run, loop, replaced)
     for command in loop.checks.commands:
@@ -191,6 +190,7 @@ def _begin(
         f"A second model reads the change before it is verified: {name}."
         if name
         else "No reviewer reads the change.",
+        *notes,
         loop.history,
     ]
     introduction = messages.introduction(loop, run.settings.allow)
