@@ -1,54 +1,51 @@
 """Time each front end beside its baseline, in one run, and print a Markdown table.
 
-    python benchmarks/speed.py [PROJECT ...] [--rows red,eight,green,gate,...]
+    python benchmarks/speed.py [PROJECT ...] [--rows fix,review,red,gate,until,sprint,coverage,idle]
 
-The agent is scripted: it sleeps, then edits. Its own time is left out, except in the row for jobs.
+The agent and the reviewer are scripted. The agent sleeps, then edits, and its own time is left out.
 """
 
 import argparse
 import json
+import os
+import shlex
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 
-from speed_projects import FAULT, PROJECTS, REPOSITORY, Project, check_out, environment, inject, installed
+from speed_projects import (
+    FAULT,
+    PROJECTS,
+    REPOSITORY,
+    UNTESTED_CASES,
+    Project,
+    check_out,
+    environment,
+    installed,
+)
 
-THINK_S, JOB_THINK_S, REPEATS = 3, 30, 5
+THINK_S, RED_TURNS, IDLE_REPEATS = 2, 5, 20
+ROWS = ("fix", "review", "red", "gate", "until", "sprint", "coverage", "idle")
+STOP_HOOK = "~/.until/bin/do-until-hook-stop"
 Row = tuple[str, float, float]  # what was measured, the baseline's seconds, and ours
-
-SNAPSHOTS = """
-import json, os, subprocess, sys, time
-from pathlib import Path
-from pytest_until.frontends.run import Run
-from pytest_until.request import Invocation
-with Run(Invocation(Path.cwd(), Path.cwd(), sys.executable, dict(os.environ)), "converge") as run:
-    run.snapshots.take()
-    for n in range(9):
-        time.sleep(1.1)
-        row = []
-        for step in (lambda: subprocess.check_output(["git", "status", "-s"]), run.snapshots.take):
-            open(sys.argv[1], "a").write("#\\n")
-            began = time.monotonic()
-            step()
-            row.append(time.monotonic() - began)
-        print(json.dumps(row))
-"""
-
-
-def between_turns(stamps: list[float]) -> float:
-    return median(begins - ended for ended, begins in zip(stamps[2:-2:2], stamps[3:-1:2], strict=True))
 
 
 class Trial:
     def __init__(self, project: Project, env: dict[str, str], work: Path) -> None:
-        self.project, self.env, self.work = project, env | {"W": str(work)}, work
+        self.project, self.work = project, work
+        self.env = env | {"W": str(work), "XDG_CACHE_HOME": str(work / "cache")}
         self.root = check_out(project, env, work)
-        self.source = project.functions[0].partition(":")[0]
-        seconds = self.time("pytest")  # it also fills the bytecode caches
-        self.repeats = REPEATS if seconds < 5 else 3 if seconds < 30 else 1
+        self.mend = f"sed -i.old '/{FAULT}/d' {project.source}; rm {project.source}.old"
+        self.edit = f'echo "# $$" >> {project.source}'
+        self.add_test = self.appending(f"def test_added():\n    {project.new_test}")
+        self.stop = json.dumps({"session_id": "bench", "cwd": str(self.root), "hook_event_name": "Stop"})
+        self.sh("do-until setup; python -m compileall -q . > /dev/null; pytest --collect-only")
+        self.plain = self.time("pytest", 1)
+        self.sh("mv .pytest_cache $W/after-red")
 
     def sh(self, command: str, status: int | None = 0, stdin: str = "") -> str:
         done = subprocess.run(
@@ -60,146 +57,105 @@ class Trial:
             )
         return done.stdout
 
-    def time(self, command: str, status: int = 0, stdin: str = "") -> float:
+    def time(self, command: str, status: int | None = 0, stdin: str = "") -> float:
         began = time.monotonic()
         self.sh(command, status, stdin)
         return time.monotonic() - began
 
-    def broken(self, faults: int) -> None:
-        self.sh("git reset -q --hard sound")
-        inject(self.root, self.project.functions[:faults])
-        self.sh("git commit -qam faults --allow-empty")
+    def appending(self, test: str) -> str:
+        return f"printf '\\n\\n%s\\n' {shlex.quote(test)} >> {self.project.test_module}"
 
-    def edit(self) -> str:
-        return f'echo "# $(date +%N)" >> {self.source}'
+    def reset(self, tag: str, *, after_red_pytest: bool = False) -> None:
+        """Every row begins as a first use does, with nothing kept from the rows before."""
+        self.sh("do-until accept", None)
+        self.sh(f"git checkout -qfB main {tag}; rm -rf .pytest_cache .sprint $W/cache")
+        if after_red_pytest:
+            self.sh("cp -R $W/after-red .pytest_cache")
 
-    def mend_one(self) -> str:
-        """Delete the first fault that the prompt shows, in the file that it shows it in."""
-        files = " ".join(sorted({function.partition(":")[0] for function in self.project.functions}))
-        shown = f"grep -B1 -m1 '{FAULT}' | tr '\\n' ' '"
-        delete = f'sed -i "/{FAULT} $(echo $seen | sed "s/.* //")$/d" $f'
-        return f'seen=$({shown}); for f in {files}; do case "$seen" in *"$f"*) {delete};; esac; done'
-
-    def until(self, edit: str, options: str, status: int = 0, think_s: float = THINK_S) -> list[float]:
-        """Return the times at which the run began, each turn began and ended, and the run ended."""
-        stamp = 'date +%s.%N >> "$W/stamps"'
-        (self.work / "agent").write_text(f"{stamp}\nsleep {think_s}\n{edit}\n{stamp}\n")
+    def waits(self, edit: str, options: str, status: int | None = 0) -> list[float]:
+        """Run pytest-until. Return our seconds before, between and after the turns."""
+        stamp = "python -S -c 'import time; print(time.time())' >> $W/stamps"
+        (self.work / "agent").write_text(f"{stamp}\ncat > $W/prompt\nsleep {THINK_S}\n{edit}\n{stamp}\n")
         (self.work / "stamps").write_text(f"{time.time()}\n")
-        self.sh(f'DRIVER=$$ COOLDOWN=0 exec pytest --until {options} --until-agent="sh $W/agent"', status)
-        return [*map(float, (self.work / "stamps").read_text().split()), time.time()]
+        self.sh(f'pytest --until-agent="sh $W/agent" --until-json=$W/result.json {options}', status)
+        stamps = [*map(float, (self.work / "stamps").read_text().split()), time.time()]
+        return [end - begin for begin, end in zip(stamps[::2], stamps[1::2], strict=True)]
 
-    def last_failed(self) -> float:
-        self.sh("pytest", 1)
-        return median(self.time(f"{self.edit()}; pytest --lf -x", 1) for _ in range(REPEATS))
+    def one_turn_fix(self, options: str = "") -> list[float]:
+        self.reset("broken")
+        waits = self.waits(f"{self.mend}\n{self.add_test}", f"--until {self.project.target} {options}")
+        proof = json.loads((self.work / "result.json").read_text())["proof"]
+        assert len(waits) == 2 and f"{self.project.test_module}::test_added" in proof, (waits, proof)
+        return waits
+
+    @cached_property
+    def unreviewed(self) -> list[float]:
+        return self.one_turn_fix()
+
+    def fix(self) -> Iterator[Row]:
+        yield "A one-turn fix that adds a test", self.plain, sum(self.unreviewed)
+        yield "To the first prompt, with a node id", self.plain, self.unreviewed[0]
+
+    def review(self) -> Iterator[Row]:
+        (self.work / "reviewer").write_text(f"sleep {self.plain:.1f}; echo '{{\"objections\": []}}'")
+        alone, reviewed = self.unreviewed, self.one_turn_fix('--until-reviewer="sh $W/reviewer"')
+        assert json.loads((self.work / "result.json").read_text())["reviewed"]
+        yield "That fix with a review as long as the suite (beside none)", sum(alone), sum(reviewed)
 
     def red(self) -> Iterator[Row]:
-        self.broken(1)
-        stamps = self.until(self.edit(), f"--until-max={REPEATS + 2}", 1)
-        self.broken(1)
-        yield "Agent exits to next prompt, still red", self.last_failed(), between_turns(stamps)
-
-    def eight(self) -> Iterator[Row]:
-        self.broken(8)
-        stamps = self.until(self.mend_one(), "")
-        assert len(stamps) == 2 + 2 * 8, "each turn must mend one fault"
-        ours = sum(end - begin for begin, end in zip(stamps[::2], stamps[1::2], strict=True))
-        rerun = 0.0
-        for faults in range(8, -1, -1):
-            self.broken(faults)
-            rerun += self.time("pytest", int(faults > 0))
-        yield "All checking in an eight-turn run", rerun, ours
-
-    def green_verdict(self, options: str, *baselines: str) -> list[float]:
-        rounds = []
-        for _ in range(self.repeats):
-            self.broken(1)
-            stamps = self.until(self.mend_one(), options)
-            rounds.append([*(self.time(f"{self.edit()}; {b}") for b in baselines), stamps[-1] - stamps[-2]])
-        return list(map(median, zip(*rounds, strict=True)))
-
-    def green(self) -> Iterator[Row]:
-        yield "A green verdict", *self.green_verdict("", "pytest")
-
-    def xdist(self) -> Iterator[Row]:
-        serial, parallel, ours = self.green_verdict("-n 2", "pytest", "pytest -n 2")
-        yield "A green verdict with `-n 2`", serial, ours
-        yield "The same, beside plain `pytest -n 2`", parallel, ours
+        self.reset("broken", after_red_pytest=True)
+        last_failed = median(self.time(f"{self.edit}; pytest --lf -x", 1) for _ in range(RED_TURNS))
+        self.reset("broken", after_red_pytest=True)
+        waits = self.waits(self.edit, f"--until --until-max={RED_TURNS + 1}", 1)
+        yield "To the first prompt, after a red `pytest`", self.plain, waits[0]
+        yield "Still red (beside `pytest --lf -x`)", last_failed, median(waits[1:-1])
 
     def gate(self) -> Iterator[Row]:
-        self.broken(0)
-        self.sh(f"git switch -qc topic; {self.edit()}; git commit -qam edit; pytest")
-        pairs = [(self.time("pytest"), self.time("pytest --until-gate=main")) for _ in range(self.repeats)]
-        self.sh("git switch -q main; git branch -D topic")
-        yield "The gate, on a green branch", *map(median, zip(*pairs, strict=True))
+        self.reset("sound")
+        self.sh(f"git checkout -qB topic; {self.add_test}; git commit -qam test")
+        yield "The gate, on a branch that edits a test file", self.plain, self.time("do-until gate main")
+
+    def until(self) -> Iterator[Row]:
+        self.reset("broken")
+        (self.work / "action").write_text("Make the tests pass")
+        start = self.time("do-until start --session bench --action-file $W/action")
+        self.sh(f"sleep {THINK_S}; {self.mend}; {self.add_test}")
+        stop = self.time(f"{STOP_HOOK} | grep -qi verified", stdin=self.stop)
+        yield "`/until`, green, with an added test", self.plain, start + stop
+
+    def iteration(self, edit: str, options: str) -> list[float]:
+        """Return the waits of a sprint whose first turn is committed, and whose second changes nothing."""
+        self.reset("sound")
+        once = f"[ -e $W/done ] || {{ {edit}; touch $W/done; }}; echo 'SUMMARY: test: add one'"
+        self.sh("rm -f $W/done; printf -- '- [ ] Add a test\\n- [ ] Add another\\n' > $W/backlog.md")
+        waits = self.waits(once, f"--until 1h --until-yes --until-max=2 {options}", None)
+        assert self.sh("git rev-list --count sound..HEAD").strip() == "1", (self.work / "prompt").read_text()
+        return waits
 
     def sprint(self) -> Iterator[Row]:
-        self.broken(4)
-        stamps = self.until(self.mend_one(), "1h --until-max=4 --until-yes")
-        plain = median(self.time(f"{self.edit()}; pytest") for _ in range(self.repeats))
-        yield "A sprint, from one agent to the next", plain, between_turns(stamps)
+        waits = self.iteration(self.add_test, "--until-backlog=$W/backlog.md")
+        yield "A sprint iteration that adds a test", self.plain, waits[1]
 
-    def jobs(self) -> Iterator[Row]:
-        seconds = []
-        for jobs in (1, 4):
-            self.broken(4)
-            stamps = self.until(self.mend_one(), f"--until-jobs={jobs}", think_s=JOB_THINK_S)
-            seconds.append(stamps[-1] - stamps[0])
-        yield f"Four faults, `--until-jobs=4`, {JOB_THINK_S} s a turn", *seconds
-
-    def hook(self) -> Iterator[Row]:
-        self.broken(1)
-        (self.work / "action").write_text("Make the tests pass")
-        (self.work / "check").write_text("pytest exits 0")
-        hook = "~/.until/bin/do-until-hook-stop"
-        stop = json.dumps({"session_id": "bench", "cwd": str(self.root), "hook_event_name": "Stop"})
-        self.sh(
-            "do-until setup; do-until start --session bench --action-file $W/action --check-file $W/check"
+    def coverage(self) -> Iterator[Row]:
+        cases = UNTESTED_CASES
+        test = (
+            f"def test_tariff():\n    from {self.project.package}.tariffs import tariff\n\n"
+            f"    assert list(map(tariff, range({cases + 1}))) == [*range(7, {cases + 7}), -1]"
         )
-        seconds = []
-        for _ in range(REPEATS + 1):
-            self.sh(f"sleep {THINK_S}; {self.edit()}")
-            began = time.monotonic()
-            assert "NotImplementedError" in self.sh(hook, stdin=stop)
-            seconds.append(time.monotonic() - began)
-        self.sh("do-until cancel --session bench")
-        self.sh(hook, stdin=stop)
-        yield "Stop hook, still red", self.last_failed(), median(seconds[1:])
-        idle = [
-            (self.time("exec true", stdin=stop), self.time(f"exec {hook}", stdin=stop)) for _ in range(100)
-        ]
-        yield "Stop hook, no loop (baseline: `true`)", *map(median, zip(*idle, strict=True))
+        waits = self.iteration(self.appending(test), "--until-focus=coverage")
+        yield "A coverage iteration, mutations included", self.plain, waits[1]
+        yield "To a coverage sprint's first prompt", self.plain, waits[0]
 
     def idle(self) -> Iterator[Row]:
-        self.broken(0)
-        one = self.sh("pytest --collect-only -q").partition("\n")[0].partition("[")[0]
-        both = (installed("without", "pytest"), installed("with", str(REPOSITORY)))
-        for title, tests, repeats in (("one test", one, 40), ("the suite", "", 15)):
-            pairs = [[self.time(f"{programs}/pytest {tests}") for programs in both] for _ in range(repeats)]
-            yield f"Plain pytest on {title}, plugin installed", *map(median, zip(*pairs, strict=True))
-
-    def snapshot(self) -> Iterator[Row]:
-        (self.work / "snapshots.py").write_text(SNAPSHOTS)
-        pairs = map(json.loads, self.sh(f"python $W/snapshots.py {self.source}").splitlines())
-        yield "A snapshot, one file changed", *map(median, zip(*pairs, strict=True))
-
-    def memory(self) -> Iterator[Row]:
-        self.broken(1)
-        note = 'ps -o rss= -p $DRIVER >> "$W/rss"'
-        self.until(f"{self.edit()}\n{note}", "--until-max=100", 1, think_s=0)
-        sizes = [int(line.split()[0]) // 1024 for line in (self.work / "rss").read_text().splitlines()]
-        shown = ", ".join(str(sizes[turn - 1]) for turn in (1, 10, 50, 100))
-        print(f"| {self.project.name} | The driver's memory at turns 1, 10, 50, 100 | | {shown} MB | |")
-        return iter(())
-
-
-ROWS = {
-    "sqlparse": "red eight green gate sprint hook idle",
-    "networkx": "red eight green gate sprint jobs hook",
-    "more-itertools": "red eight green xdist hook",
-    "toolz": "red eight green gate hook",
-    "sqlglot": "red gate hook",
-    "generated": "red snapshot memory",
-}
+        self.reset("sound")
+        both, one = (installed("without", "pytest"), installed("with", str(REPOSITORY))), self.project.target
+        pairs = [[self.time(f"{programs}/pytest {one}") for programs in both] for _ in range(IDLE_REPEATS)]
+        yield "Plain pytest on one test (beside no plugin)", *map(median, zip(*pairs, strict=True))
+        hooks = [
+            [self.time(f"exec {program}", stdin=self.stop) for program in ("/usr/bin/true", STOP_HOOK)]
+            for _ in range(IDLE_REPEATS)
+        ]
+        yield "A Stop with no loop (beside `true`)", *map(median, zip(*hooks, strict=True))
 
 
 def main() -> None:
@@ -207,19 +163,23 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("projects", nargs="*", default=list(PROJECTS))
-    parser.add_argument("--rows", type=lambda text: text.split(","))
-    args, env = parser.parse_args(), environment()
-    print("| Project | What | Baseline | pytest-until | Baseline / ours |\n|---|---|---|---|---|", flush=True)
-    for name in args.projects:
-        with tempfile.TemporaryDirectory() as work:
-            trial = Trial(PROJECTS[name], env, Path(work))
-            for row in args.rows or ROWS[name].split():
-                measure: Callable[[], Iterator[Row]] = getattr(trial, row)
-                for title, baseline, ours in measure():
-                    print(
-                        f"| {name} | {title} | {baseline:.3g} s | {ours:.3g} s | {baseline / ours:.2f} |",
-                        flush=True,
-                    )
+    parser.add_argument("--rows", type=lambda text: text.split(","), default=ROWS)
+    args, began = parser.parse_args(), time.monotonic()
+    with tempfile.TemporaryDirectory() as home:
+        env = environment(Path(home))
+        print(
+            "| Project | What | Baseline | pytest-until | Ours / baseline | Load |\n|---|---|---|---|---|---|"
+        )
+        for name in args.projects:
+            with tempfile.TemporaryDirectory() as work:
+                trial = Trial(PROJECTS[name], env, Path(work).resolve())
+                # What is paid with no loop does not depend on the project.
+                for row in (row for row in args.rows if row != "idle" or name == args.projects[0]):
+                    measure: Callable[[], Iterator[Row]] = getattr(trial, row)
+                    for title, baseline, ours in measure():
+                        figures = f"{baseline:.3g} s | {ours:.3g} s | {ours / baseline:.2f}"
+                        print(f"| {name} | {title} | {figures} | {os.getloadavg()[0]:.1f} |", flush=True)
+    print(f"\nIt took {(time.monotonic() - began) / 60:.0f} minutes.")
 
 
 if __name__ == "__main__":

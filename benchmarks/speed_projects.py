@@ -1,4 +1,4 @@
-"""The projects that speed.py measures: source packages from PyPI, and a generated one."""
+"""The projects that speed.py measures: source packages from PyPI, each with a fault to plant and to mend."""
 
 import ast
 import os
@@ -12,48 +12,56 @@ from pathlib import Path
 REPOSITORY = Path(__file__).resolve().parents[1]
 HOME = REPOSITORY / ".tools/bench"
 FAULT = "raise NotImplementedError  # fault"
+UNTESTED_CASES = 100
 
 
 @dataclass(frozen=True)
 class Project:
     name: str
     version: str
-    functions: tuple[str, ...]  # "path:name" of the functions to break
-    test_paths: str = ""
+    source: str  # the file of the function to break
+    function: str
+    target: str  # a test that then fails
+    new_test: str  # the body of one more, for the target's module
+    test_paths: str = "tests"
 
+    @property
+    def package(self) -> str:
+        return self.source.partition("/")[0]
 
-SQL = """cli.py:_error sql.py:get_window sql.py:get_typecast sql.py:get_ordering sql.py:get_array_indices
-    sql.py:is_wildcard sql.py:get_token_at_offset sql.py:get_parameters"""
-GRAPHS = """dispersion.py:dispersion voterank_alg.py:voterank harmonic.py:harmonic_centrality
-    katz.py:katz_centrality load.py:edge_load_centrality trophic.py:trophic_differences
-    subgraph_alg.py:estrada_index group.py:prominent_group"""
-ITERATORS = """more.py:intersperse more.py:split_into more.py:stagger more.py:adjacent more.py:rlocate
-    recipes.py:tabulate recipes.py:ncycles recipes.py:quantify"""
-TOOLS = """itertoolz.py:take_nth itertoolz.py:interpose itertoolz.py:topk itertoolz.py:peekn
-    itertoolz.py:random_sample dicttoolz.py:itemfilter dicttoolz.py:keymap recipes.py:partitionby"""
-GRAPH_TESTS = ("algorithms/centrality", "algorithms/shortest_paths", "classes", "linalg")
-
-
-def _in(folder: str, names: str) -> tuple[str, ...]:
-    return tuple(f"{folder}/{name}" for name in names.split())
+    @property
+    def test_module(self) -> str:
+        return self.target.partition("::")[0]
 
 
 PROJECTS = {
     project.name: project
     for project in (
-        Project("sqlparse", "0.6.1", _in("sqlparse", SQL)),
+        Project(
+            "more-itertools",
+            "11.2.1",
+            "more_itertools/recipes.py",
+            "ncycles",
+            "tests/test_recipes.py::NcyclesTests::test_happy_path",
+            "assert list(mi.ncycles([1, 2], 2)) == [1, 2, 1, 2]",
+        ),
         Project(
             "networkx",
             "3.6.1",
-            _in("networkx/algorithms/centrality", GRAPHS),
-            " ".join(f"networkx/{folder}" for folder in GRAPH_TESTS),
+            "networkx/algorithms/voronoi.py",
+            "voronoi_cells",
+            "networkx/algorithms/tests/test_voronoi.py::TestVoronoiCells::test_isolates",
+            "assert nx.voronoi_cells(nx.path_graph(2), {0}) == {0: {0, 1}}",
+            "networkx/algorithms/tests",
         ),
-        Project("more-itertools", "11.2.1", _in("more_itertools", ITERATORS)),
-        Project("toolz", "1.2.0", _in("toolz", TOOLS), "toolz/tests"),
         Project(
-            "sqlglot", "30.41.0", ("sqlglot/helper.py:merge_ranges",), "tests/dialects tests/test_helper.py"
+            "pygments",
+            "2.21.1",
+            "pygments/util.py",
+            "surrogatepair",
+            "tests/test_rtf_formatter.py::test_double_characters",
+            "from pygments.util import surrogatepair\n    assert surrogatepair(0x10000) == (0xD800, 0xDC00)",
         ),
-        Project("generated", "", tuple(f"big/part{n}.py:value" for n in range(8))),
     )
 }
 
@@ -71,63 +79,54 @@ def installed(name: str, *packages: str) -> Path:
     return binaries
 
 
-def environment() -> dict[str, str]:
+def environment(work: Path) -> dict[str, str]:
     """Return an environment with this checkout and the projects' libraries, and a home of its own."""
-    binaries = installed("full", str(REPOSITORY), "pytest-xdist", "numpy", "scipy", "pandas", "pytz")
-    (HOME / "home").mkdir(exist_ok=True)
-    (HOME / "home/.gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.org\n")
-    return {"PATH": f"{binaries}:{os.defpath}", "HOME": str(HOME / "home"), "LANG": "C.UTF-8"}
+    libraries = ("coverage", "numpy", "scipy", "pandas", "wcag-contrast-ratio")
+    binaries = installed("full", str(REPOSITORY), *libraries)
+    (work / "home").mkdir()
+    (work / "home/.gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.org\n")
+    return {
+        "PATH": f"{binaries}:{os.defpath}",
+        "HOME": str(work / "home"),
+        "LANG": "C.UTF-8",
+        "COOLDOWN": "0",
+    }
 
 
 def check_out(project: Project, env: dict[str, str], work: Path) -> Path:
-    """Return a repository that holds the project, unbroken."""
-    root = work / project.name
-    if project.version:
-        downloads = HOME / "downloads" / project.name
-        if not downloads.exists():
-            wanted = [f"{project.name}=={project.version}", "--no-deps", "--no-binary", project.name]
-            subprocess.run(
-                [sys.executable, "-m", "pip", "download", "-q", "-d", downloads, *wanted], check=True
-            )
-        with tarfile.open(next(downloads.glob("*.tar.gz"))) as archive:
-            archive.extractall(work / "unpacked", filter="data")
-        shutil.move(next((work / "unpacked").iterdir()), root)
-    else:
-        _generate(root)
+    """Return a repository that holds the project, with the tags `sound` and `broken`."""
+    root, downloads = work / "project", HOME / "downloads" / project.name
+    if not downloads.exists():
+        wanted = [f"{project.name}=={project.version}", "--no-deps", "--no-binary", project.name]
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "-d", downloads, *wanted], check=True)
+    with tarfile.open(next(downloads.glob("*.tar.gz"))) as archive:
+        archive.extractall(work / "unpacked", filter="data")
+    shutil.move(next((work / "unpacked").iterdir()), root)
     (root / ".gitignore").write_text("__pycache__/\n")
-    paths = project.test_paths or "tests"
-    (root / "pytest.ini").write_text(f"[pytest]\npythonpath = .\ntestpaths = {paths}\n")
-    subprocess.run(
-        "git init -qb main; git add -A; git -c gc.auto=0 commit -qm start; git tag sound; git gc -q",
-        shell=True,
-        cwd=root,
-        env=env,
-        check=True,
-    )
+    (root / "pytest.ini").write_text(f"[pytest]\npythonpath = .\ntestpaths = {project.test_paths}\n")
+    (root / project.package / "tariffs.py").write_text(_untested_module())
+
+    def sh(command: str) -> None:
+        subprocess.run(command, shell=True, cwd=root, env=env, check=True)
+
+    sh("git init -qb main; git add -A; git -c gc.auto=0 commit -qm start; git tag sound; git gc -q")
+    _break(root / project.source, project.function)
+    sh("git commit -qam fault; git tag broken")
     return root
 
 
-def _generate(root: Path, folders: int = 500, files: int = 100) -> None:
-    (root / "big").mkdir(parents=True)
-    (root / "big/__init__.py").touch()
-    for folder in range(folders):
-        (root / f"big/part{folder}.py").write_text(
-            "def value(n):\n    return n + 1\n\n\ndef other(n):\n    return n + 1\n"
-        )
-        (root / f"tests/part{folder}").mkdir(parents=True)
-        for file in range(files):
-            name = "other" if file else "value"
-            test = f"from big.part{folder} import {name}\ndef test_it(): assert {name}({file}) == {file + 1}"
-            (root / f"tests/part{folder}/test_{folder}_{file}.py").write_text(test)
+def _untested_module() -> str:
+    """It is large enough to be the first that a coverage sprint picks."""
+    cases = "".join(f"    if zone == {n}:\n        return {n + 7}\n" for n in range(UNTESTED_CASES))
+    head = '__all__ = ["tariff"]\n\n\ndef tariff(zone):\n    """Return the tariff of a zone."""\n'
+    return f"{head}{cases}    return -1\n"
 
 
-def inject(root: Path, functions: tuple[str, ...]) -> None:
-    """Break each function with one line, which the scripted agent later deletes."""
-    for function in functions:
-        path, name = function.split(":")
-        lines = (root / path).read_text().splitlines(keepends=True)
-        nodes = [node for node in ast.walk(ast.parse("".join(lines))) if getattr(node, "name", "") == name]
-        node = [node for node in nodes if isinstance(node, ast.FunctionDef)][-1]
-        first = node.body[bool(ast.get_docstring(node))]
-        lines.insert(first.lineno - 1, f"{' ' * first.col_offset}{FAULT} {name}\n")
-        (root / path).write_text("".join(lines))
+def _break(path: Path, function: str) -> None:
+    """Break a function with one line, which the scripted agent later deletes."""
+    lines = path.read_text().splitlines(keepends=True)
+    nodes = (node for node in ast.parse("".join(lines)).body if isinstance(node, ast.FunctionDef))
+    node = next(node for node in nodes if node.name == function)
+    first = node.body[bool(ast.get_docstring(node))]
+    lines.insert(first.lineno - 1, f"{' ' * first.col_offset}{FAULT}\n")
+    path.write_text("".join(lines))
