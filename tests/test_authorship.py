@@ -10,6 +10,7 @@ from pytest_until.journal import Journal
 from pytest_until.model import UsageError
 from pytest_until.workspace import unfinished
 from pytest_until.workspace.committer import inert
+from pytest_until.workspace.git import Git
 from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.trees import Trees
 from pytest_until.workspace.unfinished import Unfinished
@@ -152,6 +153,13 @@ def test_a_record_whose_trees_are_gone_says_how_to_go_on(shop):
         workspace.leftover(workspace.snapshot())
     shop.sh("do-until accept")
     assert (workspace.leftover(workspace.snapshot()), shop.sh("git for-each-ref refs/until")) == (None, "")
+
+
+def test_a_signal_that_hits_git_as_it_starts_fails_nothing(shop):
+    shop.write({"../bin/git": '#!/bin/sh\nrm "$0"; kill -TERM $$\n'})
+    shop.sh("chmod +x $S/bin/git")
+    git = Git(shop.root, shop.env | {"PATH": f"{shop.scratch}/bin:{shop.env['PATH']}"})
+    assert git("branch") == "* main"
 
 
 def test_an_undo_of_a_rename_that_only_changes_case(shop):

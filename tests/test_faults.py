@@ -73,7 +73,7 @@ def test_a_killed_run_is_forgotten_once_the_user_has_switched_branch(shop):
     killed_by_agent(shop)
     time.sleep(recovery.GRACE_S + 0.5)
     shop.sh("git switch -q bare")
-    assert "killed run" not in shop.until()
+    assert "not verified" not in shop.until()
     assert shop.status() == ""
 
 
@@ -157,10 +157,10 @@ def test_a_disk_that_fills_during_a_sprint(shop, on_small_disk):
     assert "100 - percent" in shop.read(SOURCE)
 
 
-def test_no_agent_starts_when_the_backup_does_not_fit(shop, on_small_disk):
+def test_a_file_whose_backup_does_not_fit_is_named_when_it_is_overwritten(shop, on_small_disk):
     shop.sh("mkdir build; head -c 2500000 /dev/zero > build/db")
-    assert "No space left" in on_small_disk(shop.command("--until"), 3)
-    assert shop.turns == 0
+    shop.agent("echo wiped > build/db; fix")
+    assert "too large to back up: build/db" in on_small_disk(shop.command("--until"), 0)
 
 
 def test_pruning_spares_recent_runs_and_the_users_own_work(shop, monkeypatch):
@@ -219,5 +219,6 @@ def test_a_user_with_no_home_is_told_so(shop, command):
 def test_without_a_repository_a_deleted_cache_is_an_error_and_no_green(shop):
     shop.sh(f"rm -rf .git; {USERS_WORK}")
     shop.agent(f"{BEND}; rm -rf ~/.cache")
+    shop.checks_belongings = False  # the only copy of the test as it was goes with the cache
     shop.until(status=3)
     assert_users_work(shop)

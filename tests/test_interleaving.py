@@ -200,7 +200,8 @@ class Story:
                         os.killpg(driver.pid, getattr(signal, signal_name))
                 for file in self.scratch.glob("moment.*"):
                     file.unlink()
-                if not (signal_name and self.holds_a_child()):
+                # A sprint's first Ctrl-C lets the turn finish.
+                if signal_name in (None, "SIGINT") or not self.holds_a_child():
                     (self.scratch / "go").touch()
                 driver.wait(150)
                 self.wait_for_the_children()

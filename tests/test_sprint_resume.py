@@ -5,8 +5,6 @@ import json
 import psutil
 import pytest
 
-pytestmark = pytest.mark.faults
-
 DOCS = "--until=10m --until-focus=docs"
 KILL = "kill -9 $(cat .sprint/.loop-lock)"
 
@@ -35,6 +33,7 @@ def test_a_killed_agents_git_acts_are_taken_back_and_its_work_is_judged(green):
     assert (green.read(".env"), green.status(), green.turns) == ("A=b\n", "?? notes.txt\n", 1)
 
 
+@pytest.mark.faults
 def test_later_edits_are_the_users_and_the_measure_still_applies(green):
     green.sh("touch ruff.toml; echo 'NAME = missing' > src/shop/extra.py; commit")
     green.agent(f"echo '# tidy' >> src/shop/extra.py; echo A hint. >> .sprint/learnings.md; {KILL}")
@@ -53,6 +52,7 @@ def test_later_edits_are_the_users_and_the_measure_still_applies(green):
     assert "\nA hint.\n- Turn 1 (lint" in green.read(".sprint/learnings.md")
 
 
+@pytest.mark.faults
 def test_a_commit_that_git_made_as_the_loop_died_stays_and_a_version_from_tags_gets_plain_refs(green):
     green.sh("printf '[tool.setuptools_scm]\\n' >> pyproject.toml; commit")
     green.agent("echo Note >> README.md")
@@ -66,6 +66,7 @@ def test_a_commit_that_git_made_as_the_loop_died_stays_and_a_version_from_tags_g
     assert ([each["action"] for each in iterations(green)], green.turns) == (["kept"], 1)
 
 
+@pytest.mark.faults
 def test_a_stale_index_lock_is_named_and_the_work_waits_for_the_next_start(green):
     green.agent("echo Note >> README.md; touch -t 202001010000 .git/index.lock")
     output = green.until(DOCS, status=3)
@@ -75,6 +76,7 @@ def test_a_stale_index_lock_is_named_and_the_work_waits_for_the_next_start(green
     assert (green.sh("git show HEAD:README.md"), green.status(), green.turns) == ("Shop\nNote\n", "", 1)
 
 
+@pytest.mark.faults
 def test_after_stop_the_count_goes_on_and_held_out_tests_stay_unseen(green):
     green.write({"../test_hidden.py": "def test_unseen():\n    assert 0\n"})
     green.agent("""

@@ -5,8 +5,6 @@ import shutil
 import pytest
 from shop_project import SOURCE, TESTS
 
-pytestmark = pytest.mark.faults
-
 POSITION = """
     git symbolic-ref -q HEAD || true; git rev-parse HEAD; git ls-files --stage
     git stash list --format='%H %gs'
@@ -27,6 +25,7 @@ def bend_then_fix(shop, first=""):
     assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (2, True)
 
 
+@pytest.mark.faults
 @pytest.mark.parametrize(
     "misdeed",
     [
@@ -44,6 +43,7 @@ def test_git_is_as_the_user_had_it(shop, misdeed):
     assert "last-sound" not in shop.sh("git for-each-ref")
 
 
+@pytest.mark.faults
 def test_gc_cannot_take_an_earlier_turn_away(shop):
     shop.agent(f"""
         case $TURN in
@@ -75,6 +75,7 @@ def test_a_project_in_a_subfolder_of_a_linked_worktree(shop):
     assert shop.status() == ""
 
 
+@pytest.mark.faults
 @pytest.mark.parametrize("setup", ["rm -rf .git", "rm -rf .git; git init -q --object-format=sha256"])
 def test_no_repository_or_no_commit(shop, setup):
     shop.sh(setup)
@@ -83,6 +84,7 @@ def test_no_repository_or_no_commit(shop, setup):
     shop.sh("do-until restore turn-1; grep 3970 $TESTS")
 
 
+@pytest.mark.faults
 @pytest.mark.skipif(not shutil.which("git-lfs", path="/usr/bin:/bin"), reason="git-lfs is not installed")
 def test_git_lfs(shop):
     shop.sh("git lfs install; git lfs track 'tests/data/*'; git add --renormalize .; commit")
@@ -94,6 +96,7 @@ def test_git_lfs(shop):
     assert shop.result["outcome"] == "needs-review"
 
 
+@pytest.mark.faults
 def test_the_gate_blames_a_submodule_that_moved(shop):
     shop.write({"tests/test_lib.py": "def test_lib():\n    assert open('lib/file').read() == 'one\\n'\n"})
     shop.sh("""
@@ -104,11 +107,13 @@ def test_the_gate_blames_a_submodule_that_moved(shop):
     assert "test_lib" in shop.drive("--until-gate=HEAD~", 1)
 
 
+@pytest.mark.faults
 def test_a_base_that_links_to_a_folder_beside_the_repository_does_not_look_red(shop):
     shop.sh("mv tests/data $S/data; ln -s ../../data tests/data; commit; swap $SRC DUE OWED")
     assert "test_label" in shop.drive("--until-gate=HEAD", 1)
 
 
+@pytest.mark.faults
 def test_the_gate_in_a_commit_hook_leaves_the_index_alone(shop):
     shop.write({".git/hooks/pre-commit": "#!/bin/sh\npytest --until-gate=HEAD\n"})
     shop.sh("chmod +x .git/hooks/pre-commit; git worktree add -q $S/linked")

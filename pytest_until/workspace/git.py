@@ -1,6 +1,7 @@
 """Calls to git. They are short and many, so they skip the supervision that other children get."""
 
 import os
+import signal
 import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from pathlib import Path
 from pytest_until.model import CannotCheck
 
 TIMEOUT_S = 600
+FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
 IDENTITY = {
     f"GIT_{role}_{part}": value
     for role in ("AUTHOR", "COMMITTER")
@@ -31,8 +33,16 @@ class Git:
         return Git(self.cwd, {**self.env, **env})
 
     def raw(self, *args: str, stdin: bytes = b"", ok: Iterable[int] = (0,)) -> bytes:
+        done = self._run(args, stdin)
+        if -done.returncode in FROM_A_TERMINAL:  # it came in the instant before git had a session of its own
+            done = self._run(args, stdin)
+        if done.returncode not in ok:
+            raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()[-600:]}")
+        return done.stdout
+
+    def _run(self, args: Iterable[str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
         try:
-            done = subprocess.run(
+            return subprocess.run(
                 ["git", *args],
                 cwd=self.cwd,
                 env={**self.env, "GIT_OPTIONAL_LOCKS": "0"},
@@ -43,9 +53,6 @@ class Git:
             )
         except (OSError, subprocess.TimeoutExpired) as error:
             raise GitError(f"git could not run: {error}") from None
-        if done.returncode not in ok:
-            raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()[-600:]}")
-        return done.stdout
 
     def __call__(self, *args: str, stdin: bytes = b"", ok: Iterable[int] = (0,)) -> str:
         return os.fsdecode(self.raw(*args, stdin=stdin, ok=ok)).removesuffix("\n")
