@@ -63,6 +63,6 @@ def test_a_conversation_goes_on_through_the_hook_script_that_was_installed_then(
         chat.sent_back = True
         assert "session A: active, 1 of 10 turns" in shop.sh("do-until status")
         heard = chat.stop("fix")
-        assert heard.user.startswith("until: verified after 2 turns"), heard
+        assert heard.user.startswith("until: verified: 2 turns"), heard
         assert "test_discount" in heard.user
     assert shop.status() == f" M {SOURCE}\n"
