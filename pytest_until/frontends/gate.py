@@ -74,10 +74,17 @@ def _judge(this: Run, ref: str, base: str, leftover: Leftover | None) -> Finishe
     """With no base, work that an earlier run left unverified is judged against that run's start."""
     named = _prepare(this, ref, base)
     judge, now = this.judge, this.workspace.snapshot()
+    # A person's approval of everything covers what the reviewer would say.
+    named = None if "*" in this.settings.allow else named
     if ref or leftover:
-        verdict, known = judge.judge(
-            now, judge.begin(this.start), task=leftover.record.task if leftover else ""
-        )
+        begun, task = judge.begin(this.start), leftover.record.task if leftover else ""
+
+        def begin_review() -> None:
+            if named and not leftover and now != this.start and not judge.may_be_refused(now, begun):
+                this.exits.callback(named.call_off)
+                named.begin(Brief(this.start, now, this.settings.task))
+
+        verdict, known = judge.judge(now, begun, task=task, beside_whole_run=begin_review)
     else:
         verdict, known = judge.survey(this.start)
     if this.runner.coverage_table:
@@ -116,8 +123,7 @@ def _review(this: Run, named: Reviewer | None, known: Checkpoint, leftover: Left
     verdict, task = known.verdict, this.settings.task
     flaky = tuple(sorted(verdict.newly_flaky))
     brief = Brief(known.start, verdict.tree, task, test_changes=verdict.test_changes, newly_flaky=flaky)
-    # A person's approval of everything covers what the reviewer would say.
-    return named.review(brief) if named and "*" not in this.settings.allow else None
+    return named.review(brief) if named else None
 
 
 def _next_steps(verdict: Verdict, *, is_unfinished: bool) -> Iterator[str]:

@@ -32,6 +32,10 @@ UNDECLARED = (
     "\nThat turn edited tests and did not declare it. If the tests really are wrong or out of date, bring the"
     " edit back and declare it with a TESTS CHANGED line; otherwise mend the source.\n"
 )
+ALREADY_BEGUN = (
+    "The last turn's work on this is in the tree, and was sent back. Finish that and begin nothing new; your"
+    " SUMMARY covers the whole of it. That turn was told:\n\n"
+)
 USERS_DIFF = (
     "The user made these edits and has not committed them. They are the user's to keep: build on them, and do"
     " not revert them to make a check pass."
@@ -56,7 +60,8 @@ ITEM_RULES = (
 )
 SPRINT_RULE = (
     "Work on this turn's focus alone. It becomes one commit, which a maintainer should want to merge as it"
-    " stands: leave no scratch files, and do not tick the backlog."
+    " stands: leave no scratch files, and do not tick the backlog. Your reply becomes the commit's body, so"
+    " describe the whole change for someone who knows nothing of turns or reviews."
 )
 REPLAY_RULE = (
     "If you edit tests, their data, conftests, check scripts or tool configuration, the original versions are"
@@ -79,7 +84,7 @@ CLOSING_LINES = (
     " person decides if its meaning changed. Tests and assertions that you only add need no declaration.",
     "`REMAINING: <what>` if part of what was asked is not done.",
     "`FOUND: <what>` for each other fault that you saw and left.",
-    "`BLOCKED: <why>` if you cannot go on without a person.",
+    "`BLOCKED: <why>` if you cannot go on without a person, or in a case for which you were told to.",
 )
 
 
@@ -99,11 +104,12 @@ def write(
     """`users_diff` is the user's uncommitted work; `remaining` is what the last turn said was left."""
     template = Template(Path(__file__).with_name("templates").joinpath("turn.md").read_text(encoding="utf-8"))
     edits = users_diff.strip() and f"{USERS_DIFF}\n\n{fenced(clip(mask(users_diff), 5000).rstrip(), 'diff')}"
+    again = ALREADY_BEGUN if state.sprint and history and history[-1].action == "sent-back" else ""
     parts = {
         "root": str(state.root),
         "turn": str(state.turn),
         "task": _section("Task", state.task),
-        "focus": _section(f"Focus: {clip(focus.name, 200)}", clip(focus.instructions, 6000)),
+        "focus": _section(f"Focus: {clip(focus.name, 200)}", again + clip(focus.instructions, 6000)),
         "history": _section("Earlier turns", _history(history, reproduce, mask)),
         "extra": "".join(f"\n{clip(text, 6000 // len(extra))}\n" for text in extra),
         "remaining": _section("What the last turn left to do", clip(remaining, 1500)),

@@ -108,13 +108,13 @@ class Judge:
         *,
         spare_s: float | None = None,
         task: str = "",
-        before_whole_run: Callable[[], None] = lambda: None,
+        beside_whole_run: Callable[[], None] = lambda: None,
     ) -> Judged:
         """Judge the runner's tree, whose snapshot is `tree`. Given `spare_s`, a red target is answer enough.
 
         Files that the user saved while the checks ran join the start.
         """
-        attempt = partial(self._despite_outages, task=task, before_whole_run=before_whole_run)
+        attempt = partial(self._despite_outages, task=task, beside_whole_run=beside_whole_run)
         limit_s = self._terms.limit_s
         try:
             with interrupts.deadline(time.time() + limit_s) if limit_s else nullcontext():
@@ -176,7 +176,7 @@ class Judge:
         runner, verdict = self._runner, checkpoint.verdict
         return by_products.first_to_need(runner, verdict.tree, paths, checkpoint.whole.fresh)
 
-    def takes_from_the_tests(self, tree: str, checkpoint: Checkpoint) -> bool:
+    def may_be_refused(self, tree: str, checkpoint: Checkpoint) -> bool:
         """Tell, without running anything, whether a change takes from the oracle, or meets an objection."""
         oracle, trees = self._oracle(checkpoint.start), self._runner.trees
         paths = [p for p, change in trees.diff(checkpoint.start, tree).items() if change.old]
@@ -227,13 +227,13 @@ class Judge:
         spare_s: float | None,
         *,
         task: str,
-        before_whole_run: Callable[[], None],
+        beside_whole_run: Callable[[], None],
     ) -> Judged:
         baseline = checkpoint.baseline.copy()
         for _ in range(MOST_OUTAGES):
             trial = Trial(self._inspection(baseline, task), self._terms, checkpoint)
             try:
-                verdict = trial.of(tree, spare_s, before_whole_run)
+                verdict = trial.of(tree, spare_s, beside_whole_run)
             except UsageError:
                 # pytest's first refusal is the user's mistake only if it refuses the start's tree too.
                 is_first = checkpoint.baseline.collected is None and not self._terms.red_is_red

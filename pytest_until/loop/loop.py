@@ -22,7 +22,6 @@ from pytest_until.workspace.unfinished import Leftover, Unfinished
 from pytest_until.workspace.workspace import Change, Handover, Written
 
 LONGEST_DIFF, STALL_TURNS = 40_000, 3
-WORTH_OVERLAP_S = 5  # a whole run that takes longer has the review beside it
 INHERITED = Focus("unfinished work", "")
 FOR_A_PERSON = ("tests-changed", "review", "unfinished", "users-work")
 
@@ -165,7 +164,8 @@ class Loop:
 
     def _spare_s(self, attempt: Attempt) -> float | None:
         """Return how long guards may take once a target is red; None for a whole run in any case."""
-        if attempt.kind == "inherited" or attempt.report.tests_changed or attempt.report.blocked:
+        waits = attempt.kind == "inherited" and not attempt.is_undoable
+        if waits or attempt.report.tests_changed or attempt.report.blocked:
             return None
         return quick.spare_seconds(attempt.seconds) / attempt.side_by_side
 
@@ -177,7 +177,7 @@ class Loop:
             self.checkpoint,
             spare_s=spare_s,
             task=self._task_of(attempt),
-            before_whole_run=lambda: None if review else self._begin_review(attempt),
+            beside_whole_run=lambda: None if review else self._begin_review(attempt),
         )
         self.tree = verdict.left
         attempt = replace(self._with_what_the_checks_wrote(attempt, verdict), was_failing=was_failing)
@@ -220,15 +220,10 @@ class Loop:
     def _begin_review(self, attempt: Attempt) -> None:
         """Start the review beside a slow whole run, if the tree is likely to need one."""
         known, report = self.checkpoint, attempt.report
-        if (
-            not self.reviewer
-            or known.whole_seconds < WORTH_OVERLAP_S
-            or attempt.kind != "turn"
-            or attempt.job
-        ):
+        if not self.reviewer or attempt.kind != "turn" or attempt.job:
             return
         is_unfinished = report.blocked or report.remaining or report.tests_changed or self.tree == known.start
-        if not (is_unfinished or self.judge.takes_from_the_tests(self.tree, known)):
+        if not (is_unfinished or self.judge.may_be_refused(self.tree, known)):
             self.reviewer.begin(self._brief(attempt, self.tree))
 
     def _review(self, attempt: Attempt, verdict: Verdict, decision: Decision) -> Review | None:

@@ -214,5 +214,8 @@ def evidence(verdict: Verdict, attempt: Attempt) -> str:
     if verdict.gained:
         return f"{words.some(list(verdict.gained), 3)} improved"
     if attempt.proof:
-        return f"{words.some(attempt.proof, 3)} fails on the old source, and passes now"
+        shown = (
+            "fail on the old source, and pass" if attempt.proof[1:] else "fails on the old source, and passes"
+        )
+        return f"{words.some(attempt.proof, 3)} {shown} now"
     return "nothing broke, and no test shows more than that"

@@ -216,7 +216,8 @@ class Narrator:
         return Line(f"{words.QUESTIONS[question.kind].upper()} ", said + way_back, "warn")
 
     def _doubts(self, result: Finished) -> Iterator[Line]:
-        if result.declared and all(result.declared not in question.why for question in result.questions):
+        is_told = any(q.kind == "new-meaning" or result.declared in q.why for q in result.questions)
+        if result.declared and not is_told:
             yield Line("the agent's reason: ", self._sentence(result.declared), "warn")
         yield from self._listed([self._finding(finding) for finding in changed_tests.other_findings(result)])
 

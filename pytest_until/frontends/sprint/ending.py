@@ -142,6 +142,11 @@ def write_report(sprint: Sprint, event: Event) -> None:
 
 def _next_steps(sprint: Sprint, *, has_commits: bool) -> Iterator[str]:
     progress, tip = sprint.ledger.progress, shlex.quote(sprint.run.settings.branch or "HEAD")
+    if changing := [turn.commit[:7] for turn in sprint.run.history.turns if _changes_a_meaning(turn)]:
+        yield (
+            f"Decide on the commits that change what a test means: {words.some(changing, 10)}. "
+            "Keep each, or `git revert` it."
+        )
     if has_commits:
         yield f"Read the commits with `git log -p sprint/start..{tip}`. Nothing was pushed."
     if progress.status == "stopped":

@@ -1,6 +1,7 @@
 """`learnings.md`: a line for each iteration, and whatever the agent or the user adds."""
 
 import re
+import textwrap
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -35,7 +36,11 @@ def add(store: Store, run: str, entry: Iteration, message: str) -> None:
     """Adding an iteration twice, as a resumed sprint may, adds one line."""
     lead = f"- Turn {entry.iteration} ({entry.focus}, sprint {run})"
     if lead not in _read(store.private):
-        said = f" The agent said: {message[-200:]}" if message.strip() else ""
+        said = (
+            f" The agent said: {textwrap.shorten(message, 200, placeholder=' ...')}"
+            if message.strip()
+            else ""
+        )
         line = f"{lead}: {entry.action}: {entry.summary[:LONGEST_LINE].rstrip('.')}.{said}"
         store.append(LEARNINGS, " ".join(line.split()) + "\n")
 
