@@ -142,3 +142,18 @@ def test_a_kill_between_the_tick_and_the_commit_still_gives_one_commit_with_both
     shop.drive(BACKLOG)
     assert (subjects(shop), shop.turns, shop.status()) == (["feat: add vat"], 1, "")
     assert shop.read("TODO.md") == "- [x] Add vat\n"
+
+
+def test_a_changed_case_is_proof_under_its_new_id(shop):
+    table = "@pytest.mark.parametrize('cents', [0])\\ndef test_empty(cents):\\n    assert total([]) == cents"
+    shop.sh(
+        f'printf "import pytest\\nfrom shop.prices import total\\n{table}\\n" > tests/test_empty.py\n'
+        "echo '- [ ] an empty cart costs a cent' > TODO.md; fix; commit"
+    )
+    shop.agent(
+        "swap $SRC 'sum(prices)' 'sum(prices) or 1'; swap tests/test_empty.py '[0]' '[1]'\n"
+        "echo 'TESTS CHANGED: as asked'"
+    )
+    shop.drive("--until --until-backlog=TODO.md --until-max=1", status=1)
+    assert shop.result["proof"] == ["tests/test_empty.py::test_empty[1]"]
+    assert "`git revert`" in shop.result["next_steps"][0]

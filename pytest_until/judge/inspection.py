@@ -155,7 +155,9 @@ class Inspection:
     def proof(self, verdict: Verdict, now: Results) -> list[str]:
         """List the checks, new tests included, that are red on the start's source and green `now`."""
         proof = self._mended(verdict, now)
-        if not (new := sorted({name for name in verdict.added if "::" in name} | self._extended(verdict))):
+        if not (
+            new := sorted({name for name in verdict.added if "::" in name} | self._extended(verdict, now))
+        ):
             return proof
         runner, start = self.runner, self.baseline.tree
         changed = runner.trees.diff(start, verdict.tree)
@@ -174,17 +176,17 @@ class Inspection:
         ]
         return proof + strength.proving(failing, before.lines)
 
-    def _extended(self, verdict: Verdict) -> set[str]:
+    def _extended(self, verdict: Verdict, now: Results) -> set[str]:
         """Name the guards that were edited and kept their meaning, as by one more assertion."""
         edits = Listing(self.runner.trees, self.oracle, verdict.tree).edits
         sorted_already = {change.check for change in verdict.test_changes}
         return {
             name
-            for name, result in self.baseline.results.items()
+            for name, result in now.items()
             if result.status == "passed" and (edit := edits.get(file_of(name)))
             if (test := modules.name_in_module(name)) in edit.new.definitions
             if edit.changed & edit.old.reach(test) & edit.new.reach(test)
-            if function_of(name) not in sorted_already and name not in verdict.failing
+            if function_of(name) not in sorted_already and name not in verdict.gained
         }
 
 

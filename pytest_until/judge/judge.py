@@ -20,7 +20,7 @@ from pytest_until.judge.hooks import Hooks
 from pytest_until.judge.inspection import Inspection
 from pytest_until.judge.lab import RunnerLab
 from pytest_until.judge.oracle import Oracle
-from pytest_until.judge.ratchet import Rules
+from pytest_until.judge.ratchet import Rules, aliases
 from pytest_until.judge.terms import Terms
 from pytest_until.judge.trial import Trial
 from pytest_until.judge.verdict import Verdict
@@ -167,9 +167,10 @@ class Judge:
 
     def proof(self, checkpoint: Checkpoint) -> Sequence[str]:
         """Run the new tests on the start's source, and list the checks that are red there and green now."""
-        return self._inspection(checkpoint.baseline.copy(), "").proof(
-            checkpoint.verdict, checkpoint.whole.fresh
-        )
+        whole = checkpoint.whole
+        proof = self._inspection(checkpoint.baseline.copy(), "").proof(checkpoint.verdict, whole.fresh)
+        todays_id = aliases(whole.run.collected, whole.collected)
+        return [todays_id.get(name, name) for name in proof]
 
     def fails_without(self, paths: Collection[str], checkpoint: Checkpoint) -> str:
         """Run the checks on the last verdict's tree without these files. Name one that needs them, if any."""
