@@ -1,5 +1,5 @@
 name: pytest-until gate
-description: Fail a pull request that breaks, loses or bends a test, and show why on its diff.
+description: Fail a pull request that breaks, loses or weakens a test, and show why on its diff.
 branding:
   icon: check-circle
   color: green

@@ -34,7 +34,11 @@ OPTIONS = {
     "--until-gate": _option(
         "judge this tree once, with no agent; with REF, against the merge base", "REF", nargs="?", const=""
     ),
-    "--until-agent": _option("claude, codex, gemini or a shell command (default: the first installed)", "A"),
+    "--until-agent": _option(
+        "claude, codex, gemini, opencode, copilot, qwen, acp:COMMAND or a shell command"
+        " (default: the first client installed)",
+        "A",
+    ),
     "--until-model": _option("the model that the agent uses", "M"),
     "--until-reviewer": _option(
         "a client, a shell command or 'none', to read each change (default: the agent's client)", "R"
@@ -54,9 +58,13 @@ OPTIONS = {
     "--until-timeout": _option(
         "seconds for one turn of the agent (default: 1200)", "S", type=positive(float)
     ),
-    "--until-allow": _option("a glob or node id whose meaning may change; repeatable", "X", action="append"),
+    "--until-allow": _option(
+        "a glob or node id of tests that may be changed or removed; repeatable", "X", action="append"
+    ),
     "--until-holdout": _option("tests that the agent is not shown; repeatable", "PATH", action="append"),
-    "--until-guard": _option("where the guards are, or 'none'; repeatable", "PATH", action="append"),
+    "--until-guard": _option(
+        "where the tests that must stay green are, or 'none'; repeatable", "PATH", action="append"
+    ),
     "--until-yes": _option("do not ask before a sprint", action="store_true"),
     "--until-worktree": _option("work in a separate worktree, and end with a branch", action="store_true"),
     "--until-jobs": _option("run this many agents at once", "N", type=positive(int)),

@@ -9,7 +9,17 @@ from pytest_until.options import INSIDE_TURN, OPTIONS
 # Each flag, and its name among the settings.
 FLAGS = {"max-iterations": "max"} | {
     name: name
-    for name in ("focus", "backlog", "branch", "agent", "model", "reviewer", "reviewer-model", "yes")
+    for name in (
+        "focus",
+        "backlog",
+        "branch",
+        "agent",
+        "model",
+        "reviewer",
+        "reviewer-model",
+        "budget",
+        "yes",
+    )
 }
 ABOUT = (
     "Work until a deadline, or until a backlog is done. Each turn becomes a verified commit, or is undone. "

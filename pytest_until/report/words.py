@@ -105,7 +105,10 @@ def some(names: Sequence[str], most: int, total: int = 0) -> str:
 def one_line(text: str, longest: int) -> str:
     """Join a text's lines. Of a long one both ends stay, since a caveat often comes last."""
     text = " ".join(text.split())
-    return text if len(text) <= longest else f"{text[: longest * 2 // 3]} ... {text[-longest // 3 :]}"
+    if len(text) <= longest:
+        return text
+    head, tail = text[: longest * 2 // 3 + 1], text[-longest // 3 - 1 :]
+    return f"{head.rpartition(' ')[0] or head[:-1]} ... {tail.partition(' ')[2] or tail[1:]}"
 
 
 def ends(rows: Sequence[str], most: int) -> Sequence[str]:
