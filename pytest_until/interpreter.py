@@ -29,6 +29,12 @@ def find_python(root: Path, env: Mapping[str, str], *, needs_pytest: bool = True
     return str(next(filter(Path.exists, pythons), sys.executable))
 
 
+def module_probe(python: str, module: str) -> list[str]:
+    """Return a command that exits 0 if this interpreter can import the module."""
+    find = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
+    return [python, "-c", find, module]
+
+
 def _candidates(root: Path, env: Mapping[str, str]) -> Iterator[Path]:
     for environment in _environments(root, env):
         yield environment / "bin/python"

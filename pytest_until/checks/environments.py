@@ -2,11 +2,12 @@
 
 import os
 import shlex
+import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_until.model import CannotCheck
+from pytest_until.model import CannotCheck, Place
 from pytest_until.support import process
 
 OWN_PYTHON = "PYTEST_UNTIL_PYTHON"  # names a copy's interpreter
@@ -68,3 +69,17 @@ def _forward_scripts(below: Path, own: Path) -> None:
                 with own.with_name(script.name).open("x") as forwarder:
                     forwarder.write(FORWARDER.format(python=shlex.quote(str(own)), script=str(script)))
                 own.with_name(script.name).chmod(0o755)
+
+
+def extended(place: Place, separator: str, **additions: str) -> Place:
+    """Return the place with text added to the end of some variables."""
+    joined = {k: separator.join(filter(None, (place.env.get(k), v))) for k, v in additions.items()}
+    return Place(place.root, {**place.env, **joined})
+
+
+def with_plugins(place: Place, folder: Path, plugins: Mapping[str, Path]) -> Place:
+    """Copy each file into `folder` under its module's name, and return the place where pytest loads them."""
+    for module, file in plugins.items():
+        shutil.copy(file, folder / f"{module}.py")
+    place = extended(place, ",", PYTEST_PLUGINS=",".join(plugins))
+    return extended(place, os.pathsep, PYTHONPATH=str(folder))

@@ -11,12 +11,11 @@ from pytest_until.checks import environments, linters
 from pytest_until.checks.project_files import ProjectFiles
 from pytest_until.commands.init import writing
 from pytest_until.commands.init.stacks import Stacks, Suggestion
-from pytest_until.interpreter import find_python
+from pytest_until.interpreter import find_python, module_probe
 from pytest_until.request import find_root
 from pytest_until.support import interrupts, process
 
 TRIAL_S = 60
-FIND_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 
 
 class Environment:
@@ -29,7 +28,7 @@ class Environment:
     def lacks(self, suggestion: Suggestion) -> str:
         if suggestion.program and not linters.program(suggestion.program, self.python, os.environ):
             return f"there is no `{suggestion.program}` in the project's environment or on PATH"
-        if suggestion.module and self._run([self.python, "-c", FIND_MODULE, suggestion.module[0]]).status:
+        if suggestion.module and self._run(module_probe(self.python, suggestion.module[0])).status:
             return f"the project's environment lacks {suggestion.module[1]}"
         return ""
 

@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from statistics import median
 
+from pytest_until.checks import environments
 from pytest_until.guidance.pickers import caches, shortcuts, tools
 from pytest_until.guidance.pickers.offers import FLOOR, Offer
 from pytest_until.model import Assessment, Focus, Lab, MetricCheck, Place, State
@@ -121,7 +122,7 @@ def _time(lab: Lab, place: Place, ids: Collection[str]) -> dict[str, float]:
     folder = tools.fresh_folder("benchmark")
     report = folder / "report.json"
     options = [*BENCHMARK_OPTIONS, f"--benchmark-json={report}", f"--benchmark-storage={folder}"]
-    results = lab.run_tests(tools.with_env(place, " ", PYTEST_ADDOPTS=shlex.join(options)), ids)
+    results = lab.run_tests(environments.extended(place, " ", PYTEST_ADDOPTS=shlex.join(options)), ids)
     entries = json.loads(reader(folder)(report.name) or "{}").get("benchmarks", [])
     passed = {result.id for result in results.values() if result.status == "passed"}
     return {each["fullname"]: each["stats"]["min"] for each in entries if each["fullname"] in passed}

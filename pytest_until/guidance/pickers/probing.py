@@ -1,12 +1,11 @@
 """Run tests with `probe.py` loaded, under the same clocks and selection as any other run."""
 
 import json
-import os
-import shutil
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
+from pytest_until.checks import environments
 from pytest_until.guidance.pickers import tools
 from pytest_until.model import Lab, Place, Result
 
@@ -18,11 +17,9 @@ def run(
 ) -> tuple[Mapping[str, Result], list[Any]]:
     """Return the tests' results, and the answer of each process that ran them."""
     folder = tools.fresh_folder("probe")
-    shutil.copy(Path(__file__).with_name("probe.py"), folder / f"{MODULE}.py")
     (folder / "request.json").write_text(json.dumps({"root": str(place.root), **request}))
     # coverage.py's sys.monitoring core cannot tell which test ran a line.
     place = Place(place.root, {**place.env, "PYTEST_UNTIL_PROBE": str(folder), "COVERAGE_CORE": "ctrace"})
-    place = tools.with_env(place, ",", PYTEST_PLUGINS=MODULE)
-    place = tools.with_env(place, os.pathsep, PYTHONPATH=str(folder))
+    place = environments.with_plugins(place, folder, {MODULE: Path(__file__).with_name("probe.py")})
     results = lab.run_tests(place, ids)
     return results, [json.loads(answer.read_bytes()) for answer in folder.glob("answer-*.json")]

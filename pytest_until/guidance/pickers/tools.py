@@ -13,6 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from pytest_until.checks import linters
+from pytest_until.interpreter import module_probe
 from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, Lab, Place
 from pytest_until.support import process, source
@@ -23,7 +24,6 @@ FORMAT = 1  # of what is stored in the cache
 PROSE = (".md", ".rst")
 NOT_THE_PRODUCT = {"benchmarks", "doc", "docs", "examples", "migrations", "_vendor", "vendor"}
 BUILD_SCRIPTS = {"setup.py", "noxfile.py", "versioneer.py"}
-FIND_MODULE = "import importlib.util, sys; sys.exit(importlib.util.find_spec(sys.argv[1]) is None)"
 
 T = TypeVar("T")
 _modules: dict[tuple[str, str], bool] = {}
@@ -60,7 +60,7 @@ def configures(place: Place, tool: str) -> bool:
 
 def has_module(lab: Lab, name: str) -> bool:
     if (lab.python, name) not in _modules:
-        argv = [lab.python, "-c", FIND_MODULE, name]
+        argv = module_probe(lab.python, name)
         found = process.run(argv, cwd=workbench(), env=lab.here.env, timeout_s=TIMEOUT_S)
         _modules[lab.python, name] = found.status == 0
     return _modules[lab.python, name]
@@ -103,12 +103,6 @@ def report(lab: Lab, place: Place, name: str, *args: str) -> Any:
         return json.loads(file.read_bytes())
     except (OSError, ValueError) as cause:
         raise CannotCheck(f"{name} wrote no report: {cause}") from None
-
-
-def with_env(place: Place, separator: str, **additions: str) -> Place:
-    """Return the place with text added to the end of some variables."""
-    joined = {k: separator.join(filter(None, (place.env.get(k), v))) for k, v in additions.items()}
-    return Place(place.root, {**place.env, **joined})
 
 
 def remembered(measure: Callable[[Lab, Place], T]) -> Callable[[Lab, Place], T]:

@@ -3,7 +3,6 @@
 import ast
 import json
 import os
-import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from pytest_until.checks import environments
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.judge.changes import write_over
 from pytest_until.judge.oracle import Oracle
@@ -56,8 +56,6 @@ class Watcher:
         request = {"root": os.path.realpath(place.root), "functions": sorted(set(map(function_of, ids)))}
         with tempfile.TemporaryDirectory(prefix="until-watch-") as name:
             folder = Path(name)
-            for plugin in plugins:
-                shutil.copy(Path(__file__).with_name(f"{plugin}.py"), folder / f"_until_{plugin}.py")
             (folder / "request.json").write_text(json.dumps({**request, **(leftovers or {})}))
             watched = Watched(self.runner.only(self._loading(place, folder, plugins), ids))
             for file in folder.glob("lines-*.json"):
@@ -68,15 +66,13 @@ class Watcher:
         return watched
 
     def _loading(self, place: Place, folder: Path, plugins: Collection[str]) -> Place:
-        def extended(variable: str, separator: str, *more: str) -> dict[str, str]:
-            return {variable: separator.join(filter(None, (place.env.get(variable), *more)))}
-
         env = {**place.env, **{f"PYTEST_UNTIL_{plugin.upper()}": str(folder) for plugin in plugins}}
-        env |= extended("PYTEST_PLUGINS", ",", *(f"_until_{plugin}" for plugin in plugins))
-        env |= extended("PYTHONPATH", os.pathsep, str(folder))
-        if place.root != self.runner.here.root:  # in a fresh copy, rewriting assertions is the slow part
-            env |= extended("PYTEST_ADDOPTS", " ", "--assert=plain")
-        return Place(place.root, env)
+        files = {f"_until_{plugin}": Path(__file__).with_name(f"{plugin}.py") for plugin in plugins}
+        place = environments.with_plugins(Place(place.root, env), folder, files)
+        if place.root == self.runner.here.root:
+            return place
+        # In a fresh copy, rewriting assertions is the slow part.
+        return environments.extended(place, " ", PYTEST_ADDOPTS="--assert=plain")
 
     def _add_lines(self, watched: Watched, answers: Mapping[str, Any]) -> None:
         paths = {path for answer in answers.values() for path, _ in (*answer["setup"], *answer["call"])}
