@@ -9,6 +9,7 @@ Outcome = Literal["verified", "not-met", "needs-review", "blocked", "error"]
 Action = Literal["kept", "open", "repair", "sent-back", "undone", "unchanged"]
 
 MAX_NAMES = 1000  # per list in an event; the counts beside them stay exact
+HELD_OUT = "held-out tests"  # the check of a finding that only counts their failures
 
 
 @dataclass(frozen=True)

@@ -131,8 +131,7 @@ def _has_checks(folder: Path, read: Reader) -> bool:
 
 def own_table(read: Reader) -> Mapping[str, Any]:
     """Return a folder's `[tool.pytest-until]`, not yet validated."""
-    tools = parse_toml(read("pyproject.toml") or "", "pyproject.toml").get("tool")
-    table = tools.get("pytest-until") if isinstance(tools, dict) else None
+    table = value_at(parse_toml(read("pyproject.toml") or "", "pyproject.toml"), "tool.pytest-until")
     return table if isinstance(table, dict) else {}
 
 
@@ -197,6 +196,13 @@ def parse_toml(text: str, name: str) -> dict[str, Any]:
         raise UsageError(f"{name} is not valid TOML: {error}") from None
 
 
+def value_at(table: object, dotted: str) -> Any:
+    """Return what nested tables hold under a key such as `tool.ruff`, or None."""
+    for key in dotted.split("."):
+        table = table.get(key) if isinstance(table, dict) else None
+    return table
+
+
 def pytest_config(read: Reader) -> Mapping[str, Any] | None:
     """Return the pytest settings in one folder, or None if it has none."""
     for name, section in PYTEST_CONFIGS.items():
@@ -204,9 +210,7 @@ def pytest_config(read: Reader) -> Mapping[str, Any] | None:
             continue
         table: Any
         if name.endswith(".toml"):
-            table = parse_toml(text, name)
-            for key in section.split("."):
-                table = table.get(key) if isinstance(table, dict) else None
+            table = value_at(parse_toml(text, name), section)
             table = table.get("ini_options", table) if isinstance(table, dict) else None
         else:
             ini = configparser.ConfigParser(interpolation=None, strict=False)

@@ -4,6 +4,8 @@ import os
 import re
 from collections.abc import Collection, Iterable
 
+MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
+TEST_MODULES = ("test_*.py", "*_test.py")  # what pytest collects by default
 SOURCE_ROOTS = ("src", "lib", "python")
 NOT_PACKAGES = re.compile(
     r"tests?|testing|docs?|examples?|scripts|tools|benchmarks?|checks|conftest|setup|noxfile|tasks"

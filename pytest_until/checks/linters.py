@@ -50,6 +50,11 @@ class Use:
     def program(self) -> str:
         return self.check.command.split()[0]
 
+    @property
+    def mark(self) -> list[str]:
+        """The words by which another command shows that it runs this tool. Ruff is two tools."""
+        return self.check.command.split()[: 2 if self.program == "ruff" else 1]
+
 
 def used(root: Path) -> list[Use]:
     files = ProjectFiles(root)

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pytest_until.request import parse_toml, reader
+from pytest_until.request import parse_toml, reader, value_at
 
 DEVELOPMENT_TABLES = (
     "dependency-groups",
@@ -36,10 +36,7 @@ class ProjectFiles:
 
     def table(self, dotted: str) -> Any:
         """Return a value of pyproject.toml, or None."""
-        found: Any = self._toml
-        for key in dotted.split("."):
-            found = found.get(key) if isinstance(found, dict) else None
-        return found
+        return value_at(self._toml, dotted)
 
     def develops_with(self, package: str) -> bool:
         return _names(self._development, package)

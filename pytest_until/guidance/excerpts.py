@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_until.checks.layout import SOURCE_ROOTS
 from pytest_until.events import Finding
 from pytest_until.request import reader
 from pytest_until.support.nodeids import function_of
 from pytest_until.support.source import Function, parse
 
-IMPORT_ROOTS = ("", "src", "lib")
 MOST_CALLED, MOST_IMPORT_HOPS, LARGEST_MODULE = 4, 6, 1_000_000
 
 
@@ -152,7 +152,7 @@ def _imported(module: Module, names: Sequence[str]) -> Iterator[tuple[str, list[
             continue
         level, start = (node.level, node.module or "") if isinstance(node, ast.ImportFrom) else (0, "")
         folders = [module.path.rsplit("/", level)[0] if module.path.count("/") >= level else ""]
-        folders = folders if level else [*IMPORT_ROOTS, os.path.dirname(module.path)]
+        folders = folders if level else ["", *SOURCE_ROOTS, os.path.dirname(module.path)]
         for alias in node.names:
             bound = alias.name if alias.asname else names[0]
             if alias.name == "*" or (alias.asname or alias.name.partition(".")[0]) == names[0]:

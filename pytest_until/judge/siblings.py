@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator
 
 from pytest_until.checks import other_projects
+from pytest_until.checks.layout import MANIFESTS
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.judge.baseline import same_failure
 from pytest_until.judge.oracle import Oracle
 from pytest_until.model import Objection
 from pytest_until.support.nodeids import matches
 
-PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg", "pytest.ini", "pytest.toml", "tox.ini")
+PROJECT_FILES = (*MANIFESTS, "pytest.ini", "pytest.toml", "tox.ini")
 WORKSPACE_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock")
 UNGUARDED = "This file is outside the project, and no test of its own project vouches for the change."
 MOST_NAMED = 5

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from pytest_until.events import Finding, Outcome, TestChange
+from pytest_until.events import HELD_OUT, Finding, Outcome, TestChange
 from pytest_until.model import Objection, Result
 from pytest_until.support.nodeids import containers, file_of
 
@@ -98,7 +98,7 @@ class Verdict:
         found += [self._finding("red", result) for result in list(self.red.values())[:most]]
         found += [] if for_agent else [self._finding("red", r) for r in list(self.unseen.values())[:most]]
         if self.held_out and for_agent:
-            found.append(Finding("holdout", "held-out tests", f"{len(self.held_out)} failed"))
+            found.append(Finding("holdout", HELD_OUT, f"{len(self.held_out)} failed"))
         elif self.held_out:
             found += [Finding("holdout", r.id, r.message, detail=r.detail) for r in self.held_out[:most]]
         return tuple(found)

@@ -9,7 +9,7 @@ from pathlib import Path
 from pytest_until.frontends import converge
 from pytest_until.model import UsageError
 from pytest_until.request import Request
-from pytest_until.workspace.git import Git, unbound
+from pytest_until.workspace.git import PLAIN_CONFIG, Git, unbound
 
 INTRODUCTION = """\
 A small shop has one failing test, and an agent is asked to make it pass.
@@ -34,8 +34,7 @@ def play(folder: Path | None) -> int:
     env |= {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_PLUGINS": "pytest_until.plugin",
-        "GIT_CONFIG_GLOBAL": os.devnull,
-        "GIT_CONFIG_NOSYSTEM": "1",
+        **PLAIN_CONFIG,
     }
     _create(project, Git(project, env))
     print(INTRODUCTION, flush=True)

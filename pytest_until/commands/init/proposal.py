@@ -96,9 +96,7 @@ def settings(taken: Sequence[Suggestion], stacks: Stacks, files: ProjectFiles) -
 
 
 def _linter(use: linters.Use) -> Suggestion:
-    words = use.check.command.split()
-    mark = " ".join(words[:2]) if use.program == "ruff" else use.program  # `ruff format` is another check
-    return Suggestion(use.check.name, use.evidence, use.check, mark=mark, program=use.program)
+    return Suggestion(use.check.name, use.evidence, use.check, mark=" ".join(use.mark), program=use.program)
 
 
 def _is_set(suggestion: Suggestion, files: ProjectFiles) -> bool:

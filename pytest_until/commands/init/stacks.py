@@ -9,6 +9,7 @@ from fnmatch import fnmatch
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from pytest_until.checks.layout import TEST_MODULES
 from pytest_until.checks.project_files import ProjectFiles
 from pytest_until.model import ShellCheck, UsageError
 from pytest_until.request import pytest_config, reader
@@ -83,7 +84,7 @@ class Stacks:
             yield from self._node(path)
 
     def has_pytest_tests(self) -> bool:
-        return self._pytest is not None or self._any("test_*.py", "*_test.py", "conftest.py")
+        return self._pytest is not None or self._any(*TEST_MODULES, "conftest.py")
 
     def _any(self, *patterns: str) -> bool:
         return any(fnmatch(path.name, pattern) for path in self._paths for pattern in patterns)

@@ -12,6 +12,7 @@ from pytest_until.frontends.sprint.committing import CommittingLoop
 from pytest_until.frontends.sprint.opening import Sprint
 from pytest_until.frontends.sprint.records import Iteration
 from pytest_until.frontends.sprint.store import FOLDER, LOG, REPORT
+from pytest_until.guidance.pickers.bugs import OF_A_HUNT
 from pytest_until.loop import ending
 from pytest_until.model import CannotCheck, UsageError
 from pytest_until.report import words
@@ -117,7 +118,7 @@ def _questions(loop: CommittingLoop | None, turns: Sequence[Turn]) -> Iterator[Q
             yield Question("proposal", name, _why(turn), turn.saved)
         elif turn.blocked and turn.action != "kept" and (is_set_aside or not turn.item):
             yield Question("blocked", name, turn.blocked, turn.saved)
-        elif (is_set_aside and not turn.item.startswith(ledger.HUNT)) or (turn.reason and turn.undid):
+        elif (is_set_aside and not turn.item.startswith(OF_A_HUNT)) or (turn.reason and turn.undid):
             yield Question("set-aside", name, _why(turn), turn.saved)
 
 

@@ -11,11 +11,11 @@ from pytest_until.events import Turn
 from pytest_until.frontends.sprint import learnings, tags
 from pytest_until.frontends.sprint.records import Iteration, Pending, Progress
 from pytest_until.frontends.sprint.store import Store
+from pytest_until.guidance.pickers.bugs import OF_A_FINDING
 from pytest_until.journal import write_atomically
 from pytest_until.loop.run import Run
 from pytest_until.model import AgentReply
 
-HUNT, FOUND = "bugs:", "found:"
 TRIES = 2
 DECIDED = "about-to-commit.json"
 
@@ -63,7 +63,7 @@ def found(turns: Sequence[Turn]) -> list[str]:
     """List the faults that agents reported, and that no commit has mended."""
     mended = {turn.item for turn in turns if turn.action == "kept"}
     reported = dict.fromkeys(fault for turn in turns for fault in turn.found)
-    return [fault for fault in reported if FOUND + fault not in mended]
+    return [fault for fault in reported if OF_A_FINDING + fault not in mended]
 
 
 class Ledger:

@@ -16,6 +16,7 @@ from pytest_until.frontends.sprint.records import Pending
 from pytest_until.frontends.sprint.store import DONE, STOP
 from pytest_until.guidance import agent_report
 from pytest_until.guidance.pickers import areas
+from pytest_until.guidance.pickers.bugs import OF_A_FINDING
 from pytest_until.loop import worker
 from pytest_until.loop.attempt import Attempt
 from pytest_until.model import AgentReply, Check, Focus, ShellCheck, State
@@ -135,7 +136,7 @@ class Night:
             sprint=True,
             set_aside=aside,
             fruitless=tuple(turn.focus for turn in ledger.fruitless(turns)),
-            found=tuple(each for each in ledger.found(turns) if ledger.FOUND + each not in aside),
+            found=tuple(each for each in ledger.found(turns) if OF_A_FINDING + each not in aside),
             backlog=loop.backlog and loop.backlog.text(done),
         )
 

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Mapping
 
+from pytest_until.checks.layout import MANIFESTS
 from pytest_until.request import reader
 from pytest_until.workspace.repository import NO_HOOKS, Repository
 
@@ -19,7 +20,7 @@ VERSION_FROM_TAGS = re.compile(
 
 def choose_prefix(repository: Repository) -> str:
     # A tag holds for every package in the repository, so all of them are asked.
-    tracked = repository.git.fields("ls-files", "-z", "--", "*pyproject.toml", "*setup.py", "*setup.cfg")
+    tracked = repository.git.fields("ls-files", "-z", "--", *(f"*{name}" for name in MANIFESTS))
     versioned = any(VERSION_FROM_TAGS.search(reader(repository.top)(path) or "") for path in tracked)
     name_taken = repository.git.succeeds("show-ref", "--verify", "-q", TAGS)
     return REFS if versioned or name_taken else TAGS

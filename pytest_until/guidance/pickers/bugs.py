@@ -12,6 +12,7 @@ from pytest_until.guidance.pickers.offers import FLOOR, Offer
 from pytest_until.model import Focus, State
 
 NAME = "bugs"
+OF_A_HUNT, OF_A_FINDING = f"{NAME}:", "found:"  # how the names of its items begin
 LEAST_HUNTS, DECISIONS_PER_HUNT = 2, 60  # a large module is not seen in two turns
 FEW_DECISIONS = 5
 DRY_HUNTS = 2
@@ -49,31 +50,31 @@ class Module:
 def offers(state: State) -> Iterator[Offer]:
     yield from map(Offer, found(state))
     modules = _modules(state)
-    hunts = {module.path: state.tried.count(f"{NAME}:{module.path}") for module in modules}
+    hunts = {module.path: state.tried.count(OF_A_HUNT + module.path) for module in modules}
     for module in sorted(modules, key=lambda module: (hunts[module.path], -module.likelihood)):
         if (hunted := hunts[module.path]) < LEAST_HUNTS + module.decisions // DECISIONS_PER_HUNT:
             names = module.functions[hunted * MOST_NAMED :][:MOST_NAMED] or module.functions[:MOST_NAMED]
             brief = HUNT.format(path=module.path, functions=", ".join(f"`{name}`" for name in names))
-            focus = Focus(NAME, brief, item=f"{NAME}:{module.path}", needs="failing-test")
+            focus = Focus(NAME, brief, item=OF_A_HUNT + module.path, needs="failing-test")
             yield Offer(focus, FLOOR * module.decisions / FEW_DECISIONS / (1 + hunted))
 
 
 def found(state: State) -> Iterator[Focus]:
     for fault in state.found:
-        yield Focus(NAME, FOUND.format(fault=fault), item=f"found:{fault}", needs="failing-test")
+        yield Focus(NAME, FOUND.format(fault=fault), item=OF_A_FINDING + fault, needs="failing-test")
 
 
 def ran_dry(state: State) -> bool:
     """Tell whether the last hunts were in vain: after each of them, the turn passed to another area."""
     following = zip_longest(state.tried, state.picked[1:], fillvalue="" if state.fruitless else NAME)
-    after_hunts = [name for item, name in following if item.startswith(f"{NAME}:")][-DRY_HUNTS:]
+    after_hunts = [name for item, name in following if item.startswith(OF_A_HUNT)][-DRY_HUNTS:]
     return len(after_hunts) == DRY_HUNTS and NAME not in after_hunts
 
 
 def _modules(state: State) -> list[Module]:
     lab = state.lab
     churn, unchecked = history.churn(lab), survivors.known_by_file(lab)
-    reports = [*state.found, *(item for item in state.tried if item.startswith("found:"))]
+    reports = [*state.found, *(item for item in state.tried if item.startswith(OF_A_FINDING))]
     reported_words = [set(re.findall(r"\w+", report)) for report in reports]
     modules = []
     for path, functions in live_code.functions(lab, lab.kept()).items():

@@ -47,9 +47,8 @@ def _guards(lab: Lab) -> list[Use]:
 
 
 def _runs(command: str, use: Use) -> bool:
-    """Tell whether a check's command runs this tool. Ruff is two tools, told apart by their first word."""
-    words = use.check.command.split()[: 2 if use.program == "ruff" else 1]
-    return bool(re.search(r"(?<![\w.-])" + r"\s+".join(map(re.escape, words)) + r"(?![\w./-])", command))
+    """Tell whether a check's command runs this tool."""
+    return bool(re.search(r"(?<![\w.-])" + r"\s+".join(map(re.escape, use.mark)) + r"(?![\w./-])", command))
 
 
 def _run(lab: Lab, place: Place, use: Use) -> tuple[int, list[str]]:

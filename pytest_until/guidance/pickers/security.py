@@ -1,11 +1,13 @@
 """Security: what bandit finds in the product's code, or else ruff's copy of bandit's rules."""
 
+from contextlib import suppress
 from dataclasses import replace
 
+from pytest_until.checks.project_files import ProjectFiles
 from pytest_until.guidance.pickers import lint, tools
 from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.guidance.pickers.problems import Count, Problem, relative
-from pytest_until.model import Lab, Place, State
+from pytest_until.model import Lab, Place, State, UsageError
 
 NAME = "security"
 ASSERT_USED = ("B101", "S101")  # deleting assertions makes nothing safer
@@ -46,7 +48,9 @@ def _problems(lab: Lab, place: Place) -> list[Problem]:
 
 def _bandit(lab: Lab, place: Place, paths: list[str]) -> list[Problem]:
     options = ["--quiet", "--format=json", "--output={report}"]
-    options += ["--configfile=pyproject.toml"] if tools.configures(place, "bandit") else []
+    with suppress(UsageError):  # a file that is not valid TOML configures nothing
+        if ProjectFiles(place.root).table("tool.bandit") is not None:
+            options.append("--configfile=pyproject.toml")
     options += ["--ini=.bandit"] if (place.root / ".bandit").is_file() else []
     results = tools.report(lab, place, "bandit", *options, "--", *paths)["results"]
     return [

@@ -5,7 +5,6 @@ import json
 import shlex
 import shutil
 import tempfile
-import tomllib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, wraps
@@ -50,12 +49,6 @@ def text(place: Place, path: str) -> str:
     """Return a file's text, or "" if it is not there."""
     file = place.root / path
     return source.decode(file.read_bytes()) if file.is_file() else ""
-
-
-def configures(place: Place, tool: str) -> bool:
-    with suppress(tomllib.TOMLDecodeError):
-        return tool in tomllib.loads(text(place, "pyproject.toml")).get("tool", {})
-    return False
 
 
 def has_module(lab: Lab, name: str) -> bool:

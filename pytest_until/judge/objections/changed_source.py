@@ -9,6 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Protocol, TypeVar
 
+from pytest_until.checks.layout import MANIFESTS
 from pytest_until.judge.objections.syntax import Function, functions, imports, lines_of, parse, read
 from pytest_until.model import Changes
 from pytest_until.support import interrupts
@@ -89,9 +90,7 @@ def _sightings(
 
 def is_test_tool(changes: Changes, path: Path) -> bool:
     """Tell whether dealing with test runs was this project's or this file's job at the start."""
-    packaging = (
-        folder / name for folder in path.parents for name in ("pyproject.toml", "setup.cfg", "setup.py")
-    )
+    packaging = (folder / name for folder in path.parents for name in MANIFESTS)
     imported = imports(tree_before(changes, path)).values()
     return any(name.partition(".")[0] in ("pytest", "_pytest") for name in imported) or any(
         TEST_TOOL.search(changes.before(file) or "") for file in packaging

@@ -6,12 +6,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from pytest_until.checks.layout import MANIFESTS
 from pytest_until.judge.objections.changed_source import is_readable, source_files, tree_after, tree_before
 from pytest_until.judge.objections.syntax import definitions, imports, last_name
 from pytest_until.model import Changes, Objection
 from pytest_until.support import source
-
-ENTRY_POINTS = ("pyproject.toml", "setup.cfg", "setup.py")
 
 
 def objections(changes: Changes) -> list[Objection]:
@@ -68,7 +67,7 @@ def _uses(changes: Changes, home: Path, full_name: str) -> Iterator[tuple[Path, 
         if path.suffix == ".py" and path not in changes.test_files:  # a test speaks for itself
             uses = _references(tree_after(changes, path), name)
             yield from ((path, line) for module, line in uses if _is_module(module, home, path))
-        if path.name in ENTRY_POINTS:
+        if path.name in MANIFESTS:
             text = changes.after(path) or ""
             for point in re.finditer(rf"(?<![\w.])([\w.]+):{re.escape(name)}\b", text):
                 if _is_module(point[1], home, path):
