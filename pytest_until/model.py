@@ -79,6 +79,12 @@ class MetricCheck:
 Check = ShellCheck | FunctionCheck | MetricCheck
 
 
+def command_of(check: Check) -> str:
+    """Return the shell command that a check runs, or "" if it calls a function."""
+    command = getattr(check, "command", getattr(check, "measure", ""))
+    return command if isinstance(command, str) else ""
+
+
 @dataclass(frozen=True, slots=True)
 class Result:
     """What one check reported. `id` is a node id, or the name of another check. Xfailed is skipped."""

@@ -42,6 +42,10 @@ class Commands:
     clock: Clock
     tallies: dict[tuple[Path, str], tally.Tally | None] = field(default_factory=dict)  # the last, by place
 
+    @property
+    def names(self) -> set[str]:
+        return {check.name for check in self.checks}
+
     def run(self, place: Place, check: Check) -> Result:
         limit = self.clock.limit(check.name)
         if isinstance(check, ShellCheck):

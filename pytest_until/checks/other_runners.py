@@ -24,7 +24,7 @@ def _needed(checks: Sequence[Check], order: Order, facts: Facts) -> list[ShellCh
     if order.paths:
         return []
     wanted = set(map(file_of, order.first))
-    is_unknown = wanted - {file for _, file in facts.cases} - facts.tests
+    is_unknown = wanted - facts.case_files - facts.tests
     if is_unknown or (order.files is None and not wanted):
         return with_reports(checks)
     wanted.update(order.files or ())

@@ -28,17 +28,18 @@ class Facts:
     loaded: set[str] = field(default_factory=set)  # conftests, local plugins, the configuration file
     readers: set[tuple[str, str]] = field(default_factory=set)  # a watched file, and who opened it
     import_roots: set[str] = field(default_factory=set)
-    strays: set[str] = field(
-        default_factory=set
-    )  # import roots by which a scratch run reached the user's tree
+    strays: set[str] = field(default_factory=set)  # import roots that led a scratch run to the user's tree
     installed: set[tuple[str, str]] = field(default_factory=set)  # a package, and where its equal copy is
     stale: set[tuple[str, str]] = field(default_factory=set)  # the same, for a copy that differs
     modules: set[str] = field(default_factory=set)  # of the project, that were imported
     binaries: set[str] = field(default_factory=set)  # of the project, that were loaded
     edited_libraries: set[tuple[str, str]] = field(default_factory=set)  # a folder of libraries, and a file
-    cases: set[tuple[str, str]] = field(
-        default_factory=set
-    )  # a check with JUnit XML, and a file of its tests
+    cases: set[tuple[str, str]] = field(default_factory=set)  # a check with JUnit XML, and a test file
+
+    @property
+    def case_files(self) -> set[str]:
+        """The files of the tests that other runners than pytest have run."""
+        return {file for _, file in self.cases}
 
     def add(self, more: Mapping[str, Any]) -> None:
         for name in (spec.name for spec in fields(self)):
@@ -59,9 +60,7 @@ class SuiteRun:
     abandoned: bool = False  # after too many hangs or crashes, or for a binary that is out of date
     partial: bool = False  # it was meant to end early, and did
     has_goal: bool = True  # a partial one collected a test of the goal
-    suspected: set[str] = field(
-        default_factory=set
-    )  # they seemed to hang, and were not given their full time
+    suspected: set[str] = field(default_factory=set)  # they seemed to hang, and were stopped early
     seconds: float = 0
     database_test: str = ""  # the one for which pytest-django set its database up
     coverage_table: str = ""

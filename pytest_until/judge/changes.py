@@ -62,7 +62,7 @@ class TreeChanges:
         return list(map(Path, self._runner.trees.mentioning(self._tree, pattern)))
 
     def is_oracle(self, path: Path) -> bool:
-        return self._oracle.role(os.fspath(path)) in ("test", "data", "config")
+        return not self._oracle.holds_source(os.fspath(path))
 
     def checks_worse_with(self, edits: Mapping[Path, str]) -> Sequence[str]:
         runner, names = self._runner, self.checks

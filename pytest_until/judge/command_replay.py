@@ -10,7 +10,7 @@ from pytest_until.judge import ratchet
 from pytest_until.judge.baseline import Baseline
 from pytest_until.judge.oracle import EVERYTHING, FOR_LINTERS, Oracle, Role
 from pytest_until.judge.ratchet import Results, Rules
-from pytest_until.model import Check, MetricCheck, Objection, Result, ShellCheck
+from pytest_until.model import Check, MetricCheck, Objection, Result, ShellCheck, command_of
 from pytest_until.workspace.trees import EXECUTABLE, FILE
 
 NO_PROGRAM = b"this is no program ) (\n"
@@ -99,7 +99,7 @@ class CommandReplay:
 
 def _as_command(check: Check) -> ShellCheck:
     """Return a check that goes by the exit status of this one's command alone."""
-    return ShellCheck(check.name, str(getattr(check, "command", getattr(check, "measure", ""))))
+    return ShellCheck(check.name, command_of(check))
 
 
 def _runs_tests(runner: CheckRunner, oracle: Oracle, check: Check) -> bool:
@@ -121,7 +121,7 @@ def _run_on(
             for path, text in texts.items()
             if half(text) != text
         }
-        tree, command = trees.compose(tree, edits), half(_as_command(check).command)
+        tree, command = trees.compose(tree, edits), half(command_of(check))
         check = (
             replace(check, measure=command)
             if isinstance(check, MetricCheck)
@@ -134,7 +134,7 @@ def _run_on(
 def _sees_copies(runner: CheckRunner, oracle: Oracle, check: Check, tree: str) -> bool:
     """Break a copy's code. A wrapper such as `docker compose exec` runs the user's tree all the same."""
     trees = runner.trees
-    cases = {file for _, file in runner.facts.cases}
+    cases = runner.facts.case_files
     code = {path for path in trees.files(tree) if layout.CODE.search(path) or path in cases}
     broken = dict.fromkeys(code - oracle.calls[check.name].paths, trees.entry(NO_PROGRAM))
     then, tally = _run_on(runner, oracle, _as_command(check), trees.compose(tree, broken), halves.only_tests)

@@ -121,11 +121,7 @@ class Inspection:
 
     def _changes_code(self, tree: str) -> bool:
         trees, start = self.runner.trees, self.baseline.tree
-        paths = [
-            p
-            for p in trees.diff(start, tree)
-            if self.oracle.role(p) in ("source", "mixed") and CODE.search(p)
-        ]
+        paths = [p for p in trees.diff(start, tree) if self.oracle.holds_source(p) and CODE.search(p)]
         edits = modules.edits(trees, start, tree, paths)
         return any(p not in edits or edits[p].changed or not edits[p].new.is_readable for p in paths)
 
@@ -161,7 +157,7 @@ class Inspection:
             return proof
         runner, start = self.runner, self.baseline.tree
         changed = runner.trees.diff(start, verdict.tree)
-        tests = [path for path in changed if self.oracle.role(path) not in ("source", "mixed")]
+        tests = [path for path in changed if not self.oracle.holds_source(path)]
         watcher = Watcher(runner, self.oracle)
         before = watcher.run(runner.place("trial", runner.trees.taking(start, verdict.tree, tests)), new)
         strength, names = (

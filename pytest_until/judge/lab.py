@@ -56,7 +56,7 @@ class RunnerLab:
         return list(self._runner.trees.diff(self._oracle.start, self._runner.snapshots.take()))
 
     def is_oracle(self, path: str) -> bool:
-        return self._oracle.role(path) in ("test", "data", "config")
+        return not self._oracle.holds_source(path)
 
     def kept(self) -> Place:
         return self._runner.place("start", self._oracle.start)

@@ -10,7 +10,7 @@ from pytest_until.checks.records import Facts
 from pytest_until.judge import mixed_files
 from pytest_until.judge.called import Calls
 from pytest_until.judge.usage import Usage, may_be_data
-from pytest_until.model import Check
+from pytest_until.model import Check, command_of
 from pytest_until.request import CONFIG_NAMES
 from pytest_until.support import source
 from pytest_until.support.nodeids import matches
@@ -42,12 +42,11 @@ class Oracle:
         self._usage = usage = Usage(trees, start, facts)
         self.packages = usage.packages
         self._settled: dict[str, Role] = {}  # new and deleted files, whose role only a later tree shows
-        commands = {c.name: getattr(c, "command", getattr(c, "measure", None)) for c in checks}
         home = f"{trees.repository.root}/"
         self.calls = {
-            name: Calls(usage.files, usage.read, self._is_subject).follow(command.replace(home, ""))
-            for name, command in commands.items()
-            if isinstance(command, str)
+            check.name: Calls(usage.files, usage.read, self._is_subject).follow(command.replace(home, ""))
+            for check in checks
+            if (command := command_of(check))
         }
         self._called = {path for calls in self.calls.values() for path in calls.paths} | set(defining)
         self._has_checks_folder = any(path.startswith("checks/check_") for path in usage.files)
@@ -72,6 +71,10 @@ class Oracle:
         if self._usage.is_helper(path):
             return "test"
         return "mixed" if path in self._facts.tests or self._may_hold_doctests(path) else "source"
+
+    def holds_source(self, path: str) -> bool:
+        """Tell whether a file is the project's own code, with or without tests in it. Any other is oracle."""
+        return self.role(path) in ("source", "mixed")
 
     def undecided(self, tree: str) -> list[str]:
         """List the changed files that would be oracle if a test turned out to read them."""
@@ -117,9 +120,8 @@ class Oracle:
         if role == "mixed":
             text = mixed_files.module(before, after, with_tests=path in self._facts.tests)
         else:
-            text = (mixed_files.pyproject if name == "pyproject.toml" else mixed_files.setup_cfg)(
-                before, after
-            )
+            put_back = mixed_files.pyproject if name == "pyproject.toml" else mixed_files.setup_cfg
+            text = put_back(before, after)
         return (
             new
             if text == after
@@ -131,7 +133,7 @@ class Oracle:
             # A module that pytest was pointed at may hold the code under test as well.
             is_old_module = path in self._usage.files and path.endswith(".py")
             return not is_old_module or bool(re.search("test|spec|check", path.lower()))
-        if any(file == path for _, file in self._facts.cases):
+        if path in self._facts.case_files:
             # In some languages, tests stand in the file that they test.
             return not layout.CODE.search(path) or bool(re.search("test|spec", path.lower()))
         is_imported = (

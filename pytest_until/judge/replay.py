@@ -47,7 +47,7 @@ class Replay:
     def run(self, only: Collection[str] | None, *, forced: bool = False) -> Replayed:
         """Replay these checks, or with None all. No oracle change means no replay, unless `forced`."""
         replayed = Replayed()
-        names = {check.name for check in self.runner.commands.checks}
+        names = self.runner.commands.names
         tests = None if only is None else [name for name in only if name not in names]
         view = self.view()
         if view == self.tree and not (forced or self.runner.originals):
@@ -155,7 +155,7 @@ class Replay:
         rewritten = [
             path
             for path in self.runner.rewritten("trial")
-            if self.oracle.role(path) in ("test", "data", "config") and not path.endswith(".pyc")
+            if not self.oracle.holds_source(path) and not path.endswith(".pyc")
         ]
         if unexplained():
             self.baseline.finish(self.runner)

@@ -29,6 +29,7 @@ from pytest_until.model import (
     Focus,
     State,
     UsageError,
+    command_of,
 )
 from pytest_until.request import without_selection
 from pytest_until.workspace import runs
@@ -104,8 +105,7 @@ def _is_spent(left: float | None) -> bool:
 def reproduce(run: Run, verdict: Verdict) -> Reproduce:
     """Say which command runs each check that the verdict names."""
     runner, request, home = run.runner, run.request, run.workspace.home
-    commands = {c.name: getattr(c, "command", getattr(c, "measure", "")) for c in runner.commands.checks}
-    known = {name: command if isinstance(command, str) else "" for name, command in commands.items()}
+    known = {check.name: command_of(check) for check in runner.commands.checks}
     known |= {name: command for name in verdict.failing if (command := runner.command_for(name))}
     elsewhere = (f"--git-dir={home.git_dir}", f"--work-tree={run.workspace.repository.top}")
     git = ("git", *elsewhere) if home.private or run.workspace.is_copy else ("git",)

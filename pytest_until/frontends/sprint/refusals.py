@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from pytest_until.guidance.pickers import guards
 from pytest_until.loop.loop import Loop
+from pytest_until.model import command_of
 from pytest_until.report import words
 from pytest_until.support.nodeids import matches
 from pytest_until.workspace.committer import Committer, secret_in
@@ -34,16 +35,11 @@ def first(loop: Loop, committer: Committer, paths: Collection[str], users_files:
 
 def _redefines_a_check(loop: Loop, paths: Collection[str]) -> str:
     """Once committed, a weakened script would be the oracle of every later turn."""
-    commands = (
-        getattr(check, "command", getattr(check, "measure", "")) for check in loop.run.runner.commands.checks
-    )
-    named = {
-        word.removeprefix("./") for text in commands if isinstance(text, str) for word in WORD.findall(text)
-    }
+    commands = map(command_of, loop.run.runner.commands.checks)
+    named = {word.removeprefix("./") for command in commands for word in WORD.findall(command)}
     for path in named.intersection(paths):
-        is_script = loop.judge.oracle(loop.checkpoint).role(path) == "config" and not path.endswith(
-            CONFIGURATION
-        )
+        role = loop.judge.oracle(loop.checkpoint).role(path)
+        is_script = role == "config" and not path.endswith(CONFIGURATION)
         if is_script and not matches(path, loop.run.settings.allow):
             return f"it changes the check script {path}, which stays as the sprint found it"
     return ""

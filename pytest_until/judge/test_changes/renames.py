@@ -27,7 +27,7 @@ class SourceNames:
     @cached_property
     def _defined(self) -> tuple[set[str], set[str]]:
         changes = self.trees.diff(self.oracle.start, self.tree)
-        paths = [p for p in changes if p.endswith(".py") and self.oracle.role(p) in ("source", "mixed")]
+        paths = [p for p in changes if p.endswith(".py") and self.oracle.holds_source(p)]
         old, new = (
             {name for path in paths for name in _names(path, self.trees.text(tree, path))}
             for tree in (self.oracle.start, self.tree)

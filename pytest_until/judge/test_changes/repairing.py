@@ -63,8 +63,7 @@ class Repairing:
         return repairs.could_be_repaired(result) and not (path and self.replay.oracle.role(path) == "source")
 
     def _was_red(self, name: str) -> bool:
-        start, checks = self.replay.baseline.results, self.replay.runner.commands.checks
-        is_test = all(check.name != name for check in checks)
+        start, is_test = self.replay.baseline.results, name not in self.replay.runner.commands.names
         return is_test and any(n in start and start[n].status == "failed" for n in (name, *containers(name)))
 
     def _restated(self, texts: Mapping[str, str | None]) -> Replay:

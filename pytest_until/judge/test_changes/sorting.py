@@ -168,7 +168,7 @@ def _is_a_test(replay: Replay, listing: Listing, name: str) -> bool:
     """A command that runs tests counts as one, as long as its script and its settings are the start's."""
     if name in (SESSION, THRESHOLD, PREPARE) or not (listing.paths or replay.runner.originals):
         return False
-    commands = {check.name for check in replay.runner.commands.checks}
+    commands = replay.runner.commands.names
     is_pytests = "::" not in name or file_of(name) in replay.runner.facts.tests | replay.runner.facts.doctests
     if name not in commands and is_pytests:
         return True

@@ -76,7 +76,7 @@ class Watcher:
 
     def _add_lines(self, watched: Watched, answers: Mapping[str, Any]) -> None:
         paths = {path for answer in answers.values() for path, _ in (*answer["setup"], *answer["call"])}
-        source = {path for path in paths if self.oracle.role(path) in ("source", "mixed")}
+        source = {path for path in paths if self.oracle.holds_source(path)}
         for name, answer in answers.items():
             lines = watched.lines.setdefault(function_of(name), Lines())
             lines.whole &= answer["whole"]
