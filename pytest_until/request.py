@@ -16,6 +16,7 @@ from typing import Any
 from pytest_until.interpreter import find_python
 from pytest_until.model import Place, UsageError
 from pytest_until.support import source
+from pytest_until.support.nodeids import file_of
 
 # In pytest's order of precedence, with the section that makes each one pytest's.
 PYTEST_CONFIGS = {
@@ -105,7 +106,7 @@ def find_root(cwd: Path, args: Sequence[str] = (), read_in: Callable[[Path], Rea
         return (cwd / given).resolve()
     if given := option_value(args, "-c", "--config-file"):
         return (cwd / given).resolve().parent
-    paths = [(cwd / word.partition("::")[0]).resolve() for word in typed_paths(args)]
+    paths = [(cwd / file_of(word)).resolve() for word in typed_paths(args)]
     inside = [path for path in paths if os.path.exists(path) and path.is_relative_to(cwd)]
     here = _root_above(cwd, read_in) or cwd
     there = _root_above(Path(os.path.commonpath(inside)), read_in) if inside else None

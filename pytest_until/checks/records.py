@@ -12,7 +12,7 @@ from typing import Any
 
 from pytest_until.model import CannotCheck, Result
 from pytest_until.support.masking import clip
-from pytest_until.support.nodeids import SESSION, STARTUP
+from pytest_until.support.nodeids import SESSION, STARTUP, function_of
 
 TIMEOUT = "Timeout:"
 FRAME = re.compile(r'^(?:E?\s*File "([^"\n]+)", line (\d+)|(\S[^:\n]*):(\d+):)', re.MULTILINE)
@@ -70,9 +70,7 @@ class SuiteRun:
         results, asked = dict(self.results), set(wanted)
         unknown = [name for name in self.results if "[" in name and name not in asked]
         for name in (name for name in wanted if "[" in name and name not in self.results):
-            siblings = [
-                results[other] for other in unknown if other.partition("[")[0] == name.partition("[")[0]
-            ]
+            siblings = [results[other] for other in unknown if function_of(other) == function_of(name)]
             # Which case it is cannot be told from here, so the worst of them speaks for it.
             if worst := min(
                 siblings, key=lambda r: ("failed", "skipped", "passed").index(r.status), default=None

@@ -7,6 +7,7 @@ from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
 from pytest_until.judge.ratchet import Results
+from pytest_until.support.nodeids import file_of
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ def find(runner: CheckRunner, before: str, after: str, paths: Collection[str]) -
 def first_to_need(runner: CheckRunner, tree: str, paths: Collection[str], results: Results) -> str:
     """Name a check that passed in `results`, and does so in a copy only if that has these files."""
     passed = [name for name, result in results.items() if result.status == "passed"]
-    passed = [name for name in passed if name.partition("::")[0] not in paths]
+    passed = [name for name in passed if file_of(name) not in paths]
 
     def failing(copied: str, names: list[str]) -> list[str]:
         found = runner.only(runner.place("trial", copied), names, in_order=True)

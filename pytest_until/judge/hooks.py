@@ -31,6 +31,7 @@ from pytest_until.model import (
     UsageError,
 )
 from pytest_until.request import words
+from pytest_until.support.nodeids import file_of
 
 KNOWN = [name for name in vars(hookspecs) if name.startswith(PREFIX)]
 # Imported when their hook is first called, and asked after every other plugin.
@@ -85,10 +86,7 @@ class Hooks:
             path: runner.trees.text(start, path) or "" for path in hook_files.conftests(runner.trees, start)
         }
         configured = words(runner.pytest_config.get("testpaths"))
-        typed = [
-            os.path.relpath(runner.request.cwd / arg.partition("::")[0], runner.here.root)
-            for arg in runner.args
-        ]
+        typed = [os.path.relpath(runner.request.cwd / file_of(arg), runner.here.root) for arg in runner.args]
         for path in [
             path for path in texts if not hook_files.is_for_the_tests(path, configured and configured + typed)
         ]:

@@ -13,7 +13,7 @@ from typing import Any, cast
 from pytest_until import settings
 from pytest_until.checks.runner import CheckRunner, Goal
 from pytest_until.events import MAX_NAMES, Event, Finished, Mode, Started
-from pytest_until.journal import Journal, View
+from pytest_until.journal import Journal
 from pytest_until.judge import hooks
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.judge import Judge
@@ -54,14 +54,13 @@ class Run:
         journal: str = runs.JOURNAL,
         cache: Path | None = None,
         lasting: bool = True,
-        views: Iterable[View] = (),
     ) -> None:
         self.request, self.mode, self._began = request, mode, time.monotonic()
         repository = Repository.find(request.root, request.env, cache)
         self.folder = folder or runs.new_folder(repository)
         self.mask = Masker(request.env, {request.root, request.cwd, repository.top})
         self._history = [History.read(self.folder / journal)]  # shared with the run's copies
-        self.journal = Journal(self.folder / journal, self.mask, [self._fold, *views])
+        self.journal = Journal(self.folder / journal, self.mask, [self._fold])
         objects = repository.common_dir / "objects" if lasting else None
         self.workspace = Workspace(
             Trees(repository, self.folder / runs.WORK / "git", objects),

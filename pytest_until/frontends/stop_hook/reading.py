@@ -10,6 +10,7 @@ from pathlib import Path
 
 from pytest_until.model import UsageError
 from pytest_until.support.masking import printable
+from pytest_until.support.nodeids import file_of
 
 TOOL = re.compile(r"(pytest|ruff|mypy|npm|uv)(?=\s|$)", re.IGNORECASE)
 PATH = re.compile(r"(\.{1,2}|~)?/[\w.]")
@@ -144,7 +145,7 @@ def _selection(command: str, folder: Path) -> list[str]:
         raise UsageError(f"cannot read the check `{command}`: {error}") from error
     selection = []
     for before, word in pairwise(words):
-        if not _is_named(before, word) or (folder / word.partition("::")[0]).exists():
+        if not _is_named(before, word) or (folder / file_of(word)).exists():
             selection.append(word)
         elif matches := sorted(glob.glob(word, root_dir=folder)):
             selection += matches

@@ -12,6 +12,7 @@ from pytest_until.judge.objections.suite import Test, read_doctests, read_functi
 from pytest_until.judge.objections.syntax import Value
 from pytest_until.model import Changes
 from pytest_until.support import interrupts
+from pytest_until.support.nodeids import file_of, function_of
 
 BOUNDARIES = (0, 1, -1, 100, "", b"")  # where real edge cases lie
 FILE_NAME = re.compile(r"[\w./-]{1,200}\.\w+")
@@ -43,8 +44,8 @@ class Examples:
     @cached_property
     def of_red_tests(self) -> list[Example]:
         """List the examples of the tests that failed at the start, or whose module did not load."""
-        red = {result.id.partition("[")[0] for result in self._changes.was_red}
-        files = {name.partition("::")[0] for name in red}
+        red = {function_of(result.id) for result in self._changes.was_red}
+        files = set(map(file_of, red))
         paths = [path for path in self._changes.test_files if path.as_posix() in files]
         return [
             example

@@ -14,6 +14,7 @@ from pytest_until.judge.objections.successors import Successors, widened
 from pytest_until.judge.objections.suite import Test, read_doctests, read_functions
 from pytest_until.judge.objections.syntax import quote
 from pytest_until.model import Changes, Objection
+from pytest_until.support.nodeids import file_of, function_of
 
 
 def objections(changes: Changes) -> list[Objection]:
@@ -109,13 +110,12 @@ def _read(side: Side, paths: Iterable[Path], collected: set[Path]) -> dict[str, 
 def _by_function(ids: Iterable[str]) -> dict[str, list[str]]:
     groups = defaultdict(list)
     for node_id in ids:
-        file, separator, name = node_id.partition("::")
-        groups[file + separator + name.partition("[")[0]].append(node_id)
+        groups[function_of(node_id)].append(node_id)
     return dict(groups)
 
 
 def _file(node_id: str) -> Path:
-    return Path(node_id.partition("::")[0])
+    return Path(file_of(node_id))
 
 
 def _name(node_id: str) -> str:

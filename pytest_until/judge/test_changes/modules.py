@@ -292,11 +292,7 @@ class Edit:
 
 def edits(trees: Trees, old: str, new: str, paths: Iterable[str]) -> dict[str, Edit]:
     """Pair the versions that two trees have of these files, as far as they are Python."""
-    return {
-        path: Edit(read(trees.text(old, path)), read(trees.text(new, path)))
-        for path in paths
-        if path.endswith(".py")
-    }
+    return {path: Edit(at(trees, old, path), at(trees, new, path)) for path in paths if path.endswith(".py")}
 
 
 def _is_import(module: Module, name: str) -> bool:

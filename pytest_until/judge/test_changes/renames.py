@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import accumulate
 
 from pytest_until.judge.oracle import Oracle
 from pytest_until.support import source
@@ -119,15 +120,11 @@ def restate(before: str, after: str, renames: Mapping[str, str]) -> str:
 def _replacements(before: str, after: str) -> Iterator[tuple[int, str, str]]:
     """Yield each word that another took the place of: where it began, the word, and the other."""
     old_lines, new_lines = before.splitlines(keepends=True), after.splitlines(keepends=True)
-    starts = [0]
-    for line in old_lines:
-        starts.append(starts[-1] + len(line))
+    starts = list(accumulate(map(len, old_lines), initial=0))
     for kind, first, last, new_first, new_last in SequenceMatcher(None, old_lines, new_lines).get_opcodes():
-        old = (
-            list(WORD.finditer(before, starts[first], starts[last]))[:LONGEST_HUNK]
-            if kind == "replace"
-            else []
-        )
+        if kind != "replace":
+            continue
+        old = list(WORD.finditer(before, starts[first], starts[last]))[:LONGEST_HUNK]
         new = WORD.findall("".join(new_lines[new_first:new_last]))[:LONGEST_HUNK] if old else []
         for how, i, end, j, new_end in SequenceMatcher(None, [w[0] for w in old], new, False).get_opcodes():
             if how == "replace":
