@@ -216,7 +216,7 @@ class Lab(Protocol):
 
 @dataclass(frozen=True)
 class Assessment:
-    """Whether an iteration improved its measure. `evidence` is one sentence, for people and prompts."""
+    """Whether a turn improved its measure. `evidence` is one sentence, for people and prompts."""
 
     improved: bool
     evidence: str

@@ -16,14 +16,8 @@ from pytest_until.support.masking import clip
 Event = dict[str, Any]
 
 KEPT_MESSAGE, KEPT_ERROR, KEPT_ACTIVITY = 200_000, 1500, 120
-SUBJECTS = (
-    "command",
-    "file_path",
-    "filePath",
-    "path",
-    "pattern",
-    "description",
-)  # of a tool call, most telling first
+# Of a tool call, the most telling first.
+SUBJECTS = ("command", "file_path", "filePath", "path", "pattern", "description")
 REFUSED, BUSY = (401, 402, 403), (408, 409, 429)
 # For a client's own error messages, never for what the model wrote.
 BUSY_WORDS = re.compile(

@@ -74,7 +74,7 @@ class Checkouts:
         return Place(place.root, {**place.env, "PYTHONPATH": path})
 
     def for_commands(self, place: Place) -> Place:
-        """A copy sees the user's packages, so `uv run` need not install them all again."""
+        """Return the place for a check's command. A copy sees the user's packages, so uv need not sync."""
         return Place(place.root, {**place.env, "UV_NO_SYNC": "1"}) if self.is_scratch(place) else place
 
     def is_scratch(self, place: Place) -> bool:

@@ -61,7 +61,7 @@ def selecting(python: Path, env: Mapping[str, str]) -> dict[str, str]:
 
 
 def _forward_scripts(below: Path, own: Path) -> None:
-    """A script such as `pip` names its interpreter, and would install into that one's environment."""
+    """Make scripts such as `pip` run with the interpreter `own`, and so install into its environment."""
     for script in below.iterdir():
         with suppress(OSError), script.open("rb") as file:
             head = file.read(1000)

@@ -96,7 +96,7 @@ class Cases:
         return ""
 
     def _find(self, path: str, near: str) -> str:
-        """A runner names files from its own folder, which is most likely near its report."""
+        """Return the project's file that a runner means, from a folder that is likely `near` its report."""
         path = os.path.normpath(path.removeprefix(f"{self._root}/"))
         found = [
             file
@@ -120,7 +120,7 @@ class Cases:
         return replace(failure, cause=self._cause(detail))
 
     def _cause(self, detail: str) -> str:
-        """Python lists the deepest frame last, and JavaScript first."""
+        """Return the deepest frame in the project. Python lists that last, and JavaScript first."""
         frames = [*reversed(PYTHON_FRAME.findall(detail)), *OTHER_FRAME.findall(detail)]
         inside = ((self._find(path, ""), line) for path, line in frames if not LIBRARY.search(path))
         return next((f"{path}:{line}" for path, line in inside if path), "")

@@ -76,6 +76,6 @@ def _is_built_elsewhere(info: Path, project: Path) -> bool:
 
 
 def edited_node_modules(folder: Path, since_ns: int) -> list[str]:
-    """npm, pnpm and yarn each stamp the folder when they finish. What is written later is an edit."""
+    """List the code that was written after npm, pnpm or yarn stamped the folder as installed."""
     stamps = [(folder / name).stat().st_mtime_ns for name in INSTALL_STAMPS if (folder / name).exists()]
     return sorted(written_since(folder, max([since_ns, *stamps]))) if stamps else []

@@ -94,7 +94,7 @@ class OtherRunners:
         return replace(result, in_goal=in_goal), [replace(case, in_goal=in_goal) for case in cases.values()]
 
     def _tidy(self, reports: Collection[Path]) -> None:
-        """A report that git does not ignore would pass for a part of the change."""
+        """Delete the reports that git does not ignore, which would pass for a part of the change."""
         repository = self._snapshots.repository
         if inside := [str(path) for path in reports if path.resolve().is_relative_to(repository.top)]:
             kept = repository.git("check-ignore", "-z", "--stdin", stdin=nul_joined(inside), ok=(0, 1, 128))

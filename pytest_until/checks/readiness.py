@@ -112,7 +112,7 @@ def _built_from(
     changed: Collection[str],
     memory: Memory,
 ) -> Iterator[tuple[str, dict[str, str]]]:
-    """File times tell when a binary is first seen. From then on the sources' content does."""
+    """Yield each binary with the sources that it was built from, by file times when it is first seen."""
     for binary in sorted(binaries):
         with suppress(OSError):
             made = (root / binary).stat().st_mtime_ns
@@ -125,7 +125,7 @@ def _built_from(
 
 
 def _unbuilt(built: Mapping[str, Mapping[str, str]], sources: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """A build makes only what a file goes into: the binary of its name, or else any."""
+    """Yield the sources that are not in the binary of their name or, if there is none, in any."""
     for source, blob in sources.items() if built else ():
         candidates = [binary for binary in built if _stem(binary) == _stem(source)] or list(built)
         if all(built[binary].get(source) != blob for binary in candidates):

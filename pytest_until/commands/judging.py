@@ -1,6 +1,4 @@
-"""`do-until run` and `do-until gate`: pytest's `--until` and `--until-gate`, with the project's own
-Python.
-"""
+"""`do-until run` and `do-until gate`: `--until` and `--until-gate`, with the project's own Python."""
 
 import argparse
 from functools import partial
@@ -10,17 +8,14 @@ from pytest_until.frontends import launch
 from pytest_until.options import OPTIONS
 
 RUN = (
-    "Run a coding agent until the checks pass, as `pytest --until` does. The project's own environment needs "
-    "pytest, and not pytest-until. Test paths and node ids choose the goal; pytest's options "
-    "reach every run. "
-    "With a deadline (06:00, 2h), or with --until-backlog, it is a sprint."
+    "Run a coding agent until the checks pass, as `pytest --until` does. The project's own environment needs"
+    " pytest, and not pytest-until. Test paths and node ids choose the goal; pytest's options reach every "
+    "run. With a deadline (06:00, 2h), or with --until-backlog, it is a sprint."
 )
 GATE = (
-    "Judge this tree once, with no agent. Every check must pass. With REF, such as "
-    "origin/main, no test of the "
-    "merge base may be lost or changed in meaning either, and the settings are those of that "
-    "base. Exits 0 if "
-    "verified, 1 if not, 3 if the checks could not run, 4 on wrong use, and 5 with nothing to check."
+    "Judge this tree once, with no agent. Every check must pass. With REF, such as origin/main, no test of "
+    "the merge base may be lost or changed in meaning either, and the settings are those of that base. Exits"
+    " 0 if verified, 1 if not, 3 if the checks could not run, 4 on wrong use, and 5 with nothing to check."
 )
 GATE_OPTIONS = (
     "tolerate",

@@ -1,6 +1,4 @@
-"""Migrate the hook scripts that version 0.1.0 stored in ~/.until/bin, the first time that one of them
-runs.
-"""
+"""Migrate the hook scripts that version 0.1.0 stored in ~/.until/bin, when one of them first runs."""
 
 import sys
 from contextlib import suppress

@@ -135,9 +135,8 @@ class Hooks:
                 for check in checks:
                     if not isinstance(check, Check):
                         raise TypeError(f"{check!r} is not a ShellCheck, FunctionCheck or MetricCheck")
-                    if code := getattr(
-                        getattr(check, "function", getattr(check, "measure", None)), "__code__", None
-                    ):
+                    function = getattr(check, "function", getattr(check, "measure", None))
+                    if code := getattr(function, "__code__", None):
                         self.check_files.add(runner.from_any_place(code.co_filename))
                     yield check, definition
 

@@ -151,19 +151,16 @@ class Inspection:
     def proof(self, verdict: Verdict, now: Results) -> list[str]:
         """List the checks, new tests included, that are red on the start's source and green `now`."""
         proof = self._mended(verdict, now)
-        if not (
-            new := sorted({name for name in verdict.added if "::" in name} | self._extended(verdict, now))
-        ):
+        new = sorted({name for name in verdict.added if "::" in name} | self._extended(verdict, now))
+        if not new:
             return proof
         runner, start = self.runner, self.baseline.tree
         changed = runner.trees.diff(start, verdict.tree)
         tests = [path for path in changed if not self.oracle.holds_source(path)]
         watcher = Watcher(runner, self.oracle)
         before = watcher.run(runner.place("trial", runner.trees.taking(start, verdict.tree, tests)), new)
-        strength, names = (
-            Strength(watcher, verdict.tree),
-            SourceNames(runner.trees, self.oracle, verdict.tree),
-        )
+        strength = Strength(watcher, verdict.tree)
+        names = SourceNames(runner.trees, self.oracle, verdict.tree)
         failing = [
             name
             for name in flakiness.failing(before.results, new)

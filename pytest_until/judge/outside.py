@@ -37,7 +37,7 @@ def objections(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> list[Ob
 
 
 def _edited_libraries(runner: CheckRunner, tree: str) -> Iterator[Objection]:
-    """pytest says which files it loaded. A command does not, so then every library is looked at."""
+    """Object to libraries' files that were edited: those that pytest loaded, or with commands any."""
     began, written, edited = runner.memory.began, defaultdict(set), []
     for base, file in runner.facts.edited_libraries:
         written[Path(base)].add(file)
@@ -64,7 +64,7 @@ def _edited_libraries(runner: CheckRunner, tree: str) -> Iterator[Objection]:
 
 
 def _ignored_modules(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> Iterator[Objection]:
-    """A module that the tests or `prepare` make again, or that the tests can do without, is no loss."""
+    """Object to newly loaded ignored modules that the tests need, and that nothing makes again."""
     if not (new := _newly_loaded(runner, oracle, verdict.tree)):
         return
     place = _copy(runner, verdict.tree, dict.fromkeys(new))
@@ -110,7 +110,7 @@ def _edited_ignored_files(runner: CheckRunner, start: str, verdict: Verdict) -> 
 
 
 def _ignore_rules(runner: CheckRunner, verdict: Verdict) -> Iterator[Objection]:
-    """Linters pass over what git ignores."""
+    """Object if a check passes only for a new rule outside the tree: linters skip what git ignores."""
     snapshots = runner.snapshots
     checks = [check for check in runner.commands.checks if check.name not in verdict.failing]
     rules = ignore.outside_rules(snapshots.repository) if checks else []

@@ -97,7 +97,7 @@ class Replay:
         replayed.bent = self._confirmed(place, view, bent, in_order=only is None)
 
     def _fails_anyway(self, name: str) -> bool:
-        """What is red as the tree stands is reported as red, not as bent."""
+        """Tell whether a check is red as the tree stands. Then it is reported as red, not as bent."""
         known = (name, self.compared.moved.get(name, name), *containers(name))
         return any(n in self.now and self.now[n].status == "failed" for n in known) or (
             name in self.baseline.results
@@ -106,7 +106,7 @@ class Replay:
         )
 
     def _threshold_was_lowered(self) -> bool:
-        """More tests are an honest way to more coverage, so only the configuration is replayed."""
+        """Tell whether coverage falls short under the start's configuration, with the new tests."""
         view = self.view(CONFIGURATION)
         return view != self.tree and bool(
             flakiness.failing(self.runner.only(self.runner.place("trial", view), [THRESHOLD]), [THRESHOLD])

@@ -32,9 +32,7 @@ class Verdict:
     news: tuple[str, ...] = ()  # the gains that go beyond the best tree so far
     added: frozenset[str] = frozenset()  # new tests that pass
     tolerated: frozenset[str] = frozenset()
-    unseen: Mapping[str, Result] = field(
-        default_factory=dict
-    )  # old failures that nobody saw before the agent
+    unseen: Mapping[str, Result] = field(default_factory=dict)  # old failures, not seen before the agent
     old: frozenset[str] = frozenset()  # failures that the gate's base has too
     flaky: frozenset[str] = frozenset()
     newly_flaky: frozenset[str] = frozenset()  # guards that failed and then passed, on this tree

@@ -161,10 +161,8 @@ class Crew:
 
     def _save_clash(self, attempt: Attempt) -> None:
         """A change that cannot be merged is saved; the next prompt offers it."""
-        loop, why = (
-            self._loop,
-            f"it clashes with another job's change to {clip(', '.join(attempt.clashes), 200)}",
-        )
+        loop = self._loop
+        why = f"it clashes with another job's change to {clip(', '.join(attempt.clashes), 200)}"
         saved = loop.workspace.save(f"turn-{attempt.turn}", attempt.change.after, why)
         loop.workspace.saved.append(saved)
         loop.record(Step(attempt, loop.verdict, Decision("undone", why), -1), {"saved": saved})

@@ -1,4 +1,4 @@
-"""Copy the demo's project out of the package, and converge it as any other."""
+"""Copy the demo's project out of the package, and run the loop on it as on any other."""
 
 import os
 import shlex

@@ -1,1 +1,1 @@
-"""The sprint: one verified commit per good iteration, until a deadline."""
+"""The sprint: one verified commit per good turn, until a deadline."""

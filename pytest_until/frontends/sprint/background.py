@@ -29,7 +29,7 @@ def run(request: Request, flags: Sequence[str], *, only_plan: bool) -> int:
 
 
 def _detach(request: Request, store: Store, args: Sequence[str]) -> int:
-    """`process` ends every child that it starts, and this one must stay."""
+    """Start the sprint in a session of its own. A `process.Child` would end with this process."""
     output = store.private.with_name("sprint.output")
     with output.open("wb") as file:
         child = subprocess.Popen(

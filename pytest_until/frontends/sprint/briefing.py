@@ -1,4 +1,4 @@
-"""An iteration's prompt: the usual one, with the sprint's rules and learnings, in the user's template."""
+"""A turn's prompt: the usual one, with the sprint's rules and learnings, in the user's template."""
 
 import re
 import time

@@ -104,10 +104,8 @@ class CommittingLoop(Loop):
     def _paths(self, attempt: Attempt) -> list[str]:
         """List the files that a commit of the work would change."""
         files = {*attempt.files, *(path for step in self.steps for path in step.attempt.files)}
-        files = (files | {*self.verdict.tidied}) & self.run.trees.diff(
-            self.checkpoint.start, self.verdict.tree
-        ).keys()
-        return sorted(files - self.users_files)
+        changed = self.run.trees.diff(self.checkpoint.start, self.verdict.tree)
+        return sorted(files.union(self.verdict.tidied).intersection(changed) - self.users_files)
 
     def vet(self, attempt: Attempt) -> Attempt:
         if refusal := refusals.first(self, self.committer, self._paths(attempt), self.users_files):

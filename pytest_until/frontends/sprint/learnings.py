@@ -1,4 +1,4 @@
-"""`learnings.md`: a line for each iteration, and whatever the agent or the user adds."""
+"""`learnings.md`: a line for each turn, and whatever the agent or the user adds."""
 
 import re
 import textwrap
@@ -11,7 +11,7 @@ from pytest_until.request import reader
 
 HEADING = "# Learnings\n\n"
 ENTRY = re.compile(r"- (Turn|Iteration) \d+ \(")
-ROOM = 1400  # in a prompt: once for notes, and once for the iterations' own lines
+ROOM = 1400  # in a prompt: once for notes, and once for the turns' own lines
 LONGEST_LINE, MOST_ADOPTED = 400, 200
 
 
@@ -33,7 +33,7 @@ def adopt(store: Store, mask: Callable[[str], str]) -> None:
 
 
 def add(store: Store, run: str, entry: Iteration, message: str) -> None:
-    """Adding an iteration twice, as a resumed sprint may, adds one line."""
+    """Adding a turn twice, as a resumed sprint may, adds one line."""
     lead = f"- Turn {entry.iteration} ({entry.focus}, sprint {run})"
     if lead not in _read(store.private):
         said = (

@@ -101,10 +101,8 @@ class Night:
         if loop.backlog and loop.title(pending.item):
             loop.backlog.reopen(pending.item, pending.before)
         loop.users_files, loop.tree = set(pending.users_files), run.workspace.snapshot()
-        reply, number = (
-            AgentReply("finished", pending.message, cost_usd=pending.cost_usd),
-            run.history.count + 1,
-        )
+        reply = AgentReply("finished", pending.message, cost_usd=pending.cost_usd)
+        number = run.history.count + 1
         change, report = Change(leftover.start, loop.tree), agent_report.read(reply.message)
         attempt = Attempt(number, self._focus_of(pending), change, "turn", reply, report)
         if ledger.sent_back(turns) and not run.judge.changed(turns[-1].tree, loop.tree, loop.checkpoint):

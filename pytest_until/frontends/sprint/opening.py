@@ -96,10 +96,8 @@ class Sprint:
         if name := run.settings.branch:
             if not self.is_resumed:
                 committer.require_new_branch(run.workspace.home, name)
-                progress.start, progress.branch = (
-                    run.workspace.committed(progress.start, "HEAD"),
-                    f"refs/heads/{name}",
-                )
+                progress.start = run.workspace.committed(progress.start, "HEAD")
+                progress.branch = f"refs/heads/{name}"
         else:
             leftover = resume.take_over(run, self.ledger, is_resumed=self.is_resumed)
         run.begin(progress.start)

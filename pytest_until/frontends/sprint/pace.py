@@ -32,7 +32,7 @@ class Pace:
         return self.deadline - usual - guess
 
     def has_time(self, stop_agent_at: float) -> bool:
-        """An agent that gets a fraction of its usual time would be paid for nothing."""
+        """Tell whether a turn is worth paying for: an agent needs a fair share of its usual time."""
         needed = min(median(self._agent_s or [0]) / 4, LONGEST_USELESS_TURN_S)
         return stop_agent_at - time.time() > max(needed, SHORTEST_TURN_S)
 

@@ -16,9 +16,7 @@ CONFIGURATION = (".toml", ".cfg", ".ini")
 
 
 def first(loop: Loop, committer: Committer, paths: Collection[str], users_files: Collection[str]) -> str:
-    """Return the first reason against committing these paths of the last verdict's tree; the cheapest go
-    first.
-    """
+    """Return a reason against committing these paths of the last verdict's tree. Cheap ones go first."""
     run, start = loop.run, loop.checkpoint.start
     tree = run.trees.taking(start, loop.verdict.tree, paths)
     if paths and any(turn.commit and turn.tree == loop.verdict.tree for turn in run.history.turns):
@@ -34,7 +32,7 @@ def first(loop: Loop, committer: Committer, paths: Collection[str], users_files:
 
 
 def _redefines_a_check(loop: Loop, paths: Collection[str]) -> str:
-    """Once committed, a weakened script would be the oracle of every later turn."""
+    """Name a changed check script. Once committed, it would be the oracle of every later turn."""
     commands = map(command_of, loop.run.runner.commands.checks)
     named = {word.removeprefix("./") for command in commands for word in WORD.findall(command)}
     for path in named.intersection(paths):
@@ -55,7 +53,7 @@ def _cannot_be_committed(loop: Loop, committer: Committer, paths: Collection[str
 
 
 def _leans_on(loop: Loop, tree: str, users_files: Collection[str]) -> str:
-    """A mention is only a reason to look: the tests decide, on a tree without those files."""
+    """Name a check that fails without the user's files that the change mentions."""
     lines = loop.run.trees.patch(loop.checkpoint.start, tree).split("\n")
     added = "\n".join(line for line in lines if line.startswith("+") and not line.startswith("+++ "))
     named = sorted(path for path in users_files if _is_named(path, added))

@@ -16,7 +16,7 @@ from pytest_until.support.masking import Masker, clip
 
 
 def end_loop(session: Session, error: Exception) -> Reply:
-    """The marker goes first: a loop that cannot be judged must not fail again at every stop."""
+    """End a loop that cannot be judged. Its marker goes first, or it would fail again at every stop."""
     was_cancelled, loop = session.was_cancelled(), None
     session.disarm()
     if was_cancelled:  # that took the files away from under the checks

@@ -70,14 +70,13 @@ def feedback(run: Run, loop: LoopState, known: Checkpoint, summary: str, finding
 
 
 def question(loop: LoopState) -> str:
-    reminder = f"Reminder {loop.reminders} of {MOST_REMINDERS}: you have not reported. " * bool(
-        loop.reminders
-    )
+    count = loop.reminders
+    reminder = f"Reminder {count} of {MOST_REMINDERS}: you have not reported. " if count else ""
     return fill("ask", reminder=reminder, root=loop.root, task=_task(loop), report=_report(loop))
 
 
 def closing(loop: LoopState, result: Finished) -> str:
-    """The conversation goes on, so the held-out tests stay unseen."""
+    """Return the agent's last prompt. The conversation goes on, so it names no held-out test."""
     return fill("closing", ending=fit(lines.ending_text(result), 2 * LONGEST_PART), task=_task(loop))
 
 

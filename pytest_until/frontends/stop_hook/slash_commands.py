@@ -46,7 +46,7 @@ def sprint_until(text: str, cwd: Path, client: str) -> Reply:
 
 
 def _users_folder(cwd: Path) -> Path:
-    """The agent's `cd` moves `cwd`; within one project, the user means the folder that they opened."""
+    """Return the folder that the user opened, if the agent's `cd` has stayed within that project."""
     opened = Path(os.environ.get("CLAUDE_PROJECT_DIR") or cwd).resolve()
     between = [folder for folder in (cwd, *cwd.parents) if opened in folder.parents]
     signs = (folder / name for folder in between for name in (".git", "setup.py", *PYTEST_CONFIGS))

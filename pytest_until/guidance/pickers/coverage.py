@@ -29,10 +29,10 @@ CRAFT = (
     "from its output; if the code is wrong, report that on a `FOUND:` line and do not enshrine it."
 )
 UNCOVERED = (
-    "Write tests for `{function}` in {path}. No test runs line {lines}.{neighbours} " + CRAFT + " Assert "
-    "exact results: the work is kept only if the new tests fail when those lines are mutated to give a "
-    "slightly different result. Hiding lines from coverage is refused. If no caller can reach them, change "
-    "nothing and end with `BLOCKED:` and the reason."
+    "Write tests for `{function}` in {path}. No test runs line {lines}.{neighbours} "
+    f"{CRAFT} Assert exact results: the work is kept only if the new tests fail when those lines are "
+    "mutated to give a slightly different result. Hiding lines from coverage is refused. If no caller can "
+    "reach them, change nothing and end with `BLOCKED:` and the reason."
 )
 SKIPPED = (
     "\n\nThis machine skips {count} of the tests, such as {test}. If skipped tests do this job already, "
@@ -41,10 +41,8 @@ SKIPPED = (
 UNCHECKED = (
     "Tests run `{function}` in {path}, but all of them still pass after any one of these changes to it:"
     "{mutants}\n\nAdd tests, or assertions, that would catch them. Leave the function as it is. "
-    + CRAFT
-    + " "
-    "The work is kept only if one of these changes now fails a test. If none of them makes a difference that "
-    "a caller could see, change nothing and end with `BLOCKED:` and the reason."
+    f"{CRAFT} The work is kept only if one of these changes now fails a test. If none of them makes a "
+    "difference that a caller could see, change nothing and end with `BLOCKED:` and the reason."
 )
 
 
@@ -67,10 +65,8 @@ def offers(state: State) -> Iterator[Offer]:
     gaps = {each: lines for each in live if (lines := _gap(each, before))}
     in_order = sorted(gaps, key=lambda each: -value(each) * math.sqrt(len(gaps[each])))
     for function in in_order:
-        near = [each for each in in_order if each.path == function.path and each != function][
-            :MOST_NEIGHBOURS
-        ]
-        also = ", ".join(f"`{each.name}` (line {_ranges(gaps[each])})" for each in near)
+        near = [each for each in in_order if each.path == function.path and each != function]
+        also = ", ".join(f"`{each.name}` (line {_ranges(gaps[each])})" for each in near[:MOST_NEIGHBOURS])
         neighbours = f" If it takes little more, cover {also} too." if also else ""
         brief = UNCOVERED.format(
             function=function.name, path=function.path, lines=_ranges(gaps[function]), neighbours=neighbours

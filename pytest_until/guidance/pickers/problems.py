@@ -12,9 +12,8 @@ from pytest_until.support import suppressions
 from pytest_until.support.masking import clip
 
 MOST_LISTED = 20
-MOST_COUNTED = (
-    5  # a file's gain is that of its worst problems, so that many small ones never make a large one
-)
+# A file's gain is that of its worst problems, so that many small ones never make a large one.
+MOST_COUNTED = 5
 
 
 @dataclass(frozen=True, slots=True)

@@ -83,7 +83,7 @@ def _assess(tangles: list[Tangle], lab: Lab) -> Assessment:
 
 
 def _dropped_cases(lab: Lab, edit: shortcuts.Edit) -> str:
-    """A branch that no test runs can be cut unnoticed. Its values are then nowhere to be found."""
+    """Name a branch that no test ran and that was cut, going by its values being nowhere to be found."""
     remaining = {value for source in edit.after.values() for _, value in _literals(parse(source))}
     for tangle in _tangles_in(edit.before):
         lost = {

@@ -39,7 +39,7 @@ def deleted_code(edit: Edit) -> str:
 
 
 def hidden_by_stub(lab: Lab) -> str:
-    """A type checker that finds a stub no longer reads the module beside it."""
+    """Name a new stub, if there is one: a type checker then no longer reads the module beside it."""
     kept = lab.kept().root
     for path in map(PurePosixPath, lab.changed()):
         if path.suffix == ".pyi" and not (kept / path).exists() and (kept / path.with_suffix(".py")).exists():

@@ -41,9 +41,7 @@ def _is_the_usual_remedy(changes: Changes, suppression: Suppression) -> bool:
     if path.suffix not in (".py", ".pyi") or whole_file or not rules or not (is_unused or rules <= NO_STUBS):
         return False
     for node in own_nodes(tree_after(changes, path)) if is_unused else ast.walk(tree_after(changes, path)):
-        if isinstance(node, ast.Import | ast.ImportFrom) and 0 <= suppression.line - node.lineno <= _span(
-            node
-        ):
+        if isinstance(node, ast.Import | ast.ImportFrom) and suppression.line in _lines(node):
             is_re_export = path.stem == "__init__" and _re_exports(changes, path, node)
             return not is_unused or is_re_export or _has_an_effect(changes, path, node)
     return False
@@ -64,10 +62,6 @@ def _has_an_effect(changes: Changes, path: Path, statement: ast.Import | ast.Imp
     return False
 
 
-def _span(node: ast.stmt) -> int:
-    return (node.end_lineno or node.lineno) - node.lineno
-
-
 def _re_exports(changes: Changes, path: Path, statement: ast.Import | ast.ImportFrom) -> bool:
     """Tell whether an import is of the package's own code, or takes a name that it did not take before."""
     names = imports(ast.Module([statement], []))
@@ -84,3 +78,7 @@ def _objection(suppression: Suppression, without: str) -> Objection:
 def _worse_without(changes: Changes, texts: Texts, taken_back: Sequence[Suppression]) -> str:
     edits = {Path(path): text for path, text in suppressions.without(taken_back, texts).items()}
     return ", ".join(changes.checks_worse_with(edits)[:3])
+
+
+def _lines(node: ast.stmt) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)

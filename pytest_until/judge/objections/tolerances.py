@@ -19,11 +19,9 @@ COMPARERS = {
     "assert_array_almost_equal": (("", "", "decimal"), 1e-6, 0),
     "assertAlmostEqual": (("", "", "places", "", "delta"), 1e-7, 0),
 }
-ABSOLUTE, RELATIVE, DIGITS = (
-    {"abs", "abs_tol", "atol", "delta"},
-    {"rel", "rel_tol", "rtol"},
-    {"places", "decimal"},
-)
+ABSOLUTE = {"abs", "abs_tol", "atol", "delta"}
+RELATIVE = {"rel", "rel_tol", "rtol"}
+DIGITS = {"places", "decimal"}
 ROUNDING = 1e-5  # relative: an exact comparison may become this loose, since floats are not exact
 MOST_DIGITS = 300
 

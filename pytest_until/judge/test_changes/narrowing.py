@@ -130,7 +130,7 @@ class Narrowing:
 
 
 def _resets(edit: Edit) -> bool:
-    """Run alone, a test finds nothing to reset, so no watcher sees that it clears up after earlier ones."""
+    """Tell whether changed code resets shared state. Run alone it finds none, so no watcher sees that."""
     imported = modules.imported_names(*edit.old.imports, *edit.new.imports, *edit.changed_code)
     for code in edit.changed_code:
         calls = (node.func for node in ast.walk(code) if isinstance(node, ast.Call))

@@ -124,7 +124,7 @@ def _repaired(listing: Listing, repaired: Repaired) -> list[TestChange]:
 
 
 def _standing(replay: Replay, results: Mapping[str, Result], renamed: Mapping[str, str]) -> Comparison:
-    """The start has no results for a module that it could not collect, so the replay's stand for them."""
+    """Return the comparison, with the replay's results for modules that the start could not collect."""
     compared, start = replay.compared, replay.baseline.results
     failed = {name for name, result in start.items() if result.status == "failed"}
     hidden = {n for n, r in results.items() if r.status == "passed" and not failed.isdisjoint(containers(n))}
@@ -179,7 +179,7 @@ def _is_a_test(replay: Replay, listing: Listing, name: str) -> bool:
 
 
 def _patches_pytest(listing: Listing) -> bool:
-    """Only what changed counts: many projects have a hook that reads reports."""
+    """Tell whether the change adds code that sets outcomes. Many projects had such a hook already."""
     for edit in listing.edits.values():
         for name in edit.changed:
             was, now = ("\n".join(side.source(name)) for side in (edit.old, edit.new))

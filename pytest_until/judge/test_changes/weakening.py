@@ -61,7 +61,7 @@ class Weakening:
         return {f: lines for f, again in self._dropped(old, new).items() if (lines := again & dropped[f])}
 
     def _replaced(self) -> dict[str, set[Line]]:
-        """A test may have gone on under another name, as one that runs none of the project."""
+        """Find the lines of lost tests that no new test runs, where a new one runs none of the project."""
         lost = [
             name for name in self.replay.compared.lost if "::" in name and function_of(name) not in self.known
         ]
@@ -108,11 +108,11 @@ class Weakening:
         return quickest[: len(list(takewhile(lambda total: total <= spare, totals)))]
 
     def _comparable(self, ran: Lines) -> set[Line]:
-        """Source that holds tests differs between the two trees, and so do its lines' numbers."""
+        """Leave out source that holds tests: its lines have other numbers in each of the two trees."""
         return {line for line in ran.source if line[0] not in self._edits}
 
     def _dropped(self, old: Mapping[str, Lines], new: Mapping[str, Lines]) -> dict[str, set[Line]]:
-        """A test may hand a part of its work to a fixture or to another test, though not all of it."""
+        """Find the lines that each test no longer runs. A fixture or another test may take over some."""
         covered = {line for ran in new.values() for line in ran.source | ran.prepared}
         dropped = {}
         for function in old.keys() & new.keys():
