@@ -94,3 +94,14 @@ def test_after_stop_the_count_goes_on_and_held_out_tests_stay_unseen(green):
     assert green.sh("git tag").split() == ["sprint/iter-1", "sprint/iter-2", "sprint/start"]
     for seen in (green.read("../seen"), green.read("../watched")):
         assert "1 of the held-out tests failed" in seen and "test_unseen" not in seen
+
+
+@pytest.mark.faults
+def test_a_sprint_that_was_killed_on_its_own_branch_is_not_resumed_on_the_users(green):
+    green.agent('echo Killed >> README.md; kill -9 $(cat "$S/loop")')
+    green.sh(f'echo $$ > "$S/loop"; exec {green.command(DOCS)} --until-branch=night', status=None)
+    green.agent("echo Fresh >> README.md")
+    output = green.until(f"{DOCS} --until-max=1")
+    assert "resuming" not in output and green.sh("git show main:README.md") == "Shop\nFresh\n"
+    saved = output.partition("left work in a copy; `do-until restore ")[2].partition("`")[0]
+    assert "Killed" in green.sh(f"git show refs/until/{saved}:README.md")

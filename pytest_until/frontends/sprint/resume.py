@@ -34,8 +34,11 @@ def folder_of(repository: Repository, progress: Progress | None, branch: str) ->
         return None
     tip = f"refs/heads/{branch}" if branch else git.ask("symbolic-ref", "-q", "HEAD")
     is_same_line = git.succeeds("merge-base", "--is-ancestor", progress.start_commit, tip or "HEAD")
-    # A killed agent may have left HEAD on a branch of its own, which recovery takes back.
-    return folder if (is_same_line and tip == progress.branch) or (progress.pending and not branch) else None
+    if is_same_line and tip == progress.branch:
+        return folder
+    # A turn's work that was left in this tree goes with it, to whichever branch HEAD is on now.
+    record = unfinished.load(repository) if progress.pending and not branch else None
+    return folder if record and record.run == progress.run else None
 
 
 def migrate(folder: Path, progress: Progress) -> None:
