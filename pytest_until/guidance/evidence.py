@@ -8,6 +8,7 @@ from pathlib import Path
 
 from pytest_until.events import Finding
 from pytest_until.guidance.excerpts import Sources
+from pytest_until.support.markdown import fenced
 from pytest_until.support.masking import clip
 
 HEADINGS = {
@@ -107,12 +108,6 @@ def describe(findings: Sequence[Finding], reproduce: Reproduce, room: int, mask:
             f"\n{len(left_out)} more, without details:\n{clip(mask(', '.join(left_out)), room // 8)}\n"
         )
     return clip("".join(parts), room)
-
-
-def fenced(text: str, language: str = "") -> str:
-    """Return a Markdown code block that no backticks in the text can end."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}{language}\n{text}\n{fence}"
 
 
 def _group(group: Sequence[Finding], reproduce: Reproduce, share: int, mask: Mask) -> Iterator[str]:

@@ -9,8 +9,9 @@ from pathlib import Path
 from string import Template
 
 from pytest_until.events import Finding, Turn
-from pytest_until.guidance.evidence import Mask, Reproduce, describe, fenced
+from pytest_until.guidance.evidence import Mask, Reproduce, describe
 from pytest_until.model import Focus, State
+from pytest_until.support.markdown import fenced
 from pytest_until.support.masking import clip
 
 LONGEST_PROMPT = 29_000  # bytes

@@ -6,7 +6,7 @@ from pathlib import Path
 from string import Template
 
 from pytest_until.events import Finding, TestChange
-from pytest_until.guidance.evidence import fenced
+from pytest_until.support.markdown import bullets, fenced
 from pytest_until.support.masking import clip
 
 LONGEST_DIFF, LEAST_PER_FILE, MOST_NAMED, MOST_DETAILS = 120_000, 1_500, 30, 3
@@ -69,9 +69,7 @@ def _as_data(text: str, lead: str = "", language: str = "") -> str:
 
 
 def _listed(items: Iterable[str]) -> str:
-    lines = [f"- {' '.join(item.split())}" for item in items]
-    rest = [f"- and {len(lines) - MOST_NAMED} more"] if lines[MOST_NAMED:] else []
-    return "\n".join([*lines[:MOST_NAMED], *rest])
+    return bullets([" ".join(item.split()) for item in items], MOST_NAMED)
 
 
 def _objections(findings: Iterable[Finding]) -> str:

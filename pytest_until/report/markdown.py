@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_until.events import Commit, Finding, Question, TestChange, Turn
-from pytest_until.guidance.evidence import fenced
 from pytest_until.report import changed_tests, words
 from pytest_until.report.overview import Overview
+from pytest_until.support.markdown import bullets, fenced
 from pytest_until.support.masking import clip
 
 LONGEST = 60_000  # GitHub takes 65,536 characters in a pull request's description
@@ -96,8 +96,7 @@ def _facts(overview: Overview) -> Iterator[str]:
 
 def _section(title: str, items: Sequence[str], most: int = MOST_ITEMS) -> Iterator[str]:
     if items:
-        more = [f"and {len(items) - most:,} more"] if len(items) > most else []
-        yield f"### {title}\n\n" + "\n".join(f"- {item}" for item in [*items[:most], *more])
+        yield f"### {title}\n\n{bullets(items, most)}"
 
 
 def _question(question: Question) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pytest_until.guidance import agent_report
 from pytest_until.loop.loop import Step
 from pytest_until.report import words
+from pytest_until.support.markdown import bullets
 
 TYPES = {
     "failing-tests": "fix",
@@ -78,5 +79,4 @@ def _wrapped(text: str) -> str:
 
 
 def _listed(title: str, names: Sequence[str]) -> str:
-    rest = [f"- and {len(names) - MOST_NAMED} more"] if names[MOST_NAMED:] else []
-    return "\n".join([title, *(f"- {name[:200]}" for name in names[:MOST_NAMED]), *rest]) if names else ""
+    return f"{title}\n{bullets([name[:200] for name in names], MOST_NAMED)}" if names else ""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.model import Focus, Result, State
+from pytest_until.support.markdown import bullets
 from pytest_until.support.masking import clip
 
 NAME = "failing-tests"
@@ -16,6 +17,5 @@ def offers(state: State) -> Iterator[Offer]:
     for result in state.red:
         causes.setdefault(result.cause or result.id, []).append(result)
     for results in sorted(causes.values(), key=len, reverse=True):
-        names = "".join(f"\n- {clip(result.id, 300)}" for result in results[:MOST_NAMED])
-        more = f"\n- and {len(results) - MOST_NAMED} more" if len(results) > MOST_NAMED else ""
-        yield Offer(Focus(NAME, f"Fix the cause of this failure:{names}{more}", item=results[0].id))
+        names = bullets([clip(result.id, 300) for result in results], MOST_NAMED)
+        yield Offer(Focus(NAME, f"Fix the cause of this failure:\n{names}", item=results[0].id))
