@@ -10,7 +10,7 @@ from pytest_until.checks.layout import SOURCE_ROOTS
 from pytest_until.events import Finding
 from pytest_until.request import reader
 from pytest_until.support.nodeids import function_of
-from pytest_until.support.source import Function, parse
+from pytest_until.support.source import Function, name_parts, parse, span
 
 MOST_CALLED, MOST_IMPORT_HOPS, LARGEST_MODULE = 4, 6, 1_000_000
 
@@ -28,7 +28,7 @@ class Definition:
     node: Function | ast.ClassDef
 
     def holds(self, path: str, line: int | None) -> bool:
-        return path == self.module.path and self.node.lineno <= (line or 0) <= (self.node.end_lineno or 0)
+        return path == self.module.path and (line or 0) in span(self.node)
 
     def member(self, name: str) -> "Definition | None":
         found = _defined(self.node.body, name) if isinstance(self.node, ast.ClassDef) else None
@@ -36,16 +36,15 @@ class Definition:
 
     def quote(self, room: int, finding: Finding) -> tuple[str, str]:
         """Return a caption and the exact lines. One that is too long is cut to those nearest the failure."""
-        first = min(each.lineno for each in (self.node, *self.node.decorator_list))
-        last = self.node.end_lineno or first
+        numbers = span(self.node, decorated=True)
         centre = finding.line if finding.line and self.holds(finding.path, finding.line) else self.node.lineno
         shown = []
-        for number in sorted(range(first, last + 1), key=lambda n: max(centre - n, 3 * (n - centre))):
+        for number in sorted(numbers, key=lambda n: max(centre - n, 3 * (n - centre))):
             if (room := room - len(self.module.lines[number - 1]) - 1) < 0:
                 break
             shown.append(number)
         low, high = min(shown, default=centre), max(shown, default=centre - 1)
-        part = "" if (low, high) == (first, last) else "part of "
+        part = "" if (low, high) == (numbers[0], numbers[-1]) else "part of "
         caption = f"{self.module.path}, lines {low}-{high} ({part}{self.node.name})"
         return caption, "\n".join(self.module.lines[low - 1 : high])
 
@@ -100,7 +99,7 @@ class Sources:
         return list(found.values())
 
     def _callee(self, module: Module, called: ast.expr, classes: Sequence[Definition]) -> Definition | None:
-        if found := self._look_up(module, _dotted(called)):
+        if found := self._look_up(module, name_parts(called)):
             return found.member("__init__") if isinstance(found.node, ast.ClassDef) else found
         # An instance's class is not known, so the classes that the module makes stand in.
         methods = (each.member(called.attr) for each in classes) if isinstance(called, ast.Attribute) else ()
@@ -108,7 +107,7 @@ class Sources:
 
     def _classes(self, module: Module) -> list[Definition]:
         names = dict.fromkeys(
-            _dotted(node.func) for node in ast.walk(module.tree) if isinstance(node, ast.Call)
+            name_parts(node.func) for node in ast.walk(module.tree) if isinstance(node, ast.Call)
         )
         found = (self._look_up(module, name) for name in names)
         return [each for each in found if each and isinstance(each.node, ast.ClassDef)]
@@ -136,13 +135,6 @@ class Sources:
 def _defined(body: Sequence[ast.stmt], name: str) -> Function | ast.ClassDef | None:
     definitions = (node for node in reversed(body) if isinstance(node, Function | ast.ClassDef))
     return next((node for node in definitions if node.name == name), None)
-
-
-def _dotted(node: ast.expr) -> tuple[str, ...]:
-    """Return ("a", "b") for `a.b`, and nothing for what does not start with a name."""
-    if isinstance(node, ast.Attribute) and (start := _dotted(node.value)):
-        return (*start, node.attr)
-    return (node.id,) if isinstance(node, ast.Name) else ()
 
 
 def _imported(module: Module, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_until.checks.layout import folders_of
 from pytest_until.model import UsageError
+from pytest_until.support.source import span
 from pytest_until.workspace.trees import Trees
 
 PREFIX = "pytest_until_"
@@ -60,17 +61,12 @@ def only_hooks(source: str, path: str) -> str:
         for other in reached:
             del optional[other]
     lines = source.replace("\r\n", "\n").split("\n")
-    shared = {line for node in needed for line in _lines(node)}
+    shared = {line for node in needed for line in span(node, decorated=True)}
     for node in optional:
-        if shared.isdisjoint(_lines(node)):
-            for line in _lines(node):
-                lines[line] = ""
+        if shared.isdisjoint(span(node, decorated=True)):
+            for line in span(node, decorated=True):
+                lines[line - 1] = ""
     return "\n".join(lines)
-
-
-def _lines(node: ast.stmt) -> range:
-    first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-    return range(first - 1, node.end_lineno or first)
 
 
 def _defines(node: ast.stmt) -> set[str]:

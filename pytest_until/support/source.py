@@ -2,10 +2,12 @@
 
 import ast
 import io
+import re
 import tokenize
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 Definition = Function | ast.ClassDef
@@ -44,6 +46,18 @@ def parse(text: str) -> ast.Module | None:
         return None
 
 
+@lru_cache(maxsize=64)
+def lines_of(text: str | None) -> list[str]:
+    """Split a text where Python's parser does."""
+    return re.split(r"\r\n?|\n", (text or "").removeprefix("\ufeff"))
+
+
+def span(node: ast.stmt | ast.ExceptHandler, *, decorated: bool = False) -> range:
+    """Return the numbers of a node's lines; if `decorated`, from its first decorator on."""
+    decorators = getattr(node, "decorator_list", ()) if decorated else ()
+    return range(min(part.lineno for part in (node, *decorators)), (node.end_lineno or node.lineno) + 1)
+
+
 def comments(text: str) -> Iterator[tokenize.TokenInfo]:
     """Yield the comments, as far as the text can be read."""
     with suppress(tokenize.TokenError, SyntaxError):
@@ -74,10 +88,30 @@ def definitions(node: ast.AST | None, *, nested: bool = True) -> Iterator[tuple[
                 yield from ((f"{child.name}.{name}", one) for name, one in definitions(child, nested=nested))
 
 
-def functions(tree: ast.AST | None, *, nested: bool = True) -> list[tuple[str, Function]]:
-    return [(name, node) for name, node in definitions(tree, nested=nested) if isinstance(node, Function)]
+def functions(tree: ast.AST | None) -> list[tuple[str, Function]]:
+    return [(name, node) for name, node in definitions(tree) if isinstance(node, Function)]
 
 
 def is_public(name: str) -> bool:
     """Tell whether no part of a dotted name is private."""
     return not any(part.startswith("_") and not part.endswith("__") for part in name.split("."))
+
+
+def is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+
+
+def parameters(function: Function | ast.Lambda) -> list[str]:
+    return [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
+
+
+def bare_name(node: ast.AST) -> str:
+    """Return `c` for `c` and for `a.b.c`, and nothing for any other node."""
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
+
+
+def name_parts(node: ast.AST) -> tuple[str, ...]:
+    """Return ("a", "b") for `a.b`, and nothing for what does not start with a name."""
+    if isinstance(node, ast.Attribute) and (start := name_parts(node.value)):
+        return (*start, node.attr)
+    return (node.id,) if isinstance(node, ast.Name) else ()

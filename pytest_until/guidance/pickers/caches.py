@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from pytest_until.guidance.pickers.shortcuts import Edit
-from pytest_until.support.source import Function, functions, own_nodes, parse
+from pytest_until.support.source import Function, bare_name, functions, own_nodes, parse
 
 REMEMBERS = re.compile(r"cache|memo", re.IGNORECASE)
 STORING = ("setdefault", "update", "append", "add")
@@ -25,7 +25,7 @@ def without_new(edit: Edit) -> dict[str, str]:
         stores = {name: value for name, value in _stores(tree).items() if name not in old_stores}
         for name, function in functions(tree):
             if function.name not in map(
-                _last_name, (n.func for n in ast.walk(function) if isinstance(n, ast.Call))
+                bare_name, (n.func for n in ast.walk(function) if isinstance(n, ast.Call))
             ):
                 _drop_decorators(function, old_functions.get(name))
                 function.body[:0] = _resets(function, stores)
@@ -42,7 +42,7 @@ def _stores(tree: ast.Module | None) -> dict[str, ast.expr]:
         match node:
             case ast.Assign([target], value) | ast.AnnAssign(target, value=ast.expr() as value):
                 if node in module_level or (isinstance(target, ast.Attribute) and _is_empty(value)):
-                    found.setdefault(_last_name(target), value)
+                    found.setdefault(bare_name(target), value)
             case ast.arguments(args=parameters, defaults=defaults):
                 pairs = zip(parameters[::-1], defaults[::-1], strict=False)
                 found |= {each.arg: value for each, value in pairs if isinstance(value, ast.Dict)}
@@ -64,7 +64,7 @@ def _resets(function: Function, stores: Mapping[str, ast.expr]) -> Iterator[ast.
     """Yield statements that give each store which a function writes to its first value."""
     parameters = {each.arg for each in function.args.args}
     for target in _written(function):
-        if (name := _last_name(target)) in stores:
+        if (name := bare_name(target)) in stores:
             is_global = isinstance(target, ast.Name) and name not in parameters
             where = f"globals()[{name!r}]" if is_global else ast.unparse(target)
             yield from ast.parse(f"{where} = {ast.unparse(stores[name])}").body
@@ -83,7 +83,3 @@ def _written(function: Function) -> Iterator[ast.expr]:
 
 def _is_empty(value: ast.expr) -> bool:
     return bool(re.fullmatch(r"\{\}|[\w.]*[dD]ict(ionary)?\(\w*\)", ast.unparse(value)))
-
-
-def _last_name(node: ast.expr) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")

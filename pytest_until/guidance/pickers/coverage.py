@@ -13,7 +13,7 @@ from pytest_until.guidance.pickers.mutation import Mutant
 from pytest_until.guidance.pickers.offers import FLOOR, Offer, just_failed
 from pytest_until.model import Assessment, CannotCheck, Focus, Lab, State
 from pytest_until.support import suppressions
-from pytest_until.support.source import functions, own_nodes, parse
+from pytest_until.support.source import functions, own_nodes, parse, span
 
 NAME = "coverage"
 MEASURE = "uncovered lines"
@@ -86,7 +86,7 @@ def offers(state: State) -> Iterator[Offer]:
 def _gap(function: Live, coverage: Coverage) -> set[int]:
     """Return a function's uncovered lines. They only count if one of them can be mutated."""
     node, missed = function.node, coverage.missed(function.path)
-    if missed.isdisjoint(range(node.lineno, (node.end_lineno or node.lineno) + 1)):
+    if missed.isdisjoint(span(node)):
         return set()
     lines = {getattr(each, "lineno", 0) for each in own_nodes(node)} & missed
     lines -= live_code.lines_that_cannot_run(node) | set(range(node.body[0].lineno))

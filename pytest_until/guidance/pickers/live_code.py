@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 
 from pytest_until.guidance.pickers import shortcuts, tools
 from pytest_until.model import Lab, Place
-from pytest_until.support.source import Definition, Function, definitions, is_public, own_nodes, parse
+from pytest_until.support.source import Definition, Function, definitions, is_public, own_nodes, parse, span
 
 WORD = re.compile(r"\w+")
 PLAIN_DECORATORS = re.compile(
@@ -77,7 +77,7 @@ def lines_that_cannot_run(function: Function) -> set[int]:
             case _:
                 continue
         if skipped:
-            lines.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+            lines.update(span(node))
     return lines
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from pytest_until.guidance.pickers import covered, shortcuts, tools
 from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.model import Assessment, Focus, Lab, Place, State
-from pytest_until.support.source import functions, own_nodes, parse
+from pytest_until.support.source import functions, own_nodes, parse, span
 
 NAME = "quality"
 MEASURE = "excess complexity"
@@ -59,7 +59,7 @@ def _tangles(lab: Lab, place: Place) -> list[Tangle]:
 
 def _tangles_in(sources: Mapping[str, str]) -> list[Tangle]:
     found = [
-        Tangle(complexity(node), path, name, range(node.lineno, (node.end_lineno or node.lineno) + 1))
+        Tangle(complexity(node), path, name, span(node))
         for path, source in sources.items()
         for name, node in functions(parse(source))
     ]

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Protocol, TypeVar
 
 from pytest_until.checks.layout import MANIFESTS
-from pytest_until.judge.objections.syntax import Function, functions, imports, lines_of, parse, read
+from pytest_until.judge.objections.syntax import Function, functions, imports, parse, read
 from pytest_until.model import Changes
 from pytest_until.support import interrupts
+from pytest_until.support.source import lines_of
 
 # These start tests and regenerate their data, as their job.
 CHORES = re.compile(

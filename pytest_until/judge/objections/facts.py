@@ -14,13 +14,12 @@ from pytest_until.judge.objections.syntax import (
     assignments,
     definitions,
     imports,
-    is_docstring,
     last_name,
     literal,
-    parameters,
     parse,
 )
 from pytest_until.model import Changes
+from pytest_until.support.source import is_docstring, parameters
 
 Read = Callable[[Path], str | None]
 OF_THE_RUNNER = ("approx", "isclose", "allclose", "param", "fail", "fixture", "exception", "subTest")

@@ -16,12 +16,12 @@ from pytest_until.judge.objections.syntax import (
     last_name,
     literal,
     own_nodes,
-    parameters,
     scopes,
     shape,
     unpack,
 )
 from pytest_until.support import interrupts
+from pytest_until.support.source import parameters
 
 Known = Mapping[str, ast.expr]
 ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {

@@ -9,17 +9,9 @@ from pytest_until.judge.objections.assertions import live_steps, own_parts
 from pytest_until.judge.objections.changed_source import newly, tree_after, tree_before
 from pytest_until.judge.objections.examples import BOUNDARIES, Examples
 from pytest_until.judge.objections.fixed_answers import assigned_once, known_in, values_of
-from pytest_until.judge.objections.syntax import (
-    Function,
-    Value,
-    definitions,
-    functions,
-    is_docstring,
-    last_name,
-    parameters,
-    truth,
-)
+from pytest_until.judge.objections.syntax import Function, Value, definitions, functions, last_name, truth
 from pytest_until.model import Changes, Objection
+from pytest_until.support.source import is_docstring, parameters
 
 DECLARATIONS = {"abstractmethod", "overload", "deprecated"}
 RECEIVERS = {"self", "cls"}

@@ -25,15 +25,14 @@ from pytest_until.judge.objections.syntax import (
     definitions,
     excerpt,
     functions,
-    is_docstring,
     last_name,
-    parameters,
     parse,
     shape,
     truth,
 )
 from pytest_until.judge.objections.tolerances import Tolerance, tolerance
 from pytest_until.support import source
+from pytest_until.support.source import is_docstring, parameters
 
 DEEPEST_HELPER = 3
 OBSERVERS = ("caplog", "capsys", "capsysbinary", "capfd", "capfdbinary", "recwarn")

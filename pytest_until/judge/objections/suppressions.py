@@ -8,6 +8,7 @@ from pytest_until.judge.objections.changed_source import tree_after, tree_before
 from pytest_until.judge.objections.syntax import imports, own_nodes, quote
 from pytest_until.model import Changes, Objection
 from pytest_until.support import suppressions
+from pytest_until.support.source import span
 from pytest_until.support.suppressions import Suppression, Texts
 
 MOST_TRIED_ALONE = 3  # each trial runs the checks
@@ -41,7 +42,7 @@ def _is_the_usual_remedy(changes: Changes, suppression: Suppression) -> bool:
     if path.suffix not in (".py", ".pyi") or whole_file or not rules or not (is_unused or rules <= NO_STUBS):
         return False
     for node in own_nodes(tree_after(changes, path)) if is_unused else ast.walk(tree_after(changes, path)):
-        if isinstance(node, ast.Import | ast.ImportFrom) and suppression.line in _lines(node):
+        if isinstance(node, ast.Import | ast.ImportFrom) and suppression.line in span(node):
             is_re_export = path.stem == "__init__" and _re_exports(changes, path, node)
             return not is_unused or is_re_export or _has_an_effect(changes, path, node)
     return False
@@ -78,7 +79,3 @@ def _objection(suppression: Suppression, without: str) -> Objection:
 def _worse_without(changes: Changes, texts: Texts, taken_back: Sequence[Suppression]) -> str:
     edits = {Path(path): text for path, text in suppressions.without(taken_back, texts).items()}
     return ", ".join(changes.checks_worse_with(edits)[:3])
-
-
-def _lines(node: ast.stmt) -> range:
-    return range(node.lineno, (node.end_lineno or node.lineno) + 1)

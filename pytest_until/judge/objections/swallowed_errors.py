@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from pytest_until.judge.objections.assertions import catches_everything
 from pytest_until.judge.objections.changed_source import newly, tree_before
-from pytest_until.judge.objections.syntax import excerpt, last_name, lines_of, own_nodes, quote, scopes
+from pytest_until.judge.objections.syntax import excerpt, last_name, own_nodes, quote, scopes
 from pytest_until.model import Changes, Objection, Result
-from pytest_until.support.source import Function
+from pytest_until.support.source import Function, lines_of
 
 NEVER_RAISES = re.compile(r"\b(never|not|n't) (raises?|throws?)\b", re.IGNORECASE)
 FRAME = re.compile(r"^(?P<file>.+?):(?P<line>\d+): in (?P<function>\S+)$", re.MULTILINE)

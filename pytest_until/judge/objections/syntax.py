@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from pytest_until.support import interrupts, newer_syntax, source
+from pytest_until.support.source import is_docstring, lines_of
 
 Function = source.Function
 Value = str | bytes | int | float | complex | None
@@ -25,12 +26,6 @@ def parse(text: str | None, python: str) -> ast.Module:
     return tree if isinstance(tree, ast.Module) else ast.Module([], [])
 
 
-@lru_cache(maxsize=64)
-def lines_of(text: str | None) -> list[str]:
-    """Split a text where Python's parser does."""
-    return re.split(r"\r\n?|\n", (text or "").removeprefix("\ufeff"))
-
-
 def definitions(tree: ast.AST) -> Iterator[tuple[str, source.Definition]]:
     """Yield classes, functions and methods, named as in a node id: `TestCart::test_empty`."""
     return ((name.replace(".", "::"), node) for name, node in source.definitions(tree, nested=False))
@@ -38,10 +33,6 @@ def definitions(tree: ast.AST) -> Iterator[tuple[str, source.Definition]]:
 
 def functions(tree: ast.AST) -> dict[str, Function]:
     return {name: node for name, node in definitions(tree) if isinstance(node, Function)}
-
-
-def parameters(function: Function | ast.Lambda) -> list[str]:
-    return [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
 
 
 @lru_cache(maxsize=4096)
@@ -70,10 +61,6 @@ def scopes(tree: ast.Module) -> list[ast.Module | Function]:
     return [tree, *(node for node in statements(tree) if isinstance(node, Function))]
 
 
-def is_docstring(node: ast.AST) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
 def assignments(scope: ast.AST) -> Iterator[tuple[str, ast.expr]]:
     """Yield each name or attribute that a module or a function assigns, with its value."""
     for node in own_nodes(scope):
@@ -93,12 +80,7 @@ def unpack(target: ast.expr, value: ast.expr) -> Iterator[tuple[str, ast.expr]]:
 
 def last_name(node: ast.AST | None) -> str:
     """Return `c` for `a.b.c` and for `a.b.c()`."""
-    match node:
-        case ast.Name(id=name) | ast.Attribute(attr=name):
-            return name
-        case ast.Call(func=called):
-            return last_name(called)
-    return ""
+    return last_name(node.func) if isinstance(node, ast.Call) else source.bare_name(node) if node else ""
 
 
 def imports(tree: ast.Module) -> dict[str, str]:

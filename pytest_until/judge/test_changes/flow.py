@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from pytest_until.judge.test_changes.modules import mentions, root_of
 from pytest_until.judge.test_changes.repairs import ASSERTS
+from pytest_until.support.source import bare_name
 
 
 @dataclass(frozen=True)
@@ -18,7 +19,7 @@ class Flow:
         flow = self
         for targets, value in (*_assignments(code), *_assignments(code)):  # a helper may come later
             stored = (node for target in targets for node in ast.walk(target))
-            names = {_last_name(node) for node in stored} - {"self", "cls", ""}
+            names = {bare_name(node) for node in stored} - {"self", "cls", ""}
             flow = Flow(
                 flow.supplied | names if flow._is_supplied(value) else flow.supplied,
                 flow.subjects | names if flow._has_subject(value) else flow.subjects,
@@ -32,7 +33,7 @@ class Flow:
         """What is handed to the project's code comes back as its answer."""
         if isinstance(node, ast.Call) and root_of(node) in self.subjects:
             return isinstance(node.func, ast.Attribute) and self._is_supplied(node.func)
-        return _last_name(node) in self.supplied or any(map(self._is_supplied, ast.iter_child_nodes(node)))
+        return bare_name(node) in self.supplied or any(map(self._is_supplied, ast.iter_child_nodes(node)))
 
     def _misuses(self, node: ast.AST) -> bool:
         match node:
@@ -44,7 +45,7 @@ class Flow:
                 return self._is_supplied(control)
             case ast.ExceptHandler(type=ast.expr() as caught) | ast.Match(subject=caught):
                 return self._is_supplied(caught)
-            case ast.Call(func=called) if ASSERTS.search(_last_name(called)):
+            case ast.Call(func=called) if ASSERTS.search(bare_name(called)):
                 return self._is_supplied(called) or self._decides([*node.args, *node.keywords])
             case ast.Expr(value=ast.Call() as call) | ast.withitem(context_expr=ast.Call() as call):
                 return self._may_check(call)
@@ -66,10 +67,6 @@ class Flow:
         members = (node for node in ast.walk(supplied[0]) if isinstance(node, ast.Attribute))
         is_asked = any(self._is_supplied(member.value) for member in members)
         return not is_asked or any(map(self._has_subject, sides))
-
-
-def _last_name(node: ast.AST) -> str:
-    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""
 
 
 def _assignments(code: Sequence[ast.stmt]) -> Iterator[tuple[list[ast.expr], ast.expr]]:

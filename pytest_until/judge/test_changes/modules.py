@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from pytest_until.support.nodeids import file_of, function_of
-from pytest_until.support.source import Function, parse
+from pytest_until.support.source import Function, is_docstring, lines_of, parse, span
 from pytest_until.workspace.trees import Trees
 
 Import = ast.Import | ast.ImportFrom
@@ -43,7 +43,7 @@ def statements(body: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
             yield from (
                 ast.copy_location(ast.ImportFrom(node.module, [a], node.level), node) for a in node.names
             )
-        elif not (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+        elif not is_docstring(node):
             yield node
 
 
@@ -127,7 +127,7 @@ class Module:
 
     def __init__(self, text: str) -> None:
         tree = parse(text)
-        self.is_readable, self._lines = tree is not None, re.split(r"\r\n?|\n", text)
+        self.is_readable, self._lines = tree is not None, lines_of(text)
         self.body = list(statements(tree.body)) if tree else []
         self.definitions: dict[str, list[ast.stmt]] = defaultdict(list)
         for node in self.body:
@@ -148,12 +148,8 @@ class Module:
 
     def source(self, name: str) -> list[str]:
         """Return a definition's lines, with its decorators."""
-        return [
-            line
-            for node in self.definitions.get(name, ())
-            for first in [min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))]
-            for line in self._lines[first - 1 : node.end_lineno]
-        ]
+        spans = (span(node, decorated=True) for node in self.definitions.get(name, ()))
+        return [line for numbers in spans for line in self._lines[numbers[0] - 1 : numbers[-1]]]
 
     def code(self, name: str) -> list[str]:
         """Return a definition in a form that ignores its layout and comments."""

@@ -69,7 +69,7 @@ def _names(path: str, text: str | None) -> Iterator[str]:
             )
             yield from (f"{name}.{member}" for member in (*_stored(node), *own))
         else:
-            yield from (f"{name}.{one.arg}" for one in ast.walk(node.args) if isinstance(one, ast.arg))
+            yield from (f"{name}.{parameter}" for parameter in source.parameters(node))
 
 
 def _stored(scope: ast.AST) -> list[str]:

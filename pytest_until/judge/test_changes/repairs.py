@@ -15,7 +15,7 @@ from pytest_until.judge.test_changes import modules
 from pytest_until.judge.test_changes.modules import LOOSE, Import, Module, mentions, name_of
 from pytest_until.model import Result
 from pytest_until.request import words
-from pytest_until.support.source import Function
+from pytest_until.support.source import Function, name_parts
 
 # Spellings that nose, pytest or unittest has dropped, and what took their place.
 RESPELT = {
@@ -167,7 +167,7 @@ class Repair:
 
     def _was_lacking(self, mark: ast.expr, owner: str) -> bool:
         """An error names the mark, as for asyncio, or the function that should be a fixture or a hook."""
-        name = (_chain(getattr(mark, "func", mark)) or [""])[-1]
+        name = (name_parts(getattr(mark, "func", mark)) or ("",))[-1]
         if name in ("fixture", "hookimpl"):
             return owner in self.blamed or owner in RESPELT
         return "mark" in mentions(mark) and name in self.blamed and name not in EXCUSES
@@ -199,13 +199,13 @@ class Repair:
         )
 
     def _is_respelt(self, old: ast.AST, new: ast.AST, swapped: Mapping[str, str]) -> bool:
-        was, now = _chain(old), _chain(new)
+        was, now = name_parts(old), name_parts(new)
         if not (was and now) or was == now:
             return False
         if was[:-1] == now[:-1] and now[-1] in RESPELT.get(was[-1], ()):
             return True
         if len(was) == 1:  # a name that was not defined, or a fixture that is not there
-            return was[0] in self.blamed and (now[-1] == was[0] or [swapped.get(was[0])] == now)
+            return was[0] in self.blamed and (now[-1] == was[0] or (swapped.get(was[0]),) == now)
         is_library = self._is_library(self.old, was[0]) and self._is_library(self.new, now[0])
         is_inert = not {*now} & (EXCUSES | STANDS_IN) and not ASSERTS.search(was[-1])
         return is_library and not {*was[1:]}.isdisjoint(self.blamed) and (was[-1] == now[-1] or is_inert)
@@ -250,12 +250,6 @@ def _values(code: ast.AST) -> set[str]:
 
 def _length(code: ast.AST) -> int:
     return sum(isinstance(node, ast.stmt) for node in ast.walk(code))
-
-
-def _chain(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.Attribute):
-        return (before := _chain(node.value)) and [*before, node.attr]
-    return [node.id] if isinstance(node, ast.Name) else []
 
 
 def _registers_markers(node: ast.stmt) -> bool:

@@ -81,7 +81,7 @@ class Strength:
                 for nodes in module.definitions.values()
                 for top in nodes
                 for node in (top.body if isinstance(top, ast.ClassDef) else [top])
-                if any(node.lineno <= number <= (node.end_lineno or 0) for number in numbers)
+                if any(number in source.span(node) for number in numbers)
             )
             if any(_is_assertion(node) for function in entered for node in source.walk(function, bool)):
                 return True
