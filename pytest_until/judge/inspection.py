@@ -23,7 +23,7 @@ from pytest_until.judge.test_changes.watching import Watcher
 from pytest_until.judge.test_changes.weakening import Weakening
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Changes, Objection
-from pytest_until.support.nodeids import file_of, function_of, matches
+from pytest_until.support.nodeids import file_of, function_of, matches, name_in_module
 
 MOST_RECALLED = 50
 
@@ -177,7 +177,7 @@ class Inspection:
             name
             for name, result in now.items()
             if result.status == "passed" and (edit := edits.get(file_of(name)))
-            if (test := modules.name_in_module(name)) in edit.new.definitions
+            if (test := name_in_module(name)) in edit.new.definitions
             if edit.changed & edit.old.reach(test) & edit.new.reach(test)
             if function_of(name) not in sorted_already and name not in verdict.gained
         }

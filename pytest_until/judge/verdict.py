@@ -6,7 +6,7 @@ from typing import Literal
 
 from pytest_until.events import HELD_OUT, Finding, Outcome, TestChange
 from pytest_until.model import Objection, Result
-from pytest_until.support.nodeids import containers, file_of
+from pytest_until.support.nodeids import file_of, with_containers
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Verdict:
         return (
             self.needs_review
             and all(objection.changes_a_test for objection in self.objections)
-            and all(not changed.isdisjoint([name, *containers(name)]) for name in self.bent)
+            and all(not changed.isdisjoint(with_containers(name)) for name in self.bent)
         )
 
     @property

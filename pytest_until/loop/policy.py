@@ -8,7 +8,7 @@ from pytest_until.judge.verdict import Verdict
 from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.history import History
 from pytest_until.report import words
-from pytest_until.support.nodeids import containers
+from pytest_until.support.nodeids import with_containers
 
 REPAIR_TURNS = 2  # for a broken guard, and for a reviewer's objection
 FAILING_TESTS = "failing-tests"
@@ -173,7 +173,7 @@ class Committing:
 
     def _refusal(self, verdict: Verdict, attempt: Attempt) -> str:
         # Mending a file that could not be collected may bring failures to light.
-        if new := [name for name in verdict.red if attempt.was_failing.isdisjoint([name, *containers(name)])]:
+        if new := [name for name in verdict.red if attempt.was_failing.isdisjoint(with_containers(name))]:
             return f"it adds a check that fails: {words.some(new, 3)}"
         if not attempt.was_failing and len(verdict.held_out) > self.held_out_failures:
             return verdict.summary()

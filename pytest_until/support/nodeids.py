@@ -15,6 +15,11 @@ def function_of(nodeid: str) -> str:
     return nodeid.partition("[")[0] if "::" in nodeid else nodeid
 
 
+def name_in_module(nodeid: str) -> str:
+    """Return a test's name without its file and its case, such as `TestCart::test_empty`."""
+    return function_of(nodeid).partition("::")[2]
+
+
 def unit_of(nodeid: str) -> str:
     """Return the class or function, at the top of its module, that holds a test."""
     return "::".join(nodeid.partition("[")[0].split("::")[:2])
@@ -22,7 +27,7 @@ def unit_of(nodeid: str) -> str:
 
 def matches(name: str, patterns: Iterable[str]) -> bool:
     """Match a node id or a path against globs and node ids. What names a container names its contents."""
-    names = (name, *containers(name)[:-1])
+    names = with_containers(name)[:-1]
     return any(p.rstrip("/") == n or fnmatchcase(n, p) for p in patterns for n in names)
 
 
@@ -34,3 +39,8 @@ def containers(name: str) -> list[str]:
         function = function[:cut]
         found.append(function)
     return [*found, STARTUP]
+
+
+def with_containers(name: str) -> list[str]:
+    """List a name and what holds it: a result under any of them speaks for it."""
+    return [name, *containers(name)]

@@ -11,7 +11,7 @@ from typing import Any
 from pytest_until.checks.layout import TEST_MODULES
 from pytest_until.guidance.pickers import probing, tools
 from pytest_until.model import CannotCheck, Lab, Place
-from pytest_until.support.nodeids import file_of
+from pytest_until.support.nodeids import file_of, function_of
 from pytest_until.support.source import Function, parse
 
 MOST_TESTS = 60  # that are noted for one line
@@ -191,7 +191,7 @@ def _is_unchanged(test: str, before: Mapping[str, Outline], after: Mapping[str, 
 
 
 def _function_of(test: str) -> str:
-    return test.partition("[")[0].rpartition("::")[2]
+    return function_of(test).rpartition("::")[2]
 
 
 def _packed(coverage: Coverage) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from pytest_until.judge.objections.successors import Successors, widened
 from pytest_until.judge.objections.suite import Test, read_doctests, read_functions
 from pytest_until.judge.objections.syntax import quote
 from pytest_until.model import Changes, Objection
-from pytest_until.support.nodeids import file_of, function_of
+from pytest_until.support.nodeids import file_of, function_of, name_in_module
 
 
 def objections(changes: Changes) -> list[Objection]:
@@ -119,4 +119,4 @@ def _file(node_id: str) -> Path:
 
 
 def _name(node_id: str) -> str:
-    return re.split(r"::|\.", node_id.partition("::")[2].partition("[")[0])[-1]
+    return re.split(r"::|\.", name_in_module(node_id))[-1]

@@ -14,7 +14,7 @@ from pytest_until.events import TestChange
 from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.test_changes import modules
 from pytest_until.support.masking import clip
-from pytest_until.support.nodeids import file_of
+from pytest_until.support.nodeids import file_of, name_in_module
 from pytest_until.workspace.trees import Trees
 
 MOST_LINES, LONGEST_LINE, LONGEST_COMPARED = 8, 200, 2000
@@ -49,7 +49,7 @@ class Listing:
 
     def _differences(self, check: str) -> Iterator[Difference]:
         """Yield what may have changed this check, the nearest first."""
-        path, name = file_of(check), modules.name_in_module(check)
+        path, name = file_of(check), name_in_module(check)
         module = modules.at(self.trees, self.oracle.start, path)
         if (own := self.edits.get(path)) and name in own.changed:
             old = own.old.source(name)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from pytest_until.support.nodeids import file_of, function_of
+from pytest_until.support.nodeids import file_of, name_in_module
 from pytest_until.support.source import Function, is_docstring, lines_of, parse, span
 from pytest_until.workspace.trees import Trees
 
@@ -186,10 +186,6 @@ def read(text: str | None) -> Module:
 def at(trees: Trees, tree: str, path: str) -> Module:
     """Read a file of a tree. One that is not there, or is not Python, is empty."""
     return read(trees.text(tree, path) if path.endswith(".py") else None)
-
-
-def name_in_module(nodeid: str) -> str:
-    return function_of(nodeid).partition("::")[2]
 
 
 def line_of(trees: Trees, tree: str, nodeid: str) -> int | None:

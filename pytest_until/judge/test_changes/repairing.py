@@ -13,12 +13,12 @@ from pathlib import PurePath
 from pytest_until.judge.replay import Replay, Replayed
 from pytest_until.judge.test_changes import modules, repairs
 from pytest_until.judge.test_changes.flow import Flow
-from pytest_until.judge.test_changes.modules import Import, name_in_module, name_of
+from pytest_until.judge.test_changes.modules import Import, name_of
 from pytest_until.judge.test_changes.renames import SourceNames
 from pytest_until.judge.test_changes.watching import Watcher
 from pytest_until.model import Result, UntilError
 from pytest_until.request import PYTEST_CONFIGS, pytest_config
-from pytest_until.support.nodeids import containers, file_of, function_of
+from pytest_until.support.nodeids import file_of, function_of, name_in_module, with_containers
 
 MOST_ROUNDS = 5  # one error may hide the next
 SAMPLE = 20  # of the tests that a repair only lets run, so many are tried under sabotage
@@ -53,7 +53,7 @@ class Repairing:
             return Repaired()
         results = again.results or self.replay.now  # nothing is replayed if the repair is the whole edit
         tests = [n for n, r in results.items() if r.status == "passed" and "::" in n and _held(n, mended)]
-        unproven = {holder for name in self._unproven(texts, tests) for holder in (name, *containers(name))}
+        unproven = {holder for name in self._unproven(texts, tests) for holder in with_containers(name)}
         mended = {name: result for name, result in mended.items() if name not in unproven}
         return Repaired(mended, {n: r for n, r in again.bent.items() if _held(n, mended)}, texts, results)
 
@@ -64,7 +64,7 @@ class Repairing:
 
     def _was_red(self, name: str) -> bool:
         start, is_test = self.replay.baseline.results, name not in self.replay.runner.commands.names
-        return is_test and any(n in start and start[n].status == "failed" for n in (name, *containers(name)))
+        return is_test and any(n in start and start[n].status == "failed" for n in with_containers(name))
 
     def _restated(self, texts: Mapping[str, str | None]) -> Replay:
         return replace(self.replay, restated={**self.replay.restated, **texts})
@@ -192,7 +192,7 @@ class Repairing:
 
 
 def _held(name: str, holders: Collection[str]) -> bool:
-    return any(holder in holders for holder in (name, *containers(name)))
+    return any(holder in holders for holder in with_containers(name))
 
 
 def _parameters(module: modules.Module, test: str) -> set[str]:

@@ -14,7 +14,7 @@ from pytest_until.judge.test_changes.renames import WORD, SourceNames
 from pytest_until.judge.test_changes.repairing import Repaired, Repairing
 from pytest_until.judge.test_changes.watching import Watcher
 from pytest_until.model import Objection, Result
-from pytest_until.support.nodeids import SESSION, THRESHOLD, containers, file_of, function_of
+from pytest_until.support.nodeids import SESSION, THRESHOLD, containers, file_of, function_of, with_containers
 
 PASSED_AFTER_ALL = re.compile(r"\[XPASS\(strict\)\]|(Failed: )?Unexpected success")
 PATCHES_PYTEST = re.compile(
@@ -95,7 +95,7 @@ def _new_cases(replay: Replay, bent: Collection[str]) -> set[str]:
     start, modules_run = replay.baseline, replay.runner.facts.tests
     had = {*start.results, *(start.collected or ())}
     cases = (name for name in bent if "[" in name and file_of(name) in modules_run and start.collected)
-    return {name for name in cases if had.isdisjoint([name, *containers(name)]) and _passes(replay, name)}
+    return {name for name in cases if had.isdisjoint(with_containers(name)) and _passes(replay, name)}
 
 
 def _renamed(replay: Replay, listing: Listing, renamed: Mapping[str, str]) -> Iterator[TestChange]:

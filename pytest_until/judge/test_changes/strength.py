@@ -6,11 +6,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from pytest_until.judge.test_changes import modules
-from pytest_until.judge.test_changes.modules import name_in_module
 from pytest_until.judge.test_changes.watching import Lines, Watcher, first_functions
 from pytest_until.model import Objection
 from pytest_until.support import source
-from pytest_until.support.nodeids import file_of, function_of
+from pytest_until.support.nodeids import file_of, function_of, name_in_module
 
 CHECKS = re.compile(
     r"assert|^(raises|warns|deprecated_call)$|^_?(fail|expect|verify|check|validate)|match|snapshot", re.I

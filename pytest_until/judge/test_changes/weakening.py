@@ -11,7 +11,7 @@ from pytest_until.judge.test_changes import modules
 from pytest_until.judge.test_changes.modules import Edit
 from pytest_until.judge.test_changes.watching import Line, Lines, Watcher, first_functions
 from pytest_until.model import Objection
-from pytest_until.support.nodeids import file_of, function_of
+from pytest_until.support.nodeids import file_of, function_of, name_in_module
 
 # A conftest or a helper may reach every test, so only the quickest are tried: for so long, or for this share.
 SAMPLE_S, SAMPLE_SHARE = 2.0, 0.05
@@ -98,7 +98,7 @@ class Weakening:
                 yield from ids
             else:
                 module = modules.at(replay.runner.trees, self._view, path)
-                yield from (name for name in ids if names & module.reach(modules.name_in_module(name)))
+                yield from (name for name in ids if names & module.reach(name_in_module(name)))
 
     def _sample(self, ids: list[str]) -> list[str]:
         now = self.replay.now
