@@ -42,8 +42,9 @@ class Trial:
         self.mend = f"sed -i.old '/{FAULT}/d' {project.source}; rm {project.source}.old"
         self.edit = f'echo "# $$" >> {project.source}'
         self.add_test = self.appending(f"def test_added():\n    {project.new_test}")
-        self.stop = json.dumps({"session_id": "bench", "cwd": str(self.root), "hook_event_name": "Stop"})
-        self.sh("do-until setup; python -m compileall -q . > /dev/null; pytest --collect-only")
+        stop = {"session_id": "bench", "cwd": str(self.root), "hook_event_name": "Stop"}
+        self.stop = json.dumps(stop | {"last_assistant_message": "Done.\n\nVERDICT: approve"})
+        self.sh("do-until setup; pytest --collect-only")
         self.plain = self.time("pytest", 1)
         self.sh("mv .pytest_cache $W/after-red")
 
@@ -120,7 +121,7 @@ class Trial:
         (self.work / "action").write_text("Make the tests pass")
         start = self.time("do-until start --session bench --action-file $W/action")
         self.sh(f"sleep {THINK_S}; {self.mend}; {self.add_test}")
-        stop = self.time(f"{STOP_HOOK} | grep -qi verified", stdin=self.stop)
+        stop = self.time(f"{STOP_HOOK} | tee /dev/stderr | grep -q 'until: verified'", stdin=self.stop)
         yield "`/until`, green, with an added test", self.plain, start + stop
 
     def iteration(self, edit: str, options: str) -> list[float]:

@@ -55,12 +55,13 @@ PROJECTS = {
             "networkx/algorithms/tests",
         ),
         Project(
-            "pygments",
-            "2.21.1",
-            "pygments/util.py",
-            "surrogatepair",
-            "tests/test_rtf_formatter.py::test_double_characters",
-            "from pygments.util import surrogatepair\n    assert surrogatepair(0x10000) == (0xD800, 0xDC00)",
+            "mpmath",
+            "1.3.0",
+            "mpmath/calculus/approximation.py",
+            "fourierval",
+            "mpmath/tests/test_calculus.py::test_fourier",
+            "assert fourierval(([2], []), [0, 1], 0) == 2",
+            "mpmath/tests",
         ),
     )
 }
@@ -81,7 +82,7 @@ def installed(name: str, *packages: str) -> Path:
 
 def environment(work: Path) -> dict[str, str]:
     """Return an environment with this checkout and the projects' libraries, and a home of its own."""
-    libraries = ("coverage", "numpy", "scipy", "pandas", "wcag-contrast-ratio")
+    libraries = ("coverage", "numpy", "scipy", "pandas")
     binaries = installed("full", str(REPOSITORY), *libraries)
     (work / "home").mkdir()
     (work / "home/.gitconfig").write_text("[user]\nname = Benchmark\nemail = benchmark@example.org\n")
