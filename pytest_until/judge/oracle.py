@@ -85,16 +85,27 @@ class Oracle:
         """Tell whether a file of `tree` imports a module, or its package, that none did at the start."""
         return self._usage.is_newly_imported(module, tree)
 
-    def view(self, tree: str, roles: Iterable[Role], allow: Sequence[str] = ()) -> str:
-        """Return `tree` with the files of these roles as they were at the start."""
+    def view(
+        self,
+        tree: str,
+        roles: Iterable[Role],
+        allow: Sequence[str] = (),
+        made: dict[object, str] | None = None,
+    ) -> str:
+        """Return `tree` with the files of these roles as they were at the start.
+
+        `made` holds earlier answers. No ref keeps those, so it may not outlast a verdict.
+        """
         changes, entries = self._trees.diff(self.start, tree), {}
         for path, (old, new) in changes.items():
             self._settle(path, tree, changes, added=not old, deleted=not new)
             if (role := self.role(path)) in roles and not matches(path, allow):
                 entries[path] = self._graft(path, role, old, new, tree)
-        return self._trees.compose(
-            tree, {p: entry for p, entry in entries.items() if entry != changes[p].new}
-        )
+        entries = {path: entry for path, entry in entries.items() if entry != changes[path].new}
+        made, key = {} if made is None else made, (tree, *entries.items())
+        if key not in made:
+            made[key] = self._trees.compose(tree, entries)
+        return made[key]
 
     def _settle(self, path: str, tree: str, changed: Collection[str], *, added: bool, deleted: bool) -> None:
         usage = self._usage

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
@@ -37,8 +38,15 @@ class Replay:
     # Texts that stand for the start's files, since they differ only by a rename or a repair.
     restated: Mapping[str, str | None] = field(default_factory=dict)
 
+    @cached_property
+    def _views(self) -> dict[object, str]:
+        return {}
+
     def view(self, roles: Collection[Role] = EVERYTHING) -> str:
-        trees, view = self.runner.trees, self.oracle.view(self.tree, roles, self.runner.settings.allow)
+        trees, view = (
+            self.runner.trees,
+            self.oracle.view(self.tree, roles, self.runner.settings.allow, self._views),
+        )
         restated = {path: text for path, text in self.restated.items() if self.oracle.role(path) in roles}
         current = [path for path, text in restated.items() if text == trees.text(self.tree, path)]
         others = {p: trees.entry(as_bytes(p, text or "")) for p, text in restated.items() if p not in current}

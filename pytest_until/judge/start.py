@@ -10,7 +10,7 @@ from pytest_until.checks.suite import Order
 from pytest_until.judge.baseline import SMALL_SUITE_S, SUSPECT_S, WHOLE_START, Baseline
 from pytest_until.model import Result
 from pytest_until.request import typed_paths
-from pytest_until.support.nodeids import matches
+from pytest_until.support.nodeids import file_of, matches
 
 # How long the suite runs in its own order first. What fails outside a goal is tolerated only if it was seen.
 LEAD_S, SHORT_LEAD_S = 1.0, 0.25
@@ -92,10 +92,10 @@ def remember(runner: CheckRunner, baseline: Baseline, tree: str, results: Mappin
     """Keep what a whole run of `tree` showed, for the next command."""
     seen, tests = runner.caches.read(), {n: r for n, r in results.items() if "::" in n or n.endswith(".py")}
     failed = [name for name, result in tests.items() if result.status == "failed"]
-    files = set(runner.trees.files(tree))
-    # Tests that this run left out are remembered for as long as their files are there.
-    others = {n for n in (*seen.failed, *seen.seconds) if n not in tests and n.partition("::")[0] in files}
-    others = {n for n in others if n.partition("::")[0] not in baseline.collect_seconds}
+    # Tests of files that this run left out are remembered for as long as those are there.
+    left_out = set(map(file_of, (*seen.failed, *seen.seconds))) - baseline.collect_seconds.keys()
+    files = {file for file in left_out if (runner.here.root / file).exists()}
+    others = {name for name in (*seen.failed, *seen.seconds) if name not in tests and file_of(name) in files}
     seen.failed = [*failed, *others.intersection(seen.failed)]
     seen.seconds = {name: seconds for name, seconds in seen.seconds.items() if name in others}
     seen.seconds |= {name: round(r.seconds, 4) for name, r in tests.items() if r.status == "passed"}
