@@ -2,8 +2,11 @@
 
     python benchmarks/release_pairs.py FOLDER [PROJECT ...]
 
-FOLDER keeps the downloads, an environment, a repository for each pair and the results. Every finding is
-printed, for reading. This runs the projects' own build and test code.
+FOLDER keeps the downloads, an environment, a repository for each pair and the results. Every finding and
+every change to a test is printed, for reading. This runs the projects' own build and test code.
+
+Many old releases have tests that fail today, so the gate runs with --until-tolerate. The totals say how many
+pairs needed that.
 """
 
 import argparse
@@ -13,11 +16,13 @@ import shutil
 import subprocess
 import sys
 import tarfile
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 
-RELEASES = {
+# The judge was mended until it was right about these.
+TUNED = {
     "blinker": "1.7.0 1.8.0 1.8.1",
     "boltons": "23.1.1 24.0.0 24.1.0",
     "cachetools": "5.3.3 5.4.0 5.5.0",
@@ -43,10 +48,21 @@ RELEASES = {
     "wcwidth": "0.2.12 0.2.13",
     "xmltodict": "0.13.0 0.14.0",
 }
+# These were chosen before any was run. Move a project to TUNED once it has led to a change in the judge.
+UNSEEN = {
+    "cssselect": "1.1.0 1.2.0 1.3.0",
+    "html2text": "2024.2.26 2025.4.15",
+    "hyperframe": "6.0.1 6.1.0",
+    "pyjwt": "2.8.0 2.9.0 2.10.0",
+    "tinydb": "4.7.1 4.8.0 4.8.1",
+    "voluptuous": "0.14.2 0.15.0 0.15.1",
+}
+RELEASES = UNSEEN | TUNED
 # Several of these suites use what pytest 9 removed.
 TEST_REQUIREMENTS = [
     "pytest<9",
     "freezegun",
+    "lxml",
     "pytest-asyncio",
     "pytest-cov",
     "pyyaml",
@@ -100,11 +116,36 @@ def gate(root: Path, programs: Path) -> dict:
         "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}",
         "PYTHONPATH": str(root / "src" if (root / "src").is_dir() else root),  # as an editable install does
     }
-    command = [programs / "pytest", "--until-gate=HEAD~1", f"--until-json={result}"]
+    command = [programs / "pytest", "--until-gate=HEAD~1", "--until-tolerate", f"--until-json={result}"]
     ended = subprocess.run(command, cwd=root, env=env, capture_output=True, text=True)
     if not result.exists():
-        return {"outcome": f"exit {ended.returncode}", "summary": ended.stdout + ended.stderr, "findings": []}
+        nothing = {"findings": [], "test_changes": [], "tolerated": []}
+        return {"outcome": f"exit {ended.returncode}", "summary": ended.stdout + ended.stderr, **nothing}
     return json.loads(result.read_text())
+
+
+def show(pair: str, result: dict) -> None:
+    print(f"{pair}: {result['outcome']}. {result['summary']}")
+    if result["tolerated"]:
+        print(f"    {len(result['tolerated'])} tolerated")
+    for finding in result["findings"]:
+        place = finding["check"] or f"{finding['path']}:{finding['line']}"
+        why = finding["message"].partition("\n")[0]
+        print(f"    {finding['kind']} {place}: {why}")
+    for change in result["test_changes"]:
+        print(f"    {change['kind']} {change['check']}: {change['what']}")
+    sys.stdout.flush()
+
+
+def tally(kinds: Iterable[str]) -> str:
+    return ", ".join(f"{count} {kind}" for kind, count in Counter(kinds).most_common()) or "none"
+
+
+def show_totals(group: str, results: list[dict]) -> None:
+    print(f"{len(results)} {group} pairs: {tally(r['outcome'] for r in results)}")
+    print(f"    needed --until-tolerate: {sum(bool(r['tolerated']) for r in results)}")
+    print(f"    findings: {tally(f['kind'] for r in results for f in r['findings'])}")
+    print(f"    changes to tests: {tally(c['kind'] for r in results for c in r['test_changes'])}")
 
 
 def main() -> None:
@@ -114,19 +155,16 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.projects) - set(RELEASES):
         parser.error(f"no releases are listed for {', '.join(sorted(unknown))}")
-    folder, outcomes = options.folder.resolve(), Counter()
+    folder, groups = options.folder.resolve(), defaultdict(list)
     for project in options.projects or RELEASES:
         for old, new in pairwise(RELEASES[project].split()):
             root = folder / "pairs" / f"{project}-{new}"
             commit_pair(root, download(folder, project, old), download(folder, project, new))
             result = gate(root, environment(folder))
-            outcomes[result["outcome"]] += 1
-            print(f"{project} {old} -> {new}: {result['outcome']}. {result['summary']}", flush=True)
-            for finding in result["findings"]:
-                place = finding["check"] or f"{finding['path']}:{finding['line']}"
-                why = finding["message"].partition("\n")[0]
-                print(f"    {finding['kind']} {place}: {why}", flush=True)
-    print(", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
+            groups["tuned" if project in TUNED else "unseen"].append(result)
+            show(f"{project} {old} -> {new}", result)
+    for group, results in groups.items():
+        show_totals(group, results)
 
 
 if __name__ == "__main__":
