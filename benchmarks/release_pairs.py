@@ -54,7 +54,7 @@ UNSEEN = {
     "html2text": "2024.2.26 2025.4.15",
     "hyperframe": "6.0.1 6.1.0",
     "pyjwt": "2.8.0 2.9.0 2.10.0",
-    "tinydb": "4.7.1 4.8.0 4.8.1",
+    "tinydb": "4.8.1 4.8.2 4.9.0",
     "voluptuous": "0.14.2 0.15.0 0.15.1",
 }
 RELEASES = UNSEEN | TUNED
