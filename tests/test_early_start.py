@@ -67,6 +67,25 @@ def test_a_failure_found_later_is_a_target_or_a_broken_guard(slow):
     assert slow.result["proof"] == [DISCOUNT, SERVICE]
 
 
+def test_a_second_run_on_the_tree_that_the_first_left_red_starts_the_agent_at_once(slow):
+    slow.sh("touch $S/down")
+    slow.agent("if [ $TURN = 1 ]; then fix; else test ! -s $S/runs; rm $S/down; fi")
+    slow.drive("--until --until-max=1", 1)
+    slow.sh(": > $S/runs")
+    slow.drive()
+    assert (runs(slow), slow.turns) == (1, 2)
+
+
+def test_the_review_waits_for_the_targets_and_then_runs_beside_the_suite(slow, monkeypatch):
+    monkeypatch.setattr(trial, "LONG_RUN_S", 0)
+    waiting = "import os, time\ndef test_it():\n    while not os.path.exists('../reviews'): time.sleep(0.05)"
+    slow.write({"tests/test_z.py": waiting})
+    (slow.scratch / "reviewer").write_text("""echo >> $S/reviews; echo '{"objections": []}'""")
+    slow.agent("if [ $TURN = 1 ]; then echo '# soon' >> $SRC; else test ! -e $S/reviews; fix; fi")
+    slow.drive(f'--until {DISCOUNT} --until-reviewer="sh $S/reviewer" --timeout=60')
+    assert slow.result["reviewed"] and (slow.scratch / "reviews").read_text() == "\n"
+
+
 def test_a_test_that_only_missed_the_ones_before_it_is_no_proof(slow):
     slow.write({"tests/test_b.py": "SEEN = []\ndef test_one(): SEEN.append(1)\ndef test_two(): assert SEEN"})
     slow.sh("fix; commit")
