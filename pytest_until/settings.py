@@ -55,6 +55,10 @@ class Settings:
     pytest: bool = True
     notify: str = ""
 
+    def holds_out(self, file: Path) -> bool:
+        """Tell whether a file, by its full path, is among the held-out tests."""
+        return any(map(Path(os.path.normpath(file)).is_relative_to, self.holdout))
+
 
 def load(request: Request, pyproject: str | None, *, validated: bool = False) -> Settings:
     """Checks and allowances add up. For the rest, the command line wins."""

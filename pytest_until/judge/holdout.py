@@ -12,11 +12,10 @@ FOLDER = "until_held_out"
 
 def _tests_folder(runner: CheckRunner, tree: str) -> str:
     """Return the folder in which a test of ours gets the fixtures that the project's tests share."""
-    root, held_out = runner.here.root, runner.settings.holdout
     folders = [
         os.path.dirname(path)
         for path in runner.facts.tests.intersection(runner.trees.files(tree))
-        if path.endswith(".py") and not any(map((root / path).is_relative_to, held_out))
+        if path.endswith(".py") and not runner.settings.holds_out(runner.here.root / path)
     ]
     return os.path.commonpath(folders or [""])
 

@@ -159,8 +159,7 @@ class Reviewer:
         return trees.taking(tree, start, scripts), notes + trees.patch(start, tree)
 
     def _is_held_out(self, path: str) -> bool:
-        file = Path(os.path.normpath(self._runner.here.root / path))
-        return any(map(file.is_relative_to, self._runner.settings.holdout))
+        return self._runner.settings.holds_out(self._runner.here.root / path)
 
     def _uncommitted(self, files: set[str]) -> set[str]:
         """List those of the files that HEAD does not have as they are. What it has is no secret."""

@@ -151,9 +151,7 @@ class Run:
 
     def patch_for_agent(self, old: str, new: str, paths: Iterable[str]) -> str:
         """Return the diff of these files, without the held-out tests."""
-        shown = (
-            p for p in paths if not any(map((self.request.root / p).is_relative_to, self.settings.holdout))
-        )
+        shown = (p for p in paths if not self.settings.holds_out(self.request.root / p))
         return self.trees.patch(old, self.trees.taking(old, new, shown))
 
     def announce(self, **plan: Any) -> None:

@@ -13,6 +13,7 @@ from pytest_until.checks.runner import not_from_the_tree
 from pytest_until.events import Spent, TurnStarted
 from pytest_until.guidance import agent_report, prompt
 from pytest_until.guidance.evidence import Reproduce
+from pytest_until.guidance.pickers.failing import PLAIN_FOCUS
 from pytest_until.judge import reviewer
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
@@ -156,7 +157,7 @@ class Worker:
         )
 
     def pick_focus(self, state: State) -> Focus:
-        return self.run.hooks.pick_focus(state) or Focus("failing-tests", "Make the checks pass.")
+        return self.run.hooks.pick_focus(state) or PLAIN_FOCUS
 
     def prompt(
         self, state: State, focus: Focus, verdict: Verdict, extra: Sequence[str] = (), users_diff: str = ""

@@ -12,11 +12,12 @@ from pytest_until.frontends.stop_hook.protocol import LONGEST_FEEDBACK, fit
 from pytest_until.frontends.stop_hook.session import LoopState, Session
 from pytest_until.guidance import prompt
 from pytest_until.guidance.evidence import describe
+from pytest_until.guidance.pickers.failing import PLAIN_FOCUS
 from pytest_until.install.clients import program_path
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.loop import worker
 from pytest_until.loop.run import Run
-from pytest_until.model import Focus, State
+from pytest_until.model import State
 from pytest_until.report import lines
 
 MOST_REMINDERS = 3
@@ -53,7 +54,7 @@ def feedback(run: Run, loop: LoopState, known: Checkpoint, summary: str, finding
     state = State(
         run.request.root, loop.turns + 1, tuple(verdict.failing.values()), run.judge.lab(known), loop.task
     )
-    extra = run.mask("\n".join(run.hooks.prompt(state, Focus("failing-tests", "Make the checks pass."))))
+    extra = run.mask("\n".join(run.hooks.prompt(state, PLAIN_FOCUS)))
     parts = {
         "root": loop.root,
         "summary": fit(run.mask(summary), 300),

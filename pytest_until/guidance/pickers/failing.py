@@ -8,6 +8,7 @@ from pytest_until.support.markdown import bullets
 from pytest_until.support.masking import clip
 
 NAME = "failing-tests"
+PLAIN_FOCUS = Focus(NAME, "Make the checks pass.")  # where no picker says more
 MOST_NAMED = 10
 
 
