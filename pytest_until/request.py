@@ -137,9 +137,13 @@ def own_table(read: Reader) -> Mapping[str, Any]:
 
 
 def typed_paths(args: Sequence[str]) -> list[str]:
-    """Pick the paths and node ids out of pytest's arguments. A word after a plugin's option is its value."""
-    loose = [(before, word) for before, word in pairwise(["", *args]) if not word.startswith("-")]
-    return [word for before, word in loose if not before.startswith("-") or "=" in before or _is_flag(before)]
+    """Pick the paths and node ids out of pytest's arguments."""
+    return [word for before, word in pairwise(["", *args]) if is_typed_path(before, word)]
+
+
+def is_typed_path(before: str, word: str) -> bool:
+    """Tell a path or node id from an option and its value. A word after a plugin's option is its value."""
+    return not word.startswith("-") and (not before.startswith("-") or "=" in before or _is_flag(before))
 
 
 @cache

@@ -26,6 +26,7 @@ def folder(tmp_path):
         ("pytest tests passes", ["tests"]),
         ("pytest -k 'a or (b)' -m slow", ["-k", "a or (b)", "-m", "slow"]),
         ("pytest tests/test_*.py", ["tests/test_a.py", "tests/test_b.py"]),
+        ("pytest --strict-markers tests/test_[a].py", ["--strict-markers", "tests/test_a.py"]),
         ("pytest 'tests/test_a.py::test_x[a|b]'", ["tests/test_a.py::test_x[a|b]"]),
         ("# Done when\n\n```sh\npytest \\\n  tests\n```\n", ["tests"]),
     ],

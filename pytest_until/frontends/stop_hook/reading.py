@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from pytest_until.model import UsageError
+from pytest_until.request import is_typed_path, typed_paths
 from pytest_until.support.masking import printable
 from pytest_until.support.nodeids import file_of
 
@@ -42,7 +43,7 @@ class Reading:
     @property
     def named(self) -> list[str]:
         """The selection's paths and node ids."""
-        return [word for before, word in pairwise(["", *(self.selection or ())]) if _is_named(before, word)]
+        return typed_paths(self.selection or ())
 
     def describe(self) -> list[str]:
         if self.is_default:
@@ -132,12 +133,6 @@ def _add_command(reading: Reading, command: str, folder: Path) -> None:
         _add_command(reading, rest, folder)
 
 
-def _is_named(before: str, word: str) -> bool:
-    """Tell a path or node id from an option and its value."""
-    takes_value = before.startswith("-") and "=" not in before and not re.fullmatch(r"-[qvxsl]+", before)
-    return not takes_value and not word.startswith("-")
-
-
 def _selection(command: str, folder: Path) -> list[str]:
     try:
         words = shlex.split(command)
@@ -145,7 +140,7 @@ def _selection(command: str, folder: Path) -> list[str]:
         raise UsageError(f"cannot read the check `{command}`: {error}") from error
     selection = []
     for before, word in pairwise(words):
-        if not _is_named(before, word) or (folder / file_of(word)).exists():
+        if not is_typed_path(before, word) or (folder / file_of(word)).exists():
             selection.append(word)
         elif matches := sorted(glob.glob(word, root_dir=folder)):
             selection += matches
