@@ -5,7 +5,6 @@ closes when this process dies, and it starts Python only if the last list was no
 """
 
 import atexit
-import fcntl
 import os
 import signal
 import subprocess
@@ -17,7 +16,7 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 
-from pytest_until.support import interrupts, process_tree
+from pytest_until.support import locks, process_tree
 
 WATCH = 'last=; while read -r line; do last=$line; done; [ -z "$last" ] || exec "$@" $last'
 # The lock is the shell's stdout, so the command does not inherit it. The colon keeps the shell from an exec.
@@ -60,8 +59,7 @@ def after_death(argv: Sequence[str], env: Mapping[str, str], *, holding: Path) -
     The file `holding` is locked until the block is left, or else until `argv` has exited.
     """
     with holding.open("ab") as lock:
-        while not _take(lock.fileno(), fcntl.LOCK_EX):
-            interrupts.sleep_until(time.time() + POLL_S)
+        locks.take(lock.fileno())
         with _changing:
             follower = _start(FOLLOW, argv, env, stdin=_lifeline()[0], stdout=lock.fileno())
         try:
@@ -72,20 +70,8 @@ def after_death(argv: Sequence[str], env: Mapping[str, str], *, holding: Path) -
 
 def wait_for_watchdog(path: Path, timeout_s: float) -> bool:
     """Wait until no `after_death` holds `path`. Return False if one still does when the time is up."""
-    patience = time.monotonic() + timeout_s
     with suppress(FileNotFoundError), path.open("rb") as lock:
-        while not _take(lock.fileno(), fcntl.LOCK_SH):
-            if time.monotonic() >= patience:
-                return False
-            interrupts.sleep_until(time.time() + POLL_S)
-    return True
-
-
-def _take(lock: int, kind: int) -> bool:
-    try:
-        fcntl.flock(lock, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
+        return locks.take(lock.fileno(), timeout_s, shared=True)
     return True
 
 

@@ -1,6 +1,4 @@
-"""Commit a workspace's files to the user's repository, with the user's own configuration, filters and
-hooks.
-"""
+"""Commit a workspace's files to the user's repository, with their configuration, filters and hooks."""
 
 import os
 import re
@@ -76,15 +74,12 @@ class Committer:
         self._env = {name: value for name, value in env.items() if name not in WAYS_TO_ASK} | bound
 
     @classmethod
-    def from_copy(cls, copy: Workspace, env: Mapping[str, str], commit: str, branch: str = "") -> "Committer":
-        """A git directory that shares the user's, as a worktree's does, and is not registered there.
-
-        The branch, if one is named, is made at `commit` by `make_branch`.
-        """
+    def from_copy(cls, copy: Workspace, env: Mapping[str, str], commit: str) -> "Committer":
+        """Commit from a copy, by a git directory that shares the user's and is not registered there."""
         home, folder = copy.home, copy.trees.folder.with_name(".commits")
         folder.mkdir(exist_ok=True)
         (folder / "commondir").write_bytes(os.fsencode(home.common_dir))
-        (folder / "HEAD").write_text(f"{commit}\n" if commit else f"ref: refs/heads/{branch or copy.name}\n")
+        (folder / "HEAD").write_text(f"{commit}\n" if commit else f"ref: refs/heads/{copy.name}\n")
         git = replace(home.git, cwd=copy.repository.top).using(
             GIT_DIR=str(folder), GIT_WORK_TREE=str(copy.repository.top)
         )
@@ -115,9 +110,7 @@ class Committer:
         return [self.repository.from_root(row[3:]) for row in self.repository.git.fields("status", *options)]
 
     def foreign(self, tree: str) -> set[str]:
-        """List a snapshot's files that are untracked, edited, or hidden by `assume-unchanged` and the
-        like.
-        """
+        """List a snapshot's files that are untracked, edited, or hidden as by `assume-unchanged`."""
         rows = self.repository.git.fields("ls-files", "-zv")
         plain = {self.repository.from_root(row[2:]) for row in rows if row.startswith("H ")}
         submodules = self._submodules()
@@ -208,11 +201,8 @@ class Committer:
         tree, before = workspace.snapshot(), GitState.read(repository)
         try:
             for name in present:
-                command = (
-                    *process.shell('"$0" "$@"'),
-                    str(paths[name]),
-                    *hooks[name],
-                )  # it may lack a #! line
+                # Through the shell, since it may lack a #! line.
+                command = (*process.shell('"$0" "$@"'), str(paths[name]), *hooks[name])
                 # A formatter fails once, having mended what it found.
                 if self._run(*command) and (refusal := self._run(*command)):
                     raise CannotCheck(f"the {name} hook fails on the unchanged tree: {refusal}")
