@@ -12,6 +12,7 @@ from pytest_until.model import Check, MetricCheck, ShellCheck, UsageError
 from pytest_until.request import Request, parse_toml, words
 
 TABLE = "[tool.pytest-until]"
+DEFAULT_TURNS = 10  # outside a sprint
 LONGEST_TASK = 16_000  # leaves half of the prompt for the evidence
 
 

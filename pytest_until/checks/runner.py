@@ -203,7 +203,7 @@ class CheckRunner:
         return run
 
     def _needs_pytest(self, order: Order) -> bool:
-        others = {file for _, file in self.facts.cases} - self.facts.tests
+        others = self.facts.case_files - self.facts.tests
         asked = order.files or {file_of(name) for name in order.first}
         return bool(order.paths) or (self.settings.pytest and not (asked and others.issuperset(asked)))
 
@@ -252,7 +252,7 @@ class CheckRunner:
         if tests := [name for name in names if name not in results]:
             files = sorted({file_of(name) for name in tests})
             # A folder, or the run itself, is no test that could be picked out.
-            others = {file for _, file in self.facts.cases}
+            others = self.facts.case_files
             if not all(os.path.splitext(file)[1] or file in others for file in files):
                 order = Order(whole=True)
             elif in_order:

@@ -20,7 +20,7 @@ from pytest_until.journal import Journal, write_atomically
 from pytest_until.model import CannotCheck, Place, Result, UsageError
 from pytest_until.support import interrupts, process
 from pytest_until.support.masking import clip
-from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD
+from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, file_of
 
 GRACE_S = 3  # pytest-timeout gets the first chance, since it can go on to the next test
 MOST_RESTARTS, MOST_NEW_HANGS = 25, 3
@@ -136,9 +136,7 @@ class Suite:
     def _text(self, place: Place, order: Order, run: SuiteRun, ignored: Sequence[str]) -> str:
         files = None if order.files is None else set(order.files)
         limits = {
-            name: s
-            for name, s in self._clock.limits.items()
-            if files is None or name.partition("::")[0] in files
+            name: s for name, s in self._clock.limits.items() if files is None or file_of(name) in files
         }
         clocks = {"limit": self._clock.given, "limits": limits, "default_limit": self._clock.default}
         scope = {**self.scope, "guards": None} if order.paths else self.scope

@@ -10,6 +10,7 @@ from pytest_until.loop.loop import Loop
 from pytest_until.loop.run import Run
 from pytest_until.report import words
 from pytest_until.support import interrupts
+from pytest_until.support.nodeids import file_of
 from pytest_until.workspace.committer import Committer, secret_in
 
 NOTHING_TO_TAKE = (
@@ -75,7 +76,7 @@ class Branch:
     def _needs_untracked(self, loop: Loop, paths: list[str]) -> str:
         """The user's untracked files stay off the branch, so the work must hold without them."""
         trees, tree = self._inner.trees, loop.verdict.tree
-        targets = {name.partition("::")[0] for name in loop.verdict.gained}
+        targets = {file_of(name) for name in loop.verdict.gained}
         workspace = self._inner.workspace
         ignored = {*map(workspace.repository.from_root, workspace.snapshots.ignored)}
         if own := sorted(self._untracked & {*paths, *targets} | ignored.intersection(paths)):

@@ -14,12 +14,13 @@ from pytest_until.loop.run import Run
 from pytest_until.loop.worker import Worker
 from pytest_until.model import AgentUnusable, CannotCheck, Focus, UsageError
 from pytest_until.request import Request
+from pytest_until.settings import DEFAULT_TURNS
 from pytest_until.support import interrupts
 from pytest_until.support.masking import clip
 from pytest_until.workspace import attempts, committer, runs
 from pytest_until.workspace.unfinished import Leftover
 
-DEFAULT_TURNS, LONGEST_USERS_DIFF = 10, 4000
+LONGEST_USERS_DIFF = 4000
 FIXES = Focus("fix commands", "")
 
 

@@ -15,7 +15,7 @@ from pytest_until.checks.suite import Order
 from pytest_until.judge import flakiness
 from pytest_until.judge.ratchet import Results, aliases, renamed
 from pytest_until.model import CannotCheck, Place, Result
-from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, containers, file_of
+from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, file_of, with_containers
 
 FILE_OVERHEAD_S, TEST_OVERHEAD_S = 0.001, 0.001
 SMALL_SUITE_S = 2  # a quicker one is simply run
@@ -66,7 +66,7 @@ class Baseline:
         return self.complete and self.in_place
 
     def was_seen_red(self, name: str) -> bool:
-        return not self.seen_red.isdisjoint([name, *containers(name)])
+        return not self.seen_red.isdisjoint(with_containers(name))
 
     @property
     def by_products(self) -> set[str]:
@@ -149,7 +149,7 @@ class Baseline:
 
     def explain(self, runner: CheckRunner, names: Collection[str], now: Results) -> None:
         """Run at the start only these checks, as far as the start had them."""
-        had = {*(self.collected or ()), *(check.name for check in runner.commands.checks)}
+        had = {*(self.collected or ()), *runner.commands.names}
         unknown = [n for n in names if n not in self.results and (n in had or n.startswith("pytest "))]
         if self.complete or not unknown:
             return
@@ -199,7 +199,7 @@ class Baseline:
         files: Collection[str] | None = None,
     ) -> list[str]:
         """List the start's tests and collection errors that a run of these files, or of all, did not find."""
-        found = {*collected, *now, SESSION, THRESHOLD, *(check.name for check in runner.commands.checks)}
+        found = {*collected, *now, SESSION, THRESHOLD, *runner.commands.names}
         if files is None:  # a test that was collected and never reported is missing too
             found -= set(collected) - now.keys()
         others = (
@@ -212,9 +212,7 @@ class Baseline:
     def tests_in(self, files: Collection[str] | None) -> list[str]:
         """List the start's tests in these files, or in all."""
         collected = self.collected or []
-        return (
-            collected if files is None else [name for name in collected if name.partition("::")[0] in files]
-        )
+        return collected if files is None else [name for name in collected if file_of(name) in files]
 
     def time(self, run: SuiteRun, results: Results) -> None:
         """`results` are the run's, with those of the other checks."""

@@ -10,7 +10,7 @@ from pytest_until.judge import ratchet
 from pytest_until.judge.ratchet import Rules
 from pytest_until.model import CannotCheck, Place, Result
 from pytest_until.support import interrupts
-from pytest_until.support.nodeids import STARTUP, THRESHOLD, containers
+from pytest_until.support.nodeids import STARTUP, THRESHOLD, with_containers
 
 if TYPE_CHECKING:
     from pytest_until.judge.baseline import Baseline
@@ -57,9 +57,7 @@ def passing(
 def failing(results: Mapping[str, Result], names: Collection[str], fine: IsFine = passes) -> list[str]:
     """What failed to collect has no result of its own once it is mended, so only what was reported counts."""
     return [
-        name
-        for name in names
-        if any(n in results and not fine(results[n]) for n in (name, *containers(name)))
+        name for name in names if any(n in results and not fine(results[n]) for n in with_containers(name))
     ]
 
 

@@ -12,7 +12,7 @@ from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import CannotCheck, NothingToCheck, Result
 from pytest_until.request import typed_paths
-from pytest_until.support.nodeids import containers, matches
+from pytest_until.support.nodeids import containers, matches, with_containers
 
 NO_MATCH = "it selects no test that runs. If the task is not to write one, the check is wrong: say so"
 
@@ -69,7 +69,7 @@ def require_something(
     """Refuse a first run in which there was nothing to check."""
     if terms.may_be_empty:
         return
-    commands, found = _commands(runner), list(results)
+    commands, found = runner.commands.names, list(results)
     has_goal = any(result.in_goal for result in found if result.id not in commands)
     if is_selected and runner.goal.tests != "none" and not has_goal:
         raise NothingToCheck("nothing to check: the selection matches no test that runs")
@@ -79,7 +79,7 @@ def require_something(
 
 def require_a_pass(verdict: Verdict, checkpoint: Checkpoint, runner: CheckRunner) -> None:
     """A run in which no test passed verifies nothing, unless the project has only other checks."""
-    commands = _commands(runner)
+    commands = runner.commands.names
     tests = [result for name, result in checkpoint.whole.fresh.items() if name not in commands]
     if (
         verdict.outcome == "verified"
@@ -105,7 +105,7 @@ def with_selection(verdict: Verdict, checkpoint: Checkpoint, runner: CheckRunner
         check = shlex.join(["pytest", *(missing or runner.request.pytest_args)])
         red = {check: Result(check, "failed", message=NO_MATCH)}
         return replace(verdict, red=red) if verdict.green and (missing or not tests) else verdict
-    is_collected = all("::" in name or name in _commands(runner) for name in verdict.failing)
+    is_collected = all("::" in name or name in runner.commands.names for name in verdict.failing)
     if is_collected and not tests and verdict.complete:
         raise NothingToCheck("nothing to check: the selection matches no test that runs")
     known = {*checkpoint.whole.fresh, *checkpoint.baseline.results, *(checkpoint.baseline.collected or ())}
@@ -114,19 +114,15 @@ def with_selection(verdict: Verdict, checkpoint: Checkpoint, runner: CheckRunner
     return verdict
 
 
-def _commands(runner: CheckRunner) -> set[str]:
-    return {check.name for check in runner.commands.checks}
-
-
 def _goal_tests(baseline: Baseline, now: Iterable[Result], runner: CheckRunner) -> set[str]:
     """Name the goal's tests that are known to have run, at the start or since."""
-    known, commands = (*baseline.results.values(), *now), _commands(runner)
+    known, commands = (*baseline.results.values(), *now), runner.commands.names
     return {r.id for r in known if r.in_goal and r.status != "skipped" and "::" in r.id} - commands
 
 
 def _unmatched(words: Iterable[str], found: Collection[str], runner: CheckRunner) -> list[str]:
     """List the words that name none of `found`. What failed to collect may hold anything."""
-    held, request = {holder for name in found for holder in (name, *containers(name))}, runner.request
+    held, request = {holder for name in found for holder in with_containers(name)}, runner.request
 
     def is_there(word: str) -> bool:
         path, colons, names = word.partition("::")

@@ -21,12 +21,12 @@ from pytest_until.loop.run import Run
 from pytest_until.model import CannotCheck, UntilError, UsageError
 from pytest_until.report import words
 from pytest_until.request import CONFIG_NAMES, Request
+from pytest_until.settings import DEFAULT_TURNS
 from pytest_until.support import process
 from pytest_until.support.process_tree import MARKER
 from pytest_until.workspace import unfinished
 from pytest_until.workspace.unfinished import Unfinished
 
-DEFAULT_TURNS = 10
 TO_ACCEPT = "To take it as it is, cancel this loop and run `do-until accept`."
 TEST_FILE = re.compile(r"(^|/)(conftest|test_\w*)\.py$")
 
@@ -126,9 +126,7 @@ def _remember(run: Run, loop: LoopState, left: str) -> None:
 
 
 def _start_of(run: Run, loop: LoopState, replaced: LoopState | None) -> str:
-    """Return the tree without what earlier runs left unverified, and put that work's history in the
-    journal.
-    """
+    """Return the tree without what earlier runs left unverified, and note that work in the journal."""
     workspace, now = run.workspace, loop.trees[0]
     record = unfinished.load(workspace.repository)
     if record and replaced and record.run == judging.run_name(replaced):
@@ -164,9 +162,7 @@ def _begin(
     for command in loop.checks.commands:
         _require_program(command, run)
     run.begin(loop.start)
-    reviewer = judging.prepare(
-        run, loop
-    )  # a fault in the project's hooks shows now, before the agent is paid
+    reviewer = judging.prepare(run, loop)  # a fault in the project's hooks shows before the agent is paid
     if loop.start == loop.trees[0]:  # no agent has worked since
         with run.workspace.lock():
             known = run.judge.glance(run.start)
