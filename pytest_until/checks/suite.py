@@ -166,8 +166,8 @@ class Suite:
 
         def watch() -> bool:
             reader.read()
-            if run.collected:
-                self._journal.activity("running tests", len(run.results), len(run.collected))
+            if run.collected or run.results:  # xdist's workers tell what they collected only at their end
+                self._journal.activity("running tests", len(run.results), len(run.collected) or None)
             if meanwhile:
                 meanwhile(run)
             if reader.failures and order.strict and not (order.hints and order.lead_s):

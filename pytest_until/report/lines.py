@@ -76,8 +76,7 @@ class Narrator:
     def progress(self, now: Activity) -> Line:
         """Say what is going on, where there is no live view."""
         self.height += 1
-        done = f" ({now.done:,} of {now.total:,})" if now.total and now.done is not None else ""
-        return Line("... ", words.one_line(now.text, 100) + done)
+        return Line("... ", words.one_line(now.text, 100) + words.how_far(now))
 
     def _lines(self, event: Event) -> list[Line]:
         match event:
@@ -193,7 +192,7 @@ class Narrator:
         message = finding.message if finding.kind == "review" else finding.message.strip().partition("\n")[0]
         said = " - ".join(filter(None, (words.subject(finding), self._sentence(message))))
         old = f" ({words.OLD})" if finding.old else ""
-        return Line(f"{indent}{words.KINDS[finding.kind].upper()} ", said + old, words.TONES[finding.kind])
+        return Line(f"{indent}{words.label(finding.kind)}", said + old, words.TONES[finding.kind])
 
     def _evidence(self, result: Finished) -> Iterator[Line]:
         findings = changed_tests.other_findings(result)

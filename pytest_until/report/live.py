@@ -73,6 +73,8 @@ class LiveView:
             if width >= NARROWEST_WITH_BAR:
                 cells.append(ProgressBar(now.total, now.done, width=width // 4, complete_style="cyan"))
             cells.append(Text(f"{now.done:,}/{now.total:,}"))
+        elif now.done:
+            cells.append(Text(f"{now.done:,}"))
         text = " ".join(inert(now.text).split())
         if (quiet_s := time.time() - self._progress.changed) >= 10:
             text = f"({words.duration(quiet_s)}) {text}"

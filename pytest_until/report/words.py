@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Sequence
 
-from pytest_until.events import MAX_NAMES, Finding, Finished, Started, Surveyed, Turn
+from pytest_until.events import MAX_NAMES, Activity, Finding, Finished, Started, Surveyed, Turn
 
 ACTIONS = {
     "kept": "kept",
@@ -216,3 +216,13 @@ def ending(result: Finished) -> str:
     """Return the outcome, with the reason unless that goes without saying."""
     outcome = result.outcome + (", self-reported" if result.self_reported else "")
     return outcome if result.reason in ("green", "gate") else f"{outcome} ({result.reason})"
+
+
+def how_far(now: Activity) -> str:
+    total = f"of {now.total:,}" if now.total else "so far"
+    return "" if now.done is None else f" ({now.done:,} {total})"
+
+
+def label(kind: str) -> str:
+    """Return how the line of a finding begins."""
+    return f"{KINDS[kind].upper()} "

@@ -32,7 +32,7 @@ def status() -> int:
     if own and live.keys().isdisjoint(own):
         blocks.append(_ended(own[-1]))
     # A conversation goes on after its loop, and the ending's first line has the count.
-    blocks.append(line for line in status_lines() if not line.startswith(f"  {words.KINDS['holdout']}: "))
+    blocks.append(line for line in status_lines() if not line.startswith(f"  {words.label('holdout')}"))
     text = "\n\n".join(filter(None, map("\n".join, blocks)))
     _show(text or "No loop is running, and no run is recorded for this folder.")
     return 0
@@ -43,8 +43,7 @@ def _going(path: Path, run: Run) -> Iterator[str]:
     yield f"  {' | '.join(run.figures(time.time()))}"
     for event in _activity(path, run):
         run.add(run.changed, event)
-    done = f" ({run.now.done:,} of {run.now.total:,})" if run.now.total and run.now.done is not None else ""
-    yield f"  now: {run.now.text}{done}"
+    yield f"  now: {run.now.text}{words.how_far(run.now)}"
     for turn in run.turns[-1:]:
         yield f"  {words.turn_name(turn)}: {words.action(turn)} - {turn.summary}"
     here = Path.cwd().is_relative_to(run.start.root)
