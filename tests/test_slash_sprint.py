@@ -13,8 +13,8 @@ def test_the_plan_is_shown_and_the_agents_command_starts_the_sprint(shop):
     assert "cost" in heard.user.lower()
     assert all(words in heard.agent for words in ("ask whether", "do-until watch", ".sprint/STOP"))
     assert shop.turns == 0
-    [command] = re.findall(r"^    (cd .*MAX_TURNS=7 do-until sprint .*)", heard.agent, re.MULTILINE)
-    shop.sh(f"cd /; {command}")
+    [command] = re.findall(r"^    (.*do-until sprint 10m MAX_TURNS=7 .*)", heard.agent, re.MULTILINE)
+    shop.sh(command)
     wait_until(lambda: shop.turns)
     with locked(shop.root, wait_s=60):
         assert "100 - percent" in shop.sh("git show HEAD:$SRC")

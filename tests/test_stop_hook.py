@@ -35,7 +35,7 @@ def test_the_agent_is_held_through_a_claim_a_skip_and_a_break_until_the_fix(shop
 
     heard = chat.stop("mend_total; cd /", cwd="/")
     assert heard.user.startswith("until: verified: 4 turns")
-    assert "green now: tests/test_prices.py::test_discount" in heard.user
+    assert "green with it: tests/test_prices.py::test_discount" in heard.user
     assert not heard.agent
     assert chat.stop() == Heard("", "")
     assert shop.status() == " M src/shop/prices.py\n?? notes.txt\n"
@@ -67,7 +67,7 @@ def test_a_selection_must_match_a_test_and_tolerates_other_old_failures(shop, ch
     assert "pytest tests/test_new.py::test_b" in chat.stop("fix").agent
     heard = chat.stop("echo 'def test_b(): assert 1' > tests/test_new.py")
     assert heard.user.startswith("until: verified")
-    assert "green now: tests/test_prices.py::test_discount" in heard.user
+    assert "green with it: tests/test_prices.py::test_discount" in heard.user
     assert "test_old" in heard.user
 
 

@@ -153,6 +153,7 @@ def test_tests_run_with_the_projects_own_interpreter(shop, chat):
             assert not importlib.util.find_spec("pytest_until")
         """
     shop.write({"tests/test_own.py": test})
+    shop.checks_plain_pytest = False  # the one on PATH is another
     assert ".venv/bin/python" in chat.start("pytest\n`python -c 'import only_here'`")
     assert "test_own" not in chat.stop().agent
     assert chat.stop("fix").user.startswith("until: verified")

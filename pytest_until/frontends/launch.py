@@ -3,6 +3,7 @@
 import argparse
 import gc
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -60,14 +61,12 @@ def from_pytest(config: "pytest.Config", args: list[str]) -> int | None:
     """Return the exit status, or None to let pytest run as it always does."""
     import pytest
 
-    from pytest_until.request import words
-
     try:
         typed = _with_files_read(config.invocation_params.args)
         with _leaving_no_old_result(typed):
             given, rest = split(_with_files_read(args))
             # A branch controls addopts, so the gate heeds only what the CI job says.
-            trusted, trusted_rest = split([*words(os.environ.get("PYTEST_ADDOPTS")), *typed])
+            trusted, trusted_rest = split([*shlex.split(os.environ.get("PYTEST_ADDOPTS", "")), *typed])
     except UsageError as error:
         raise pytest.UsageError(str(error)) from None
     chosen, others = (trusted, trusted_rest) if "gate" in trusted else (given, rest)

@@ -8,7 +8,7 @@ from pytest_until.frontends.stop_hook.conversation import Conversation
 from pytest_until.frontends.stop_hook.protocol import Reply, Stop
 from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, LoopState, Session
 from pytest_until.judge import checkpoint
-from pytest_until.model import UsageError
+from pytest_until.model import CannotCheck, UsageError
 from pytest_until.support import interrupts
 
 LOCK_PATIENCE_S = 30
@@ -47,6 +47,8 @@ def tell_of_cancel(session: Session) -> Reply:
 
 
 def _judged(session: Session, loop: LoopState, stop: Stop) -> Reply:
+    if not session.work.is_dir():  # it also holds what no snapshot does
+        raise CannotCheck(f"what the loop knew of its start is gone from {session.work}")
     with judging.open_run(session, loop) as run, ExitStack() as held:
         try:
             held.enter_context(run.workspace.lock(LOCK_PATIENCE_S))

@@ -123,7 +123,7 @@ def _lines() -> dict[str, Any]:
                 _, statements, _, missing, _ = _coverage.analysis2(full)
                 tests = data.contexts_by_lineno(full)
                 ran = {
-                    n: [numbers[test] for test in tests.get(n, ()) if test][: REQUEST["most"]]
+                    n: sorted(numbers[test] for test in tests.get(n, ()) if test)[: REQUEST["most"]]
                     for n in statements
                 }
                 files[path] = ran | dict.fromkeys(missing)
