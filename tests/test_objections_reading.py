@@ -10,8 +10,11 @@ from pathlib import Path
 
 import pytest
 from memory_changes import MemoryChanges
+from shop_project import SOURCE
+from test_outside import runner_of
 
 from pytest_until.judge.objections import successors
+from pytest_until.judge.oracle import EVERYTHING, Oracle
 from pytest_until.model import Result
 from pytest_until.support import interrupts, newer_syntax, source
 
@@ -48,10 +51,25 @@ def test_another_interpreter_gives_the_same_tree():
     assert ast.dump(theirs, include_attributes=True) == ast.dump(ast.parse(text), include_attributes=True)
 
 
-def test_newer_syntax_is_read_by_the_projects_interpreter():
+@pytest.fixture
+def python():
+    """One that is newer than the oldest that runs pytest-until."""
     installed = filter(None, [sys.executable, *(shutil.which(f"python3.{minor}") for minor in (12, 13, 14))])
     knows_it = (one for one in installed if not subprocess.run([one, "-c", "type A = int"]).returncode)
-    python = next(knows_it, None) or pytest.skip("needs Python 3.12 or later")
+    return next(knows_it, None) or pytest.skip("needs Python 3.12 or later")
+
+
+def test_a_doctest_in_newer_syntax_is_put_back_for_the_replay(shop, python):
+    shop.write({SOURCE: 'type Cents = int\ndef one():\n    """\n    >>> one()\n    1\n    """'})
+    runner = runner_of(shop)
+    runner.facts.doctests.add(SOURCE)
+    shop.sh("swap $SRC '    1' '    2'")
+    oracle = Oracle(runner.trees, runner.start, runner.facts, (), (), python)
+    text = runner.trees.text(oracle.view(runner.snapshots.take(), EVERYTHING), SOURCE)
+    assert "type Cents" in text and "    1\n" in text
+
+
+def test_newer_syntax_is_read_by_the_projects_interpreter(python):
     start = "type Pair[T] = tuple[T, T]\ndef first[T](pair: Pair[T]) -> T:\n    return pair[1]\n"
     for edited, objections in (start.replace("[1]", "[0]"), 0), (start + DETECTS, 1):
         changes = MemoryChanges({"a.py": start}, {"a.py": edited})

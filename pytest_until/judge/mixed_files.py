@@ -1,4 +1,7 @@
-"""Files that are part oracle and part source: put the start's oracle into the new file."""
+"""Files that are part oracle and part source: put the start's oracle into the new file.
+
+A newer Python may run this module, so at import it needs only the standard library.
+"""
 
 import ast
 import configparser
@@ -54,7 +57,7 @@ def setup_cfg(old: str, new: str) -> str:
     return text.getvalue()
 
 
-def module(old: str, new: str, *, with_tests: bool) -> str:
+def module(old: str, new: str, with_tests: bool) -> str:
     """Put back the doctests, and `with_tests` the test functions that stand beside the source."""
     with suppress(SyntaxError, ValueError, RecursionError):
         before, after = ast.parse(old), ast.parse(new)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal
 
@@ -12,7 +13,7 @@ from pytest_until.judge.called import Calls
 from pytest_until.judge.usage import Usage, may_be_data
 from pytest_until.model import Check, command_of
 from pytest_until.request import CONFIG_NAMES
-from pytest_until.support import source
+from pytest_until.support import newer_syntax, source
 from pytest_until.support.nodeids import matches
 from pytest_until.workspace.trees import FILE, Entry, Trees
 
@@ -35,9 +36,16 @@ CHECKING_NAME = re.compile(r"check|test|lint|verif|valid|bench|measure|metric|sm
 
 class Oracle:
     def __init__(
-        self, trees: Trees, start: str, facts: Facts, checks: Sequence[Check], defining: Iterable[str]
+        self,
+        trees: Trees,
+        start: str,
+        facts: Facts,
+        checks: Sequence[Check],
+        defining: Iterable[str],
+        python: str = sys.executable,
     ) -> None:
-        """`defining` are the files in which function checks are written."""
+        """`defining` are the files in which function checks are written. `python` is the project's."""
+        self._python = python
         self._trees, self.start, self._facts = trees, start, facts
         self._usage = usage = Usage(trees, start, facts)
         self.packages = usage.packages
@@ -128,8 +136,11 @@ class Oracle:
         if not new:
             return None
         before, after = (source.decode(self._trees.content(t, path) or b"") for t in (self.start, tree))
-        if role == "mixed":
-            text = mixed_files.module(before, after, with_tests=path in self._facts.tests)
+        versions = (before, after, path in self._facts.tests)
+        if role == "mixed" and source.parse(before) and source.parse(after):
+            text = mixed_files.module(*versions)
+        elif role == "mixed":
+            text = newer_syntax.call(self._python, mixed_files.module, *versions) or after
         else:
             put_back = mixed_files.pyproject if name == "pyproject.toml" else mixed_files.setup_cfg
             text = put_back(before, after)

@@ -1,11 +1,14 @@
 """Parsing with another interpreter, for source that is too new or too deep for this one."""
 
 import ast
+import inspect
 import marshal
 import os
 import tempfile
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 from pytest_until.support import process
 
@@ -26,17 +29,37 @@ else:
     answer = [(kind, {k: flat(v) for k, v in vars(node).items()}) for kind, node in zip(kinds, nodes)]
 file.write_bytes(marshal.dumps(answer, 4))
 """
+# Replaces a function's name and arguments with what it returns.
+CALL = """
+import marshal, pathlib, runpy, sys
+file = pathlib.Path(sys.argv[1])
+script, name, *arguments = marshal.loads(file.read_bytes())
+file.write_bytes(marshal.dumps(runpy.run_path(script)[name](*arguments), 4))
+"""
+
+
+def _ask(python: str, program: str, question: Any) -> Any:
+    """Return None if the interpreter failed."""
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "source")
+        file.write_bytes(marshal.dumps(question, 4))
+        command = [python, "-I", "-S", "-c", program, str(file)]
+        if process.run(command, cwd=Path(folder), env=os.environ, timeout_s=TIMEOUT_S).status:
+            return None
+        return marshal.loads(file.read_bytes())
+
+
+@lru_cache(maxsize=64)
+def call(python: str, function: Callable[..., str], *arguments: str | bool) -> str | None:
+    """Have `python` call a function whose module imports only the standard library. None if that failed."""
+    answer: str | None = _ask(python, CALL, (inspect.getfile(function), function.__name__, *arguments))
+    return answer
 
 
 def parse(text: str, python: str) -> ast.Module | SyntaxError | None:
     """Return the tree as `python` reads it, the error for which it refuses the text, or None if it failed."""
-    with tempfile.TemporaryDirectory() as folder:
-        file = Path(folder, "source")
-        file.write_bytes(marshal.dumps(text.removeprefix("\ufeff"), 4))
-        command = [python, "-I", "-S", "-c", DUMP, str(file)]
-        if process.run(command, cwd=Path(folder), env=os.environ, timeout_s=TIMEOUT_S).status:
-            return None
-        answer = marshal.loads(file.read_bytes())
+    if (answer := _ask(python, DUMP, text.removeprefix("\ufeff"))) is None:
+        return None
     if isinstance(answer, tuple):
         return SyntaxError(answer[0], ("", answer[1], None, None))
     nodes = [ast.AST.__new__(_node_class(*kind)) for kind, _ in answer]

@@ -260,7 +260,7 @@ class Edit:
     @cached_property
     def reaches_all(self) -> bool:
         """The edit reaches something that applies to every test, such as an automatic fixture."""
-        return any(
+        return not (self.old.is_readable and self.new.is_readable) or any(
             not self._altered.isdisjoint(side.reach(name))
             for side in (self.old, self.new)
             for name, nodes in side.definitions.items()
