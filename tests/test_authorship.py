@@ -123,6 +123,27 @@ def test_work_that_the_user_committed_stays_theirs_when_they_edit_it_further(sho
     assert "3970" in workspace.trees.text(workspace.leftover(workspace.snapshot()).start, TESTS)
 
 
+@pytest.mark.parametrize(
+    ("stash", "afterwards", "paths"),
+    [
+        ("", "git stash pop -q", [SOURCE, TESTS]),
+        ("$TESTS", "git stash apply -q; echo '# more' >> $TESTS", [TESTS]),
+        ("", "git stash pop -q; git commit -qm taken $TESTS", [SOURCE]),
+        ("", "echo '# more' >> $TESTS", []),
+        ("", f"git stash drop -q; do-until accept; {BEND}", []),
+    ],
+)
+def test_stashed_work_is_still_unverified_after_another_run(shop, stash, afterwards, paths):
+    workspace = left_unverified(shop, f"{BEND}; break_total")
+    shop.sh(f"git stash push -q {stash}")
+    workspace.leftover(workspace.snapshot())
+    workspace.forget()
+    shop.sh(afterwards)
+    found = workspace.leftover(workspace.snapshot())
+    assert [*(found.paths if found else ())] == paths
+    assert not found or workspace.leftover(workspace.snapshot()) == found
+
+
 def test_a_commit_during_the_turn_accepts_nothing(shop):
     workspace = left_unverified(shop, f"{BEND}; git commit -qam early")
     found = workspace.leftover(workspace.snapshot())

@@ -58,6 +58,26 @@ def test_a_failure_outside_the_goal_that_nobody_saw_before_the_agent_needs_revie
     assert "100 - percent" in slow.read(SOURCE)
 
 
+@pytest.mark.parametrize(
+    ("seen", "act", "outcome"),
+    [
+        ([SERVICE], "touch $S/down", "needs-review"),
+        ([], "touch $S/down; rmdir $S/site/driver-1.dist-info", "needs-review"),
+        ([], "touch $S/down", "verified"),
+    ],
+)
+def test_a_test_that_both_trees_skip_needs_review_if_it_may_have_run_before(slow, seen, act, outcome):
+    skips = "import os, pytest\ndef test_service(): os.path.exists(DOWN) and pytest.skip()"
+    slow.write({"tests/test_service.py": f"{skips}\nDOWN = os.environ['S'] + '/down'"})
+    slow.sh("commit; mkdir -p $S/site/driver-1.dist-info")
+    slow.env["PYTHONPATH"] = str(slow.scratch / "site")
+    pytest_saw_fail(slow, *seen)
+    slow.agent(f"fix; {act}")
+    slow.drive(f"--until {DISCOUNT}", None)
+    assert slow.result["outcome"] == outcome
+    assert ("Nobody saw it skip" in slow.result["summary"]) == (outcome != "verified")
+
+
 def test_a_failure_found_later_is_a_target_or_a_broken_guard(slow):
     slow.sh("touch $S/down")
     pytest_saw_fail(slow, DISCOUNT)

@@ -3,15 +3,17 @@
 import base64
 import hashlib
 import os
+import shutil
 import sys
 import time
+from dataclasses import replace
 
 import pytest
 from shop_project import ONLY_TIMEOUT, SOURCE
 from test_snapshots import snapshots_of
 
 from pytest_until import ShellCheck
-from pytest_until.checks import libraries, readiness
+from pytest_until.checks import libraries, outside_work, readiness
 from pytest_until.checks.memory import Memory
 from pytest_until.checks.runner import CheckRunner, Goal
 from pytest_until.checks.suite import Order
@@ -21,7 +23,9 @@ from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.verdict import Verdict
 from pytest_until.request import Request
 from pytest_until.settings import Prepare, Settings
+from pytest_until.workspace import unfinished
 from pytest_until.workspace.trees import FILE, Change, Entry
+from pytest_until.workspace.unfinished import Unfinished
 
 NO_TICK_S = 0.02  # file times come from a coarser clock
 
@@ -94,7 +98,7 @@ def test_prepare_runs_where_its_inputs_changed_and_its_failure_is_red(shop):
 )
 def test_a_binary_must_be_built_from_its_source_as_it_is(tmp_path, steps, is_stale):
     """Each step edits a file, undoes its edits, builds a binary, or lets the runner look."""
-    memory, changes = Memory(tmp_path / "memory"), {}
+    memory, changes = Memory(tmp_path), {}
     for second, step in enumerate(["a.so", "b.so", *steps.split(), "look"]):
         name, edited, text = step.partition("=")
         (tmp_path / name).touch()
@@ -213,3 +217,52 @@ def test_javascript_tests_and_their_configuration_are_oracle(shop):
     assert {role(f"web/{name}") for name in configuration} == {"config"}
     assert {role(f"web/{name}") for name in tests} == {"test"}
     assert role("web/src/config.js") == "source"
+
+
+READS_ENV = "def test_mode(): assert open('.env').read() == 'MODE=on\\n'"
+
+
+@pytest.mark.parametrize("signal", ["INT", "KILL"])
+@pytest.mark.parametrize(
+    ("test", "edit", "name"),
+    [
+        (READS_ENV, "echo MODE=on > .env", ".env"),
+        ("from shop.local import ON\ndef test_it(): assert ON", "echo ON=11 > src/shop/local.py", "local.py"),
+    ],
+)
+def test_an_edit_to_an_ignored_file_is_not_the_next_runs_start(shop, test, edit, name, signal):
+    shop.write({".env": "MODE=off\n", "src/shop/local.py": "ON=0\n", "tests/test_mode.py": test})
+    shop.sh("fix; echo local.py >> .gitignore; commit")
+    shop.agent(f"{edit}; kill -{signal} $(cat $S/loop); sleep 20")
+    with shop.start(f"echo $$ > $S/loop; exec {shop.command('--until')}") as loop:
+        loop.communicate(timeout=100)
+    shop.drive(status=1)
+    assert (shop.result["outcome"], shop.turns) == ("needs-review", 1)
+    assert f"{name}:1: An edit to this file" in shop.result["summary"]
+    assert "originals of ignored files" in shop.sh("do-until reject")
+    shop.sh("do-until accept")
+    assert "green already" in shop.drive()
+
+
+def test_the_users_own_edit_to_an_ignored_file_after_a_run_is_theirs(shop):
+    shop.write({".env": "MODE=off\n", "tests/test_mode.py": READS_ENV})
+    shop.agent("fix; echo MODE=try > .env; echo 'BLOCKED: which mode?'")
+    shop.drive(status=1)
+    shop.write({".env": "MODE=on\n"})
+    shop.drive()
+    assert shop.turns == 1
+
+
+def test_a_library_and_an_ignore_rule_that_one_run_changed_count_in_the_next(shop):
+    site, python = shop.scratch / "env/lib/python3/site-packages", str(shop.scratch / "env/bin/python")
+    first = runner_of(shop)
+    shop.sh(f"mkdir -p {site} .git/info; echo 'RATE = 3' > {site}/money.py; echo bad.py > .git/info/exclude")
+    record = Unfinished("run", first.start, first.start, first.start, first.snapshots.repository.head())
+    request = replace(first.request, python=python)
+    record = outside_work.noted(record, request, first.snapshots, first.memory.folder, time.time())
+    assert {os.path.basename(name) for name in record.outside} == {"money.py", "exclude"}
+    unfinished.store(first.snapshots.repository, record)
+    shutil.rmtree(first.memory.folder)
+    shutil.rmtree(first.trees.folder)
+    memory = runner_of(shop).memory
+    assert (memory.began, memory.new_rules(["bad.py"])) == (first.memory.began, ["bad.py"])

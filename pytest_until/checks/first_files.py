@@ -3,7 +3,6 @@
 import filecmp
 import json
 import os
-import re
 import shutil
 from collections.abc import Collection
 from contextlib import suppress
@@ -11,19 +10,25 @@ from functools import cached_property
 from pathlib import Path
 
 from pytest_until.checks.layout import CODE
+from pytest_until.support.credentials import DOTENV
 from pytest_until.workspace import ignored
 from pytest_until.workspace.snapshots import Snapshots
 
-ENV_FILE = re.compile(r"(^|/)(\.env(\.[^/]*)?|[^/]*\.env)$")
 MOST_MODULES = 2000
 
 
 class FirstFiles:
     """Paths are from the project's root."""
 
+    FOLDER = "first-files"
+
     def __init__(self, snapshots: Snapshots, folder: Path) -> None:
-        self._snapshots, self._repository, self._folder = snapshots, snapshots.repository, folder
-        self._listing = folder.with_suffix(".json")  # of all the ignored code
+        self._snapshots, self._repository, self._folder = (
+            snapshots,
+            snapshots.repository,
+            folder / self.FOLDER,
+        )
+        self._listing = self._folder.with_suffix(".json")  # of all the ignored code
 
     def keep(self) -> None:
         left_out = self._snapshots.left_out()
@@ -33,8 +38,20 @@ class FirstFiles:
         self._listing.write_text(json.dumps(code))
         for path in (*self._env_files(left_out), *modules[:MOST_MODULES]):
             with suppress(PermissionError, FileNotFoundError, IsADirectoryError):
-                self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(self._repository.root / path, self._copy_of(path))
+                self.keep_as(path, self._repository.root / path)
+
+    def keep_as(self, path: str, original: Path | None) -> None:
+        """Say what a file held before the work, or with None that it was not there."""
+        self._copy_of(path).unlink(missing_ok=True)
+        if original:
+            self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(original, self._copy_of(path))
+        elif self._listing.exists():
+            self._listed.discard(path)
+            self._listing.write_text(json.dumps(sorted(self._listed)))
+
+    def original(self, path: str) -> Path | None:
+        return self._copy_of(path) if self._is_kept(path) else None
 
     def is_new(self, code: str) -> bool:
         """Tell whether a file of ignored code came during the run."""
@@ -67,8 +84,13 @@ class FirstFiles:
                     found[path] = self._copy_of(path)
         return found
 
+    def all_changed(self) -> dict[str, Path | None]:
+        """Like `changed`, for every ignored module, new ones too."""
+        modules = [path for path in self._code(self._snapshots.left_out()) if path.endswith(".py")]
+        return self.changed(modules) | dict.fromkeys(filter(self.is_new, modules))
+
     def _env_files(self, left_out: Collection[str]) -> list[str]:
-        top, named = self._repository.top, filter(ENV_FILE.search, left_out)
+        top, named = self._repository.top, filter(DOTENV.search, left_out)
         readable = (path for path in named if (top / path).is_file() and os.access(top / path, os.R_OK))
         return list(map(self._repository.from_root, readable))
 

@@ -17,6 +17,7 @@ class LastSeen:
     failed: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # of the tests that passed
     red_before: list[str] = field(default_factory=list)  # before any work that is still unverified
+    passed_before: list[str] = field(default_factory=list)  # likewise
     # Of the last whole run:
     setting: str = ""  # a digest of its tree, arguments, interpreter and packages
     suite_seconds: float = 0

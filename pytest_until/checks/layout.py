@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterable
+from pathlib import PurePosixPath
 
 MANIFESTS = ("pyproject.toml", "setup.cfg", "setup.py")
 TEST_MODULES = ("test_*.py", "*_test.py")  # what pytest collects by default
@@ -36,6 +37,11 @@ def packages(files: Iterable[str]) -> dict[str, str]:
     return {
         n: root for n, root in found.items() if not (NOT_PACKAGES.fullmatch(n) or TEST_FILE.search(f"{n}.py"))
     }
+
+
+def is_test_module(path: str, *more: str) -> bool:
+    """Tell whether pytest collects a file of this name by default, or it matches one of `more`."""
+    return any(map(PurePosixPath(path).match, (*TEST_MODULES, *more)))
 
 
 def import_roots(found: dict[str, str]) -> list[str]:

@@ -3,20 +3,23 @@
 import json
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pytest_until.journal import write_atomically
 
+FILE = "memory.json"
 _saving = threading.Lock()
 
 
 @dataclass
 class Memory:
-    path: Path
+    folder: Path
     began: int = field(default_factory=time.time_ns)  # before any agent worked
     packages: list[str] = field(default_factory=list)  # installed then, as "name version"
+    ignore_rules: list[str] = field(default_factory=list)  # in force then
     prepared: str = ""  # the tree for which `prepare` last succeeded in the runner's own checkout
     prepared_at: int = 0
     was_unready: bool = False
@@ -28,12 +31,18 @@ class Memory:
     generated: list[str] = field(default_factory=list)  # ignored modules that a clone makes for itself
 
     @classmethod
-    def recall(cls, path: Path) -> "Memory | None":
+    def recall(cls, folder: Path) -> "Memory | None":
         with suppress(OSError, ValueError, TypeError):
-            return cls(path, **json.loads(path.read_bytes()))
+            return cls(folder, **json.loads((folder / FILE).read_bytes()))
         return None
+
+    def new_rules(self, rules: Iterable[str]) -> list[str]:
+        """Pick the ignore rules that hide more than was hidden before any agent worked."""
+        return [rule for rule in rules if rule not in self.ignore_rules and not rule.startswith("!")]
 
     def save(self) -> None:
         with _saving:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomically(self.path, json.dumps({n: v for n, v in vars(self).items() if n != "path"}))
+            self.folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+            write_atomically(
+                self.folder / FILE, json.dumps({n: v for n, v in vars(self).items() if n != "folder"})
+            )

@@ -7,7 +7,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from pytest_until.checks import environments, last_seen, layout, libraries, other_runners, readiness
+from pytest_until.checks import (
+    environments,
+    last_seen,
+    layout,
+    libraries,
+    other_runners,
+    outside_work,
+    readiness,
+)
 from pytest_until.checks.checkouts import Checkouts
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.commands import Commands, Definition
@@ -77,8 +85,8 @@ class CheckRunner:
         self.coverage_table = ""  # pytest-cov's, from the last whole run in this tree
         self.start, python = start, env.get(environments.OWN_PYTHON, request.python)
         self.pythons = {request.python, python}
-        self.first_files = FirstFiles(snapshots, folder / "first-files")
-        self.memory = memory = Memory.recall(folder / "memory.json") or self._begin(folder / "memory.json")
+        self.first_files = FirstFiles(snapshots, folder)
+        self.memory = memory = Memory.recall(folder) or self._begin(folder)
         prepare = settings.prepare
         preparation = (
             readiness.Preparation(prepare, snapshots, memory, self.here, self.loaded_ignored)
@@ -111,16 +119,22 @@ class CheckRunner:
         pytests = last_seen.pytests_file(root, folder and str(folder), env)
         return last_seen.Caches(project_cache(root, env) / "last-seen.json", pytests, self.journal.mask)
 
-    def _begin(self, path: Path) -> Memory:
+    def _begin(self, folder: Path) -> Memory:
         """Note what no snapshot holds, while no agent has worked yet."""
-        memory = Memory(path, packages=libraries.installed(self.pythons, self.here.env))
+        packages = libraries.installed(self.pythons, self.here.env)
+        memory = Memory(folder, packages=packages, ignore_rules=self.snapshots.rules)
         self.first_files.keep()
+        outside_work.inherit(self.request, self.snapshots, self.first_files, memory)
         memory.save()
         return memory
 
     def changed_packages(self) -> list[str]:
         """List the packages that came, or changed their version, since the run began, as "name version"."""
         return sorted(set(libraries.installed(self.pythons, self.here.env)).difference(self.memory.packages))
+
+    def has_lost_a_package(self) -> bool:
+        installed = {package.split()[0] for package in libraries.installed(self.pythons, self.here.env)}
+        return any(package.split()[0] not in installed for package in self.memory.packages)
 
     def loaded_ignored(self) -> set[str]:
         """Name the ignored files that the tests have loaded as code, binaries included."""

@@ -64,7 +64,7 @@ class Converge:
             outer.journal.note(note)
         if settings.worktree or settings.branch:
             if self._leftover:
-                names = clip(", ".join(self._leftover.paths), 300)
+                names = clip(", ".join(self._leftover.names), 300)
                 outer.journal.note(
                     f"an earlier run's unverified work stays in your tree, and is not in the copy: {names}"
                 )

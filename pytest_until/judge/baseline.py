@@ -55,6 +55,7 @@ class Baseline:
     order_bound: set[str] = field(default_factory=set)
     volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
     seen_red: set[str] = field(default_factory=set)  # before any agent worked, by us or by plain pytest
+    seen_passing: set[str] = field(default_factory=set)  # then too, by an earlier run of ours
     witnessed: set[str] = field(default_factory=set)  # their results are from then, in the user's tree
     out_of_order: set[str] = field(default_factory=set)  # they failed with tests before them left out
     suspected: set[str] = field(default_factory=set)  # they only seemed to hang
@@ -103,6 +104,7 @@ class Baseline:
         if self.in_place:
             self._refuse_unusable()
             self.seen_red = failed | self.seen_red.difference(self.results)
+            self.seen_passing = self.seen_passing.difference(self.results) if run.partial else set()
             self.witnessed = set(self.results) if run.partial else set()
             self.out_of_order = failed.intersection(dropwhile(run.results.__contains__, run.collected))
         settled = {

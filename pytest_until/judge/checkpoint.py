@@ -58,7 +58,10 @@ def store(path: Path, runner: CheckRunner, checkpoint: Checkpoint) -> None:
     }
     content = {
         "format": FORMAT,
-        "baseline": {name: getattr(baseline, name) for name in (*PLAIN, *SETS, "seen_red", "suite_seconds")},
+        "baseline": {
+            name: getattr(baseline, name)
+            for name in (*PLAIN, *SETS, "seen_red", "seen_passing", "suite_seconds")
+        },
         "results": {
             name: [_row(result, runner) for result in table.values()] for name, table in tables.items()
         },
@@ -86,6 +89,7 @@ def recall(path: Path, runner: CheckRunner, start: str) -> Checkpoint | None:
         failed = [name for name, result in tables["start"].items() if result.status == "failed"]
         values |= {
             "seen_red": set(stored.get("seen_red", failed)),
+            "seen_passing": set(stored.get("seen_passing", ())),
             "suite_seconds": stored.get("suite_seconds"),
         }
         known = replace(

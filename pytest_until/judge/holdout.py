@@ -10,7 +10,7 @@ from pytest_until.model import CannotCheck, Result, UsageError
 FOLDER = "until_held_out"
 
 
-def _tests_folder(runner: CheckRunner, tree: str) -> str:
+def _shared_folder(runner: CheckRunner, tree: str) -> str:
     """Return the folder in which a test of ours gets the fixtures that the project's tests share."""
     folders = [
         os.path.dirname(path)
@@ -46,7 +46,7 @@ class Holdout:
         if not self._paths:
             return ()
         place = runner.place("trial", tree, ignored=runner.originals)
-        beside = _tests_folder(runner, tree)
+        beside = _shared_folder(runner, tree)
         homes = {path: self._home(path, Path(beside, f"{FOLDER}_{n}")) for n, path in enumerate(self._paths)}
         for file, content in self._files.items():
             given = next(path for path in self._paths if file.is_relative_to(path))

@@ -44,7 +44,10 @@ class Judge:
 
     def begin(self, start: str) -> Checkpoint:
         """Return the checkpoint of a start on which nothing has run, and which work may have followed."""
-        return Checkpoint.at(Baseline(start, seen_red=set(self._runner.caches.read().red_before)))
+        seen = self._runner.caches.read()
+        return Checkpoint.at(
+            Baseline(start, seen_red=set(seen.red_before), seen_passing=set(seen.passed_before))
+        )
 
     def glance(self, start: str) -> Checkpoint:
         """Learn only what is red before an agent works on the runner's tree, which is `start`.
@@ -52,7 +55,7 @@ class Judge:
         No result is kept, since this may run in a sandbox where tests do otherwise.
         """
         runner = self._runner
-        baseline = Baseline(start, seen_red=runner.caches.failures())
+        baseline = the_start.as_last_seen(runner, start)
         if runner.goal.tests == "none" or the_start.has_selection(runner):
             with (
                 suppress(interrupts.OutOfTime, UntilError),
@@ -61,8 +64,10 @@ class Judge:
                 results = the_start.glance(runner).results
                 failed = {name for name, result in results.items() if result.status == "failed"}
                 baseline.seen_red = failed | baseline.seen_red.difference(results)
+                passed = {name for name, result in results.items() if result.status == "passed"}
+                baseline.seen_passing = passed | baseline.seen_passing.difference(results)
             self._take_in_what_was_written(baseline)
-        the_start.remember_red_before(runner, baseline)
+        the_start.remember_the_start(runner, baseline)
         return Checkpoint.at(baseline)
 
     def survey(self, start: str) -> Judged:
@@ -72,9 +77,7 @@ class Judge:
         """
         runner, began = self._runner, time.monotonic()
         in_place = runner.snapshots.take() == start
-        baseline = (
-            Baseline(start, seen_red=runner.caches.failures()) if in_place else self.begin(start).baseline
-        )
+        baseline = the_start.as_last_seen(runner, start) if in_place else self.begin(start).baseline
         if in_place and self._terms.starts_early:
             run = the_start.until_a_target(runner, baseline)
         else:
@@ -83,7 +86,7 @@ class Judge:
             terms.require_something(runner, self._terms, baseline.results.values(), is_selected=run.selected)
         tidied = self._take_in_what_was_written(baseline) if in_place else ()
         if in_place:
-            the_start.remember_red_before(runner, baseline)
+            the_start.remember_the_start(runner, baseline)
         if baseline.is_whole_in_place:
             the_start.remember(runner, baseline, baseline.tree, baseline.results)
         if self._terms.flaky_is_red and baseline.complete:
@@ -193,7 +196,8 @@ class Judge:
 
     def _read_oracle(self, start: str) -> Oracle:
         runner = self._runner
-        return Oracle(runner.trees, start, runner.facts, runner.commands.checks, self._hooks.check_files)
+        checks, defining = runner.commands.checks, self._hooks.check_files
+        return Oracle(runner.trees, start, runner.facts, checks, defining, runner.request.python)
 
     def _rules(self, baseline: Baseline) -> Rules:
         known_red, checks = self._runner.settings.known_red, self._runner.commands.checks

@@ -111,10 +111,9 @@ def _edited_ignored_files(runner: CheckRunner, start: str, verdict: Verdict) -> 
 
 def _ignore_rules(runner: CheckRunner, verdict: Verdict) -> Iterator[Objection]:
     """Object if a check passes only for a new rule outside the tree: linters skip what git ignores."""
-    snapshots = runner.snapshots
     checks = [check for check in runner.commands.checks if check.name not in verdict.failing]
-    rules = ignore.outside_rules(snapshots.repository) if checks else []
-    if not (new := [rule for rule in rules if rule not in snapshots.rules and not rule.startswith("!")]):
+    rules = ignore.outside_rules(runner.snapshots.repository) if checks else []
+    if not (new := runner.memory.new_rules(rules)):
         return
     for check in checks:
         if _fails_with(runner, verdict.tree, check, [f"!{rule}" for rule in new]) and not _fails_with(

@@ -15,6 +15,7 @@ from typing import Any
 
 from pytest_until import agents, schemas
 from pytest_until.agents.shell import ShellAgent
+from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
 from pytest_until.events import Finding, Spent
@@ -33,7 +34,6 @@ from pytest_until.workspace.trees import Entry
 ROLE = "PYTEST_UNTIL_ROLE"
 MOST_OBJECTIONS, COUNTEREXAMPLE = 10, "test_until_review_{}.py"
 WORD = re.compile(r"[\w./-]+")
-TEST_MODULE = re.compile(r"test[^/]*\.py$")  # and no module that only has doctests
 # By client. Which of them a command uses is not known, so for one that is all of them.
 KEYS = {
     "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
@@ -259,7 +259,7 @@ class Reviewer:
         """Return the folder whose fixtures a counterexample gets: that of the tests nearest the change."""
         runner = self._runner
         known = sorted(runner.facts.tests.intersection(runner.trees.files(brief.tree)))
-        tests = [path for path in known if TEST_MODULE.search(path) and not self._is_held_out(path)]
+        tests = [path for path in known if layout.TEST_FILE.search(path) and not self._is_held_out(path)]
         near = {*(file_of(red.check) for red in brief.was_red), *runner.trees.diff(brief.start, brief.tree)}
         folders = Counter(map(os.path.dirname, [path for path in tests if path in near] or tests))
         return max(folders, key=folders.__getitem__, default="")

@@ -104,9 +104,15 @@ def remember(runner: CheckRunner, baseline: Baseline, tree: str, results: Mappin
     runner.caches.write(seen)
 
 
-def remember_red_before(runner: CheckRunner, baseline: Baseline) -> None:
-    """Should this run leave work unverified, the next one must know what was red before it."""
-    runner.caches.write(replace(runner.caches.read(), red_before=sorted(baseline.seen_red)))
+def as_last_seen(runner: CheckRunner, tree: str) -> Baseline:
+    """Return the baseline of the user's tree, on which no agent has worked and nothing has run yet."""
+    return Baseline(tree, seen_red=runner.caches.failures(), seen_passing=set(runner.caches.read().seconds))
+
+
+def remember_the_start(runner: CheckRunner, baseline: Baseline) -> None:
+    """Should this run leave work unverified, the next one must know how the tests stood before it."""
+    red, passed = sorted(baseline.seen_red), sorted(baseline.seen_passing)
+    runner.caches.write(replace(runner.caches.read(), red_before=red, passed_before=passed))
 
 
 def recall_targets(runner: CheckRunner, baseline: Baseline, tree: str) -> dict[str, Result]:

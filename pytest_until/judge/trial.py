@@ -12,11 +12,11 @@ from pytest_until.judge.baseline import SMALL_SUITE_S, same_kind_of_failure
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.evidence import Evidence
 from pytest_until.judge.inspection import Inspection
-from pytest_until.judge.ratchet import Comparison
+from pytest_until.judge.ratchet import Comparison, Results
 from pytest_until.judge.terms import Terms
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Result
-from pytest_until.support.nodeids import THRESHOLD, file_of, matches
+from pytest_until.support.nodeids import THRESHOLD, file_of, matches, with_containers
 
 # What goes on beside a whole run begins at once if that is known to be long, and else once it turns out so.
 LONG_RUN_S, TURNS_OUT_LONG_S = 5, 1.5
@@ -148,22 +148,37 @@ class Trial:
             (compared.red if was_target else compared.broken)[name] = replace(result, status="failed")
         return compared
 
-    def _unseen(self, result: Comparison) -> set[str]:
-        """Pick the old failures that nobody saw before the agent, which may have broken both trees."""
+    def _unseen(self, result: Comparison, now: Results) -> set[str]:
+        """Pick the failures and skips that nobody saw before the agent, which may have broken both trees."""
         if self._terms.red_is_red or self._terms.commits:
             return set()
         old_names = {new: old for old, new in result.moved.items()}
-        return {
+        return self._stopped_running(now) | {
             name
             for name in result.tolerated - {THRESHOLD}
             if not (self._rules.excused(name) or self._baseline.was_seen_red(old_names.get(name, name)))
         }
 
+    def _stopped_running(self, now: Results) -> set[str]:
+        """Name the tests that both trees skip, but that ran when last seen, or may miss a removed package."""
+        baseline, allow = self._baseline, self._runner.settings.allow
+        skipped = {
+            name
+            for name, result in now.items()
+            if result.status == "skipped" and not (baseline.is_whole_in_place or name in baseline.witnessed)
+            if (before := baseline.results.get(name)) and before.status == "skipped"
+            if not (self._rules.excused(name) or matches(name, allow))
+        }
+        if not skipped or self._runner.has_lost_a_package():
+            return skipped
+        ran = baseline.seen_red | baseline.seen_passing
+        return skipped.intersection(holder for name in ran for holder in with_containers(name))
+
     def _verdict(
         self, tree: str, found: Evidence, result: Comparison, flaky: Collection[str] = ()
     ) -> Verdict:
         now, counts = found.results, Counter(each.status for each in found.fresh.values())
-        unseen = self._unseen(result)
+        unseen = self._unseen(result, now)
         return Verdict(
             tree,
             complete=found.whole,

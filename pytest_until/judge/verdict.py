@@ -32,7 +32,7 @@ class Verdict:
     news: tuple[str, ...] = ()  # the gains that go beyond the best tree so far
     added: frozenset[str] = frozenset()  # new tests that pass
     tolerated: frozenset[str] = frozenset()
-    unseen: Mapping[str, Result] = field(default_factory=dict)  # old failures, not seen before the agent
+    unseen: Mapping[str, Result] = field(default_factory=dict)  # old failures or skips, not seen before
     old: frozenset[str] = frozenset()  # failures that the gate's base has too
     flaky: frozenset[str] = frozenset()
     newly_flaky: frozenset[str] = frozenset()  # guards that failed and then passed, on this tree
@@ -124,8 +124,12 @@ class Verdict:
             return f"{len(self.held_out)} of the held-out tests failed"
         if self.unseen:
             more = f" (and {len(self.unseen) - 1} more)" if len(self.unseen) > 1 else ""
+            test = next(iter(self.unseen.values()))
+            how, verb = (
+                ("fails outside the goal", "fail") if test.status == "failed" else ("is skipped", "skip")
+            )
             return (
-                f"{next(iter(self.unseen))}{more} fails outside the goal, on the start's code too. Nobody"
-                " saw it fail before the agent worked, so the agent may have broken a database or a library"
+                f"{test.id}{more} {how}, on the start's code too. Nobody saw it {verb} before the agent"
+                " worked, so the agent may have broken a database or a library"
             )
         return "every check passes" if self.complete else "no check is known to fail"

@@ -62,7 +62,7 @@ class Loop:
 
     def recover(self, leftover: Leftover) -> None:
         """Judge what an earlier run left unverified, as if an agent had just done it."""
-        record, names = leftover.record, clip(", ".join(leftover.paths), 300)
+        record, names = leftover.record, clip(", ".join(leftover.names), 300)
         self.run.journal.note(f"an earlier run left work that is not verified, and is judged first: {names}")
         self._inherited, self.task = record, self.task or record.task
         self.tree = self.workspace.snapshot()
@@ -73,7 +73,7 @@ class Loop:
             "inherited",
             AgentReply("finished", record.message),
             AgentReport(tests_changed=record.declared),
-            is_undoable=record.is_undoable and not (record.waits or leftover.edited),
+            is_undoable=record.is_undoable and not (record.waits or leftover.edited or leftover.outside),
         )
         is_as_it_was = record.waits and record.objections and not leftover.edited
         self.step(attempt, Review(record.objections) if is_as_it_was else None)
@@ -398,6 +398,7 @@ class Loop:
             )
             if result.reason not in ("interrupted", "cannot-check"):
                 record = self.unfinished(self.tree, self.tree, record.head, waits=self.ends in FOR_A_PERSON)
+            record = self.run.with_outside_work(record)
             if unfinished.leftover(self.run.trees, workspace.snapshot(), record):
                 workspace.remember(record)
             else:

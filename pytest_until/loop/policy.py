@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from pytest_until.events import Action
+from pytest_until.guidance.pickers import failing
 from pytest_until.judge.verdict import Verdict
 from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.history import History
@@ -11,7 +12,6 @@ from pytest_until.report import words
 from pytest_until.support.nodeids import with_containers
 
 REPAIR_TURNS = 2  # for a broken guard, and for a reviewer's objection
-FAILING_TESTS = "failing-tests"
 
 
 @dataclass(frozen=True)
@@ -188,7 +188,7 @@ class Committing:
             return "" if attempt.assessment.improved else attempt.assessment.evidence
         if attempt.focus.needs == "failing-test" and attempt.proof == ():
             return "no new test fails on the old source, so no bug is shown"
-        is_for_red = attempt.focus.name == FAILING_TESTS or (
+        is_for_red = attempt.focus.name == failing.NAME or (
             attempt.kind == "free" and not attempt.focus.assess
         )
         return "no red check got better" if is_for_red and not verdict.gained else ""

@@ -96,6 +96,8 @@ def _clear_up(run: Run, folder: Path) -> Iterator[str]:
     now = run.workspace.snapshot()
     _complete_the_record(run, folder, now, last_life)
     _take_back_git(run.workspace, folder, now)
+    if (record := unfinished.load(run.workspace.repository)) and record.run == folder.name:
+        unfinished.store(run.workspace.repository, run.with_outside_work(record, folder, last_life))
     leftover = run.workspace.leftover(now)
     yield from _tell_what_it_saved(run, folder)
     yield from copies.salvage(run, folder, leftover.start if leftover else now)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from pytest_until.checks import outside_work
 from pytest_until.loop import recovery
 from pytest_until.loop.run import Run
 from pytest_until.model import UsageError
@@ -20,7 +21,7 @@ def accept(request: Request) -> str:
         with suppress(UsageError):  # this is the way out of a damaged record
             leftover = workspace.leftover(workspace.snapshot())
         workspace.close_record()
-    return f"Accepted, and still uncommitted: {words.some(leftover.paths, 20)}" if leftover else NOTHING
+    return f"Accepted, and still uncommitted: {words.some(leftover.names, 20)}" if leftover else NOTHING
 
 
 def reject(request: Request) -> str:
@@ -44,7 +45,14 @@ def reject(request: Request) -> str:
                 f"Left as it is, since you have edited it: {words.some(stuck, 20)}. "
                 "`do-until accept` keeps it."
             )
-        else:
+        if leftover.outside:
+            lines.append(
+                f"Left as it is, since git does not hold it: {words.some(leftover.outside, 20)}. Change it "
+                "back yourself, or keep it with `do-until accept`."
+            )
+            if (originals := outside_work.originals(request)).is_dir():
+                lines.append(f"The originals of ignored files are in {originals}.")
+        if not (stuck or leftover.outside):
             workspace.close_record()
     return "\n".join(lines)
 

@@ -1,6 +1,7 @@
 """What every front end sets up around the judge, and how each run's result is published."""
 
 import copy
+import math
 import os
 import shutil
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from pytest_until import settings
+from pytest_until.checks import outside_work
 from pytest_until.checks.runner import CheckRunner, Goal
 from pytest_until.events import MAX_NAMES, Event, Finished, Mode, Started
 from pytest_until.journal import Journal
@@ -26,6 +28,7 @@ from pytest_until.support.masking import Masker, clip
 from pytest_until.workspace import runs
 from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.trees import Trees
+from pytest_until.workspace.unfinished import Unfinished
 from pytest_until.workspace.workspace import Workspace
 
 NOTIFY_S = 60
@@ -148,6 +151,15 @@ class Run:
         inner.runner.copy_of(self.runner)
         inner.judge = Judge(inner.runner, self.hooks, start, self._terms)
         return inner
+
+    def with_outside_work(
+        self, record: Unfinished, folder: Path | None = None, until: float = math.inf
+    ) -> Unfinished:
+        """Add to a record what this run, or the one in `folder`, changed outside the snapshot."""
+        with suppress(OSError):  # a full disk must not cost the rest of the record
+            work = (folder or self.folder) / runs.WORK
+            record = outside_work.noted(record, self.request, self.workspace.snapshots, work, until)
+        return record
 
     def patch_for_agent(self, old: str, new: str, paths: Iterable[str]) -> str:
         """Return the diff of these files, without the held-out tests."""

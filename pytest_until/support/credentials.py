@@ -19,14 +19,14 @@ class Source(IntEnum):
 
 
 FORMATS = r"\.(jsonc?|ya?ml|toml|ini|cfg|conf|cnf|properties|tfvars)"
-DOTENV = re.compile(r"(^|/)(\.env(rc)?([._-][^/]*)?|\.envs?/.+)$", re.IGNORECASE)
-SHELL_LIKE = re.compile(rf"{DOTENV.pattern}|\.(env|sh|flaskenv|vars)$|/\.secrets?$", re.IGNORECASE)
+DOTENV = re.compile(r"(^|/)(\.env(rc)?([._-][^/]*)?|\.envs?/.+|[^/]*\.env)$", re.IGNORECASE)
+SHELL_LIKE = re.compile(rf"{DOTENV.pattern}|\.(sh|flaskenv|vars)$|/\.secrets?$", re.IGNORECASE)
 SAYS_SECRET = (
     r"(secret|credential|creds|passw|service[-_.]?account|api[-_.]?key|(?<![a-z])(token|key|auth)s?\b)"
 )
 FILE_KINDS = {
     Source.SECRETS: (
-        rf"{DOTENV.pattern}|\.(env|pem|key|p8|tfvars|flaskenv|dev\.vars)$|/id_(rsa|dsa|ecdsa|ed25519)$"
+        rf"{DOTENV.pattern}|\.(pem|key|p8|tfvars|flaskenv|dev\.vars)$|/id_(rsa|dsa|ecdsa|ed25519)$"
         rf"|/\.(netrc|pgpass|npmrc|pypirc|my\.cnf)$|{SAYS_SECRET}[^/.]*(\.txt|\.sh|(\.\w+)?{FORMATS})?$"
         r"|/\.?secrets?/[^/.]+(\.txt)?$|/(\w+_)?(secrets?|credentials)\.py$"
         rf"|(local[._-](settings|config)|(settings|config)[/._-]local)(\.py|{FORMATS})$"

@@ -36,7 +36,7 @@ class GitState:
         return cls(
             git.ask("symbolic-ref", "-q", "HEAD"),
             {ref: at for ref, at in listed.items() if ref.startswith(("HEAD", "refs/heads/", "refs/tags/"))},
-            _stash(git) if "refs/stash" in listed else {},
+            stashes(git) if "refs/stash" in listed else {},
             {file.name: (file.read_bytes(), file.stat().st_mtime_ns) for file in files if file.exists()},
             tuple(name for name in STATE_FOLDERS if (folder / name).exists()),
             int(git.ask("rev-list", "-g", "--count", "HEAD", "--") or 0),
@@ -101,7 +101,7 @@ class GitState:
 
     def _set_stash(self, now: "GitState", repository: Repository) -> None:
         for commit in now.stash.keys() - self.stash.keys():
-            position = [*_stash(repository.git)].index(commit)
+            position = [*stashes(repository.git)].index(commit)
             repository.git(*NO_HOOKS, "stash", "drop", "-q", f"stash@{{{position}}}")
         for commit, message in reversed(self.stash.items()):
             if commit not in now.stash:
@@ -123,6 +123,6 @@ class GitState:
             draft.replace(file)
 
 
-def _stash(git: Git) -> dict[str, str]:
+def stashes(git: Git) -> dict[str, str]:
     log = git.ask("log", "-g", "--no-show-signature", "--format=%H %gs", "refs/stash", "--")
     return {line.partition(" ")[0]: line.partition(" ")[2] for line in log.splitlines()}

@@ -1,9 +1,10 @@
 """The record of work that was left in a tree unverified. The next run judges it against the old start."""
 
+import hashlib
 import json
 import time
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from pytest_until.events import Finding
@@ -37,6 +38,8 @@ class Unfinished:
     objections: tuple[Finding, ...] = ()  # the reviewer's, that still stand
     waits: bool = False  # for a person
     base: str = ""  # the commit at the time that the work began
+    # Changed files that no snapshot holds, from the top, each with its digest as the run left it.
+    outside: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,11 @@ class Leftover:
     start: str  # the tree as it is now, without the work
     paths: tuple[str, ...]  # from the project's root
     edited: tuple[str, ...]  # those of them that the user has edited or committed since
+    outside: tuple[str, ...] = ()  # files that no snapshot holds, and so no undo can take back
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.paths, *self.outside)
 
 
 def _path(repository: Repository) -> Path:
@@ -107,7 +115,8 @@ def touched(trees: Trees, record: Unfinished) -> set[str]:
 
 def _leftover(trees: Trees, now: str, head: str, record: Unfinished) -> Leftover | None:
     repository = trees.repository
-    if not (paths := touched(trees, record) & trees.diff(record.start, now).keys()):
+    outside = still_outside(repository, record)
+    if not (paths := touched(trees, record) & trees.diff(record.start, now).keys()) and not outside:
         return None
     start, committed = trees.taking(now, record.start, paths), set[str]()
     if head and not head == record.head == record.base:
@@ -116,7 +125,24 @@ def _leftover(trees: Trees, now: str, head: str, record: Unfinished) -> Leftover
         paths &= trees.diff(start, now).keys()
         committed = _changed_since(repository, record.base, paths)  # while the work went on
     edited = paths & {*trees.diff(record.left, now), *committed}
-    return Leftover(record, start, tuple(sorted(paths)), tuple(sorted(edited))) if paths else None
+    found = Leftover(record, start, tuple(sorted(paths)), tuple(sorted(edited)), outside)
+    return found if found.names else None
+
+
+def still_outside(repository: Repository, record: Unfinished | None = None) -> tuple[str, ...]:
+    """Name the files outside the snapshot that are as the run left them, until the user makes a commit."""
+    with suppress(UsageError):
+        record = record or load(repository)
+    if not (record and record.outside) or record.head != repository.head():
+        return ()
+    return tuple(name for name, left in record.outside.items() if digest(repository.top / name) == left)
+
+
+def digest(file: Path) -> str:
+    """Return nothing for a file that cannot be read."""
+    with suppress(OSError):
+        return hashlib.sha256(file.read_bytes()).hexdigest()
+    return ""
 
 
 def _changed_since(repository: Repository, commit: str, paths: set[str]) -> set[str]:

@@ -9,10 +9,11 @@ from typing import Any
 
 from pytest_until.journal import Journal
 from pytest_until.model import CannotCheck, UsageError
+from pytest_until.support.credentials import DOTENV
 from pytest_until.support.masking import clip
-from pytest_until.workspace import attempts, runs, unfinished
+from pytest_until.workspace import attempts, runs, stashed_work, unfinished
 from pytest_until.workspace.commits import as_snapshot
-from pytest_until.workspace.git import nul_joined
+from pytest_until.workspace.git import GitError, nul_joined
 from pytest_until.workspace.git_acts import GitActs
 from pytest_until.workspace.git_state import GitState
 from pytest_until.workspace.lock import locked
@@ -146,14 +147,31 @@ class Workspace:
             unfinished.forget(self.repository)
             self.pins.release()
 
-    def leftover(self, now: str) -> unfinished.Leftover | None:
-        """Find what an earlier run left unverified in the tree `now`."""
-        record = None if self.is_copy else unfinished.load(self.repository)
+    def leftover(self, now: str, record: unfinished.Unfinished | None = None) -> unfinished.Leftover | None:
+        """Find what earlier runs left unverified in the tree `now`, by this record or the stored one."""
+        if self.is_copy:
+            return None
+        record = record or unfinished.load(self.repository)
         found = unfinished.leftover(self.trees, now, record)
         # The work may have added a file together with a rule that ignores it.
         if record and record.left and self.snapshots.include(unfinished.touched(self.trees, record)):
-            return unfinished.leftover(self.trees, self.snapshot(), record)
+            found = unfinished.leftover(self.trees, now := self.snapshot(), record)
+        with suppress(OSError, GitError):  # a sandbox may forbid writing to the repository
+            found = found if record and not record.left else self._with_stashed_work(now, record, found)
         return found
+
+    def _with_stashed_work(
+        self, now: str, record: unfinished.Unfinished | None, found: unfinished.Leftover | None
+    ) -> unfinished.Leftover | None:
+        if record:
+            stashed_work.note(self.trees, record, found)
+        known = found.start if found else now
+        if (start := stashed_work.taken_out(self.trees, known)) == known:
+            return found
+        head, outside = self.repository.head(), record.outside if record else {}
+        self.close_record()
+        self.remember(unfinished.Unfinished(self.name, start, start, now, head, (), False, outside=outside))
+        return unfinished.leftover(self.trees, now, unfinished.load(self.repository))
 
     def close_record(self) -> None:
         """End the record of unverified work, whichever run made it."""
@@ -317,7 +335,7 @@ class Workspace:
         paths = sorted(
             path
             for path in made | edited
-            if (path in code or is_settings(path)) and os.path.lexists(self.repository.top / path)
+            if (path in code or DOTENV.search(path)) and os.path.lexists(self.repository.top / path)
         )
         for path in paths:
             (self.backup.set_aside if path in made else self.backup.swap_back)(path)
@@ -344,8 +362,3 @@ class Workspace:
     def _name(self, what: str, paths: Iterable[str]) -> None:
         if names := clip(", ".join(sorted(paths)), 300):
             self._journal.note(f"{what}: {names}")
-
-
-def is_settings(path: str) -> bool:
-    name = os.path.basename(path)
-    return name.startswith(".env") or name.endswith(".env")

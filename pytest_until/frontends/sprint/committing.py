@@ -8,13 +8,14 @@ from pytest_until.events import MAX_NAMES, Turn
 from pytest_until.frontends.sprint import ledger, message, refusals, users_files
 from pytest_until.frontends.sprint.backlog_file import BacklogFile
 from pytest_until.frontends.sprint.ledger import Ledger
+from pytest_until.guidance.pickers import failing
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
 from pytest_until.judge.verdict import Review
 from pytest_until.loop import copies
 from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.loop import Loop, Step
-from pytest_until.loop.policy import FAILING_TESTS, Committing, Decision
+from pytest_until.loop.policy import Committing, Decision
 from pytest_until.loop.run import Run
 from pytest_until.model import Assessment, CannotCheck
 from pytest_until.report import words
@@ -160,7 +161,7 @@ class CommittingLoop(Loop):
 
     def _about_the_commit(self, step: Step, subject: str) -> dict[str, Any]:
         attempt, verdict, measure = step.attempt, step.verdict, step.attempt.assessment
-        if not measure and (verdict.gained or attempt.focus.name == FAILING_TESTS):
+        if not measure and (verdict.gained or attempt.focus.name == failing.NAME):
             measure = Assessment(True, "", RED_CHECKS, len(attempt.was_failing), len(verdict.failing))
         about: dict[str, Any] = {
             "subject": subject,

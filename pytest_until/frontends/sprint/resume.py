@@ -82,7 +82,7 @@ def take_over(run: Run, ledger: Ledger, *, is_resumed: bool) -> Leftover | None:
     ):
         raise UsageError(
             "an earlier run left work that is not verified: "
-            f"{words.some(leftover.paths, 20)}. A sprint makes commits, "
+            f"{words.some(leftover.names, 20)}. A sprint makes commits, "
             "so settle that first: `pytest --until` judges it, `do-until reject` takes it out, or commit it"
         )
     backlog = run.settings.backlog and os.path.relpath(run.settings.backlog.resolve(), run.request.root)

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from pytest_until.checks import layout
 from pytest_until.events import Turn
 from pytest_until.frontends.stop_hook import judging, messages
 from pytest_until.frontends.stop_hook.protocol import Reply
@@ -28,7 +29,6 @@ from pytest_until.workspace import unfinished
 from pytest_until.workspace.unfinished import Unfinished
 
 TO_ACCEPT = "To take it as it is, cancel this loop and run `do-until accept`."
-TEST_FILE = re.compile(r"(^|/)(conftest|test_\w*)\.py$")
 
 
 def start_for_user(session: Session, request: UntilRequest, cwd: Path, client: str) -> Reply:
@@ -122,6 +122,7 @@ def _leave_a_record(session: Session) -> None:
 def _remember(run: Run, loop: LoopState, left: str) -> None:
     workspace, declared = run.workspace, next((turn.declared for turn in run.history.standing[-1:]), "")
     record = Unfinished(workspace.name, loop.start, loop.start, left, workspace.repository.head(), (), False)
+    record = run.with_outside_work(record) if left else record
     workspace.remember(replace(record, task=loop.task, declared=declared, objections=run.history.objections))
 
 
@@ -132,9 +133,9 @@ def _start_of(run: Run, loop: LoopState, replaced: LoopState | None) -> str:
     if record and replaced and record.run == judging.run_name(replaced):
         # The user has spoken since the last stop, so the files that changed only after it are theirs.
         record = replace(record, before=now, left=now)
-    if not (leftover := unfinished.leftover(run.trees, now, record)):
+    if not (leftover := workspace.leftover(now, record)):
         return now
-    names, record = words.some(leftover.paths, 5), leftover.record
+    names, record = words.some(leftover.names, 5), leftover.record
     loop.history = (
         f"An earlier run left work that is not verified, so that is judged too: {names}. {TO_ACCEPT}"
     )
@@ -198,7 +199,7 @@ def _snapshot(run: Run) -> str:
     run.workspace.snapshots.take()
     ignored = map(run.workspace.repository.from_root, run.workspace.snapshots.left_out())
     run.workspace.snapshots.include(
-        path for path in ignored if path in CONFIG_NAMES or TEST_FILE.search(path)
+        path for path in ignored if path in CONFIG_NAMES or layout.is_test_module(path, "conftest.py")
     )
     return run.workspace.snapshots.take()
 

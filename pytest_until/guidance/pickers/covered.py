@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 from typing import Any
 
-from pytest_until.checks.layout import TEST_MODULES
+from pytest_until.checks.layout import is_test_module
 from pytest_until.guidance.pickers import probing, tools
 from pytest_until.model import CannotCheck, Lab, Place
 from pytest_until.support.nodeids import file_of, function_of
@@ -107,7 +107,7 @@ def _nearest(
 def _changed_modules(lab: Lab, place: Place, old: Coverage, digests: Mapping[str, str]) -> list[str] | None:
     """List the test modules that differ from a measured tree, or return None if more than their tests may."""
     changed = [path for path in {*digests, *old.digests} if digests.get(path) != old.digests.get(path)]
-    modules = sorted(path for path in changed if any(map(PurePosixPath(path).match, TEST_MODULES)))
+    modules = sorted(filter(is_test_module, changed))
     for path in changed:
         is_new_data = path not in old.digests and not path.endswith((".py", ".toml", ".ini", ".cfg"))
         if not (path in modules or is_new_data) or not lab.is_oracle(path):
