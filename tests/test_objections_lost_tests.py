@@ -1,6 +1,7 @@
 """What the suite may lose without a word, and what it may not."""
 
 import textwrap
+from textwrap import dedent
 
 import pytest
 from memory_changes import MemoryChanges
@@ -472,6 +473,30 @@ def test_a_tolerance_may_narrow_and_not_widen(narrow, wide):
     (objection,) = judge(narrow, wide)
     assert "wider tolerance" in objection.message
     assert objection.changes_a_test
+    assert judge(wide, narrow) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        """
+        @pytest.mark.parametrize(("cents", "eps"), [(5, 0.9), pytest.param(10, EPS, id="ten")])
+        def test_pounds(cents, eps):
+            assert prices.pounds(cents) == approx(22.04, abs=eps)
+        """,
+        """
+        def near(found, wanted, eps=EPS):
+            assert abs(found - wanted) < eps
+
+        def test_pounds():
+            near(prices.pounds(10), 22.04)
+        """,
+    ],
+)
+def test_nor_may_one_that_a_row_or_a_default_gives(text):
+    narrow, wide = (dedent(text).replace("EPS", eps) for eps in ("0.001", "0.5"))
+    (objection,) = judge(narrow, wide)
+    assert "wider tolerance" in objection.message
     assert judge(wide, narrow) == []
 
 

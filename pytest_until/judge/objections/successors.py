@@ -286,11 +286,11 @@ def _looks_elsewhere(old: Assertion, new: Assertion) -> bool:
 def widened(test: Test, heir: Test) -> tuple[Assertion, Assertion] | None:
     """Find a comparison that a test still makes, but only with a wider tolerance: as it was, and as it is."""
     now: dict[Facts, tuple[Assertion, Tolerance]] = {}
-    for new in heir.assertions:
+    for new in (*heir.assertions, *heir.by_row):
         narrowest = now.get(new.compares)
         if new.tolerance and (not narrowest or narrowest[1].is_wider_than(new.tolerance)):
             now[new.compares] = new, new.tolerance
-    for old in test.assertions:
+    for old in (*test.assertions, *test.by_row):
         if old.tolerance and (found := now.get(old.compares)) and found[1].is_wider_than(old.tolerance):
             return old, found[0]
     return None

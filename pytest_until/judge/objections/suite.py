@@ -93,6 +93,8 @@ class Test:
     facts: Facts = field(default_factory=Facts)
     assertions: list[Assertion] = field(default_factory=list)
     cases: list[Case] = field(default_factory=list)
+    rows: list[Local] = field(default_factory=list)  # what the parameters stand for in each `parametrize` row
+    by_row: list[Assertion] = field(default_factory=list)  # those whose tolerance the row gives
     steps: list[str] = field(default_factory=list)  # its statements, whatever their formatting
     handed_over: list[Handover] = field(default_factory=list)
     may_fail: bool = False  # marked xfail, with no condition and not strictly
@@ -134,7 +136,13 @@ def _parametrize(test: Test, module: Module, mark: ast.Call) -> Local:
         return {}
     names, table = given[:2]
     test.cases += (cases := _cases(module, table, {}))
-    varied = " ".join(map(str, module.facts(names, {}).values)).replace(",", " ")
+    listed = (module.facts(name, {}).values for name in getattr(names, "elts", [names]))
+    varied = " ".join(str(value) for values in listed for value in values).replace(",", " ")
+    for row in (case.code.node for case in cases):
+        cells = getattr(row, "elts", None) or getattr(row, "args", [row])
+        test.rows.append(
+            {name: module.facts(cell, {}) for name, cell in zip(varied.split(), cells, strict=False)}
+        )
     return dict.fromkeys(varied.split(), Facts() if cases else module.facts(table, {}))
 
 
@@ -238,7 +246,9 @@ class _Reader:
         test.steps += [] if is_docstring(statement) else map(shape, parts)
         # A helper that can be read counts for what it does, whatever its name promises.
         if claimed and not (isinstance(statement, ast.Expr) and _helper(module, statement.value)):
-            test.assertions.append(_assertion(module, statement, *claimed, local))
+            test.assertions.append(made := _assertion(module, statement, *claimed, local))
+            if not made.tolerance and made.demand > Demand.LOOSE and isinstance(claimed[0], ast.expr):
+                test.by_row += (_assertion(module, statement, *claimed, local | row) for row in test.rows)
         if isinstance(statement, ast.With | ast.AsyncWith):
             for item in statement.items:
                 if EXPECTING.fullmatch(last_name(item.context_expr)):
@@ -265,12 +275,22 @@ class _Reader:
             home, helper = found
             names = [name for name in parameters(helper) if name not in ("self", "cls")]
             given = dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}
-            bound = dict.fromkeys(names, Facts()) | {
-                name: module.facts(a, local) for name, a in given.items()
-            }
+            bound = dict.fromkeys(names, Facts()) | _numeric_defaults(home, helper)
+            bound |= {name: module.facts(a, local) for name, a in given.items()}
             for rest in filter(None, (helper.args.vararg, helper.args.kwarg)):
                 bound[rest.arg] = Facts.join(module.facts(a, local) for a in (*call.args, *call.keywords))
             self.follow(home, helper, bound, callers)
+
+
+def _numeric_defaults(module: Module, function: Function) -> Local:
+    """A tolerance may be among them."""
+    args = function.args
+    pairs = [
+        *zip(args.args[::-1], args.defaults[::-1], strict=False),
+        *zip(args.kwonlyargs, args.kw_defaults, strict=True),
+    ]
+    facts = {arg.arg: module.facts(value, {}) for arg, value in pairs if value}
+    return {name: f for name, f in facts.items() if any(type(value) in (int, float) for value in f.values)}
 
 
 def _assertion(
