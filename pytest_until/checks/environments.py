@@ -1,32 +1,23 @@
 """Select the project's environment, or one in which a copy can install without touching the user's."""
 
 import os
-import shlex
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_until.model import CannotCheck, Place
-from pytest_until.support import process
+from pytest_until.support import layering, process
 
 OWN_PYTHON = "PYTEST_UNTIL_PYTHON"  # names a copy's interpreter
 PATIENCE_S = 60
-# Run by the project's interpreter. The .pth file is read last, so the new environment's packages win.
+# Run by the project's interpreter. It leaves a list of that one's package folders.
 MAKE = """
-import glob, site, sys, venv
+import pathlib, sys, venv
 venv.create(sys.argv[1], symlinks=True)
-below = [path for path in sys.path if path.endswith("-packages")]
-with open(glob.glob(glob.escape(sys.argv[1]) + "/lib/*/site-packages")[0] + "/zz_below.pth", "w") as file:
-    file.write("".join(f"import site; site.addsitedir({path!a})\\n" for path in below))
+pathlib.Path(sys.argv[1], "below").write_text("\\0".join(p for p in sys.path if p.endswith("-packages")))
 """
-# Both a shell script and a Python one, so that a copy of a copy can forward it in turn.
-FORWARDER = """#!/bin/sh
-'''exec' {python} "$0" "$@"
-' '''
-import runpy
-runpy.run_path({script!a}, run_name="__main__")
-"""
+FORWARDER = "import runpy\nrunpy.run_path({!a}, run_name='__main__')\n"
 
 
 def activated(env: Mapping[str, str], python: str) -> dict[str, str]:
@@ -46,6 +37,8 @@ def layered(folder: Path, python: str, env: Mapping[str, str]) -> Path:
         made = process.run([python, "-c", MAKE, str(folder)], cwd=folder, env=env, timeout_s=PATIENCE_S)
         if made.status:
             raise CannotCheck(f"cannot make an environment for a copy of the project: {made.output[-500:]}")
+        text = layering.pth_text(filter(None, (folder / "below").read_text().split("\0")))
+        (next(folder.glob("lib/*/site-packages")) / layering.PTH_FILE).write_text(text)
         _forward_scripts(below, own)
     return own
 
@@ -67,7 +60,7 @@ def _forward_scripts(below: Path, own: Path) -> None:
             head = file.read(1000)
             if head.startswith(b"#!") and os.fsencode(below / "python") in head:
                 with own.with_name(script.name).open("x") as forwarder:
-                    forwarder.write(FORWARDER.format(python=shlex.quote(str(own)), script=str(script)))
+                    forwarder.write(layering.script(own, FORWARDER.format(str(script))))
                 own.with_name(script.name).chmod(0o755)
 
 

@@ -17,6 +17,7 @@ _saving = threading.Lock()
 @dataclass
 class Memory:
     folder: Path
+    format: int = 1
     began: int = field(default_factory=time.time_ns)  # before any agent worked
     packages: list[str] = field(default_factory=list)  # installed then, as "name version"
     ignore_rules: list[str] = field(default_factory=list)  # in force then

@@ -6,7 +6,6 @@ and takes whatever an installer adds or removes.
 
 import os
 import re
-import shlex
 import zlib
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -15,13 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from pytest_until.support import layering
 from pytest_until.workspace.copying import Room, is_folder, precedence, remove
 from pytest_until.workspace.ignored import kind_of, stamp_of
 
 MOST_NAMES = 100_000  # looked at for one tree; deeper folders are left out whole
 LONGEST_SCRIPT = 64 * 1024
-# Python reads .pth files in alphabetical order, so the stand-in's own packages come first.
-USERS_PACKAGES = "zz-pytest-until.pth"
 NODE_CACHES = (".cache", ".vite", ".vite-temp", ".tmp")
 
 
@@ -185,8 +183,8 @@ class StandIns:
     def _plan_virtual_environment(self, path: str, source: Path) -> None:
         self.environments[source.resolve()] = self._folder / path
         for packages in source.glob("lib/*/site-packages"):
-            line = f"import site; site.addsitedir({str(packages)!a})\n"
-            self._items[f"{path}/{packages.relative_to(source)}/{USERS_PACKAGES}"] = Item("text", line)
+            place = f"{path}/{packages.relative_to(source)}/{layering.PTH_FILE}"
+            self._items[place] = Item("text", layering.pth_text([packages]))
         for file in (*source.iterdir(), *source.glob("bin/*")):
             place = f"{path}/{file.relative_to(source)}"
             if file.is_symlink():  # the interpreter, and lib64
@@ -223,7 +221,6 @@ def _program(file: Path, environment: Path, stand_in: Path) -> Item:
     text = os.fsdecode(content)
     program = re.match(r"#!(/\S+/bin/(python[^/\s]*))\n", text)
     if program and Path(program[1]).parent.parent.resolve() == environment.resolve():
-        # A plain first line can hold neither a space nor a long path.
-        start = f"#!/bin/sh\n'''exec' {shlex.quote(f'{stand_in}/bin/{program[2]}')} \"$0\" \"$@\"\n' '''\n"
-        return Item("text", start + text[program.end() :], found.st_mode & 0o777)
+        script = layering.script(stand_in / "bin" / program[2], text[program.end() :])
+        return Item("text", script, found.st_mode & 0o777)
     return Item("text", text.replace(str(environment), str(stand_in)), found.st_mode & 0o777)
