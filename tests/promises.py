@@ -93,7 +93,8 @@ def require_plain_pytest_agrees(shop, options, tolerated, commit=""):
                 (clone / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy2(top / name, clone / name)
         folder = clone / shop.root.relative_to(top)
-    theirs = [word for word in shlex.split(options) if not re.match(r"--until|--junit|-n\d", word)]
+    words = shlex.split(options.replace("$S/", f"{shop.scratch}/"))
+    theirs = [word for word in words if not re.match(r"--until|--junit|-n\d", word)]
     command = (
         f"cd {shlex.quote(str(folder))}; pytest -q -rfE --tb=no -p no:cacheprovider "
         "--continue-on-collection-errors"
