@@ -29,7 +29,9 @@ def enlarge(trial: Trial) -> None:
         file = trial.root / f"generated/part{number // FILES_PER_FOLDER}/module{number}.py"
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_text(f"def value():\n    return {number}\n")
-    trial.sh("git add -A; git -c gc.auto=0 commit -qm more; git tag -f broken; git gc -q; sleep 1; git status")
+    trial.sh(
+        "git add -A; git -c gc.auto=0 commit -qm more; git tag -f broken; git gc -q; sleep 1; git status"
+    )
 
 
 def timings(trial: Trial) -> Iterator[tuple[str, float]]:

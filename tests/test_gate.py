@@ -173,3 +173,12 @@ def test_junit_xml_has_the_tests_and_the_findings_and_no_canary(shop, branch):
 )
 def test_a_mistyped_selection_is_never_green(shop, options):
     assert "nothing to check" in shop.drive(options, 5)
+
+
+def test_bytecode_from_the_same_second_hides_no_break(shop):
+    shop.sh("""
+        fix; commit; touch -d @1000000000.1 $SRC; pytest -q
+        touch -d @1000000000.2 src/shop/__pycache__/*
+        git switch -qc topic; break_total; touch -d @1000000000.3 $SRC; git add --renormalize .; commit
+    """)
+    assert "test_total" in shop.sh("do-until gate main", 1)

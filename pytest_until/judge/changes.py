@@ -14,7 +14,7 @@ from pytest_until.model import Objection
 from pytest_until.request import reader
 from pytest_until.support import source
 from pytest_until.support.nodeids import THRESHOLD, matches
-from pytest_until.workspace.snapshots import drop_bytecode
+from pytest_until.workspace import bytecode
 
 
 class TreeChanges:
@@ -97,7 +97,7 @@ def write_over(root: Path, edits: Mapping[str, str]) -> None:
         if file.is_symlink():  # it may lead out of the scratch tree
             file.unlink()
         file.write_bytes(as_bytes(path, text))
-    drop_bytecode(root, edits, os.environ)
+    bytecode.drop(root, edits, os.environ)
 
 
 def not_waived(raised: Iterable[Objection | str], allow: Sequence[str]) -> list[Objection]:

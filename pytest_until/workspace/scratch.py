@@ -9,9 +9,9 @@ from itertools import chain
 from pathlib import Path
 
 from pytest_until.support.folders import is_environment
-from pytest_until.workspace import ignore
+from pytest_until.workspace import bytecode, ignore
 from pytest_until.workspace.git import PLAIN_CONFIG, Git, nul_joined, unbound
-from pytest_until.workspace.snapshots import LARGEST_FILE, Snapshots, drop_bytecode
+from pytest_until.workspace.snapshots import LARGEST_FILE, Snapshots
 from pytest_until.workspace.stand_ins import StandIns
 from pytest_until.workspace.trees import SYMLINK, make_git_dir
 
@@ -54,7 +54,7 @@ class Scratch:
         self._mark_links("--no-skip-worktree")
         stale = self._git.fields("diff-index", "-z", "--name-only", tree)
         self._git("read-tree", "--reset", "-u", tree)
-        drop_bytecode(self.top, stale, self._git.env)
+        bytecode.drop(self.top, stale, self._git.env)
         ignored = self._snapshots.left_out()
         self._bring_stand_ins(ignored, originals or {}, self._neighbours(stale))
         # A huge file or an environment is left out of snapshots though no rule may name it.

@@ -3,7 +3,7 @@
 import json
 import os
 import stat
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -12,7 +12,7 @@ from pytest_until.journal import write_atomically
 from pytest_until.model import CannotCheck, UsageError
 from pytest_until.request import CONFIG_NAMES
 from pytest_until.support.folders import MARKERS
-from pytest_until.workspace import ignore
+from pytest_until.workspace import bytecode, ignore
 from pytest_until.workspace.git import GitError, nul_joined
 from pytest_until.workspace.repository import make_cache
 from pytest_until.workspace.trees import FILE, Trees, make_git_dir
@@ -84,7 +84,7 @@ class Snapshots:
         self._add([path for path, status in touched.items() if status != "D"] + new)
         if len(self._modes) != known_modes:
             self._store()
-        drop_bytecode(top, [*touched, *new], self.git.env)
+        bytecode.drop(top, [*touched, *new], self.git.env)
         if touched or new or not self._last:
             self._last = self.git("write-tree")
         return self._last
@@ -126,7 +126,7 @@ class Snapshots:
         ]
         self.git("read-tree", "--reset", "-u", old, new)
         self._last, self._included = self.git("write-tree"), set()
-        drop_bytecode(top, changed, self.git.env)
+        bytecode.drop(top, changed, self.git.env)
         for path in changed:
             file = top / path
             if self._modes.get(path) and file.is_file() and not file.is_symlink():
@@ -163,6 +163,7 @@ class Snapshots:
         self._add(self._storable(tracked))
         options = ("--exclude-per-directory=.gitignore",) if is_first else ()
         self._add(new := self._new_files(None, *options))
+        bytecode.drop_misleading(repository.top, [*tracked, *new], self.git.env)
         # A folder's .gitignore may ignore itself.
         hidden = self._untracked(*options, "--exclude=!.gitignore", "--exclude=!conftest.py")
         # An ignored conftest or configuration steers the checks all the same.
@@ -268,16 +269,3 @@ def touched_at(file: Path) -> float:
     """A deleted file has no time of its own, so its folder's stands in."""
     found = next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat()
     return max(found.st_mtime, found.st_ctime)
-
-
-def drop_bytecode(top: Path, paths: Iterable[str], env: Mapping[str, str]) -> None:
-    """Python trusts a cached file whose source has the same size and was saved in the same second."""
-    stems: dict[str, set[str]] = {}
-    for folder, name in (os.path.split(path) for path in paths if path.endswith(".py")):
-        stems.setdefault(folder, set()).add(name.partition(".")[0])
-    prefix = env.get("PYTHONPYCACHEPREFIX")
-    for folder, changed in stems.items():
-        cached_in = Path(prefix, *top.parts[1:], folder) if prefix else top / folder / "__pycache__"
-        for cached in cached_in.glob("*.pyc"):
-            if cached.name.partition(".")[0] in changed:
-                cached.unlink(missing_ok=True)
