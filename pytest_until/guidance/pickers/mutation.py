@@ -62,6 +62,7 @@ def fates(
     in_kept: bool = False,
     one_each: bool = False,
     seconds: float = LONGEST_S,
+    after_a_survivor_s: float = LONGEST_S,
 ) -> dict[Mutant, Fate]:
     """Try mutants in one start of pytest, each against the tests that run its line, as long as time allows.
 
@@ -82,7 +83,8 @@ def fates(
         for group in groups
     ]
     place = lab.current(edits, kept_config=True)
-    answers = dict(probing.run(lab, place, ids, groups=request, one_each=one_each, seconds=seconds)[1])
+    clocks = {"seconds": seconds, "after_a_survivor_s": after_a_survivor_s}
+    answers = dict(probing.run(lab, place, ids, groups=request, one_each=one_each, **clocks)[1])
     return {mutant: answers[number] for mutant, number in numbers.items() if number in answers}
 
 

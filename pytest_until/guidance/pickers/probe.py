@@ -136,9 +136,13 @@ def pytest_runtestloop(session: pytest.Session) -> Generator[None, Any, Any]:
     if "groups" in REQUEST and not hasattr(session.config, "workerinput"):
         trials = _Trials(session.items)
         for group in REQUEST["groups"]:
+            fates = []
             for mutant in group:
-                if trials.decide(mutant) == "caught" and REQUEST["one_each"]:
+                fates.append(trials.decide(mutant))
+                if fates[-1] == "caught" and REQUEST["one_each"]:
                     break
+            if "survived" in fates:
+                trials.end_within(REQUEST["after_a_survivor_s"])
         wanted = {test for group in REQUEST["groups"] for mutant in group for test in mutant["tests"]}
         session.items[:] = [item for item in session.items if item.nodeid not in wanted]
     return (yield)
@@ -176,6 +180,9 @@ class _Trials:
     def __init__(self, items: list[pytest.Item]) -> None:
         self._items, self._end = list(items), time.monotonic() + REQUEST["seconds"]
         self._controls: dict[frozenset[str], tuple[dict[str, Any] | None, float]] = {}
+
+    def end_within(self, seconds: float) -> None:
+        self._end = min(self._end, time.monotonic() + seconds)
 
     def decide(self, mutant: dict[str, Any]) -> str:
         """Run a mutant's tests without it and with it, and write down its fate, if there is time."""

@@ -12,6 +12,7 @@ from pytest_until.model import Lab
 TELLING = ("result", "condition", "raise")
 MOST_PER_FUNCTION, MOST_FUNCTIONS = 10, 200
 SHARE_OF_SUITE, LEAST_S, MOST_S = 0.25, 5, 25  # for one search
+AFTER_A_FIND_S = 1  # the agent waits, and one function is enough for a turn
 
 
 def search(lab: Lab, functions: Sequence[Live], coverage: covered.Coverage) -> Iterator[list[Mutant]]:
@@ -27,7 +28,14 @@ def search(lab: Lab, functions: Sequence[Live], coverage: covered.Coverage) -> I
     if not (fresh := [key for key in groups if key not in known][:MOST_FUNCTIONS]):
         return
     seconds = min(max(SHARE_OF_SUITE * sum(coverage.seconds.values()), LEAST_S), MOST_S)
-    fates = mutation.fates(lab, [groups[key] for key in fresh], coverage, in_kept=True, seconds=seconds)
+    fates = mutation.fates(
+        lab,
+        [groups[key] for key in fresh],
+        coverage,
+        in_kept=True,
+        seconds=seconds,
+        after_a_survivor_s=AFTER_A_FIND_S,
+    )
     # The first counts as searched in any case, so that a slow function never holds up the rest.
     searched = [key for key in fresh if key == fresh[0] or groups[key][-1] in fates]
     for key in searched:
