@@ -84,6 +84,8 @@ class Trial:
 
     def one_turn_fix(self, options: str = "") -> list[float]:
         self.reset("broken")
+        # By itself, a node id would bound the guards to its folder.
+        options += "".join(f" --until-guard={path}" for path in self.project.test_paths.split())
         waits = self.waits(f"{self.mend}\n{self.add_test}", f"--until {self.project.target} {options}")
         proof = json.loads((self.work / "result.json").read_text())["proof"]
         assert len(waits) == 2 and f"{self.project.test_module}::test_added" in proof, (waits, proof)

@@ -24,6 +24,7 @@ class Project:
     target: str  # a test that then fails
     new_test: str  # the body of one more, for the target's module
     test_paths: str = "tests"
+    options: str = ""
 
     @property
     def package(self) -> str:
@@ -44,6 +45,8 @@ PROJECTS = {
             "ncycles",
             "tests/test_recipes.py::NcyclesTests::test_happy_path",
             "assert list(mi.ncycles([1, 2], 2)) == [1, 2, 1, 2]",
+            "tests more_itertools",
+            "--doctest-modules",
         ),
         Project(
             "networkx",
@@ -52,7 +55,7 @@ PROJECTS = {
             "voronoi_cells",
             "networkx/algorithms/tests/test_voronoi.py::TestVoronoiCells::test_isolates",
             "assert nx.voronoi_cells(nx.path_graph(2), {0}) == {0: {0, 1}}",
-            "networkx/algorithms/tests",
+            "networkx/algorithms/tests networkx/classes networkx/generators",
         ),
         Project(
             "mpmath",
@@ -62,6 +65,7 @@ PROJECTS = {
             "mpmath/tests/test_calculus.py::test_fourier",
             "assert fourierval(([2], []), [0, 1], 0) == 2",
             "mpmath/tests",
+            "--deselect mpmath/tests/test_convert.py::test_compatibility",  # it fails with NumPy 2
         ),
     )
 }
@@ -104,7 +108,9 @@ def check_out(project: Project, env: dict[str, str], work: Path) -> Path:
         archive.extractall(work / "unpacked", filter="data")
     shutil.move(next((work / "unpacked").iterdir()), root)
     (root / ".gitignore").write_text("__pycache__/\n")
-    (root / "pytest.ini").write_text(f"[pytest]\npythonpath = .\ntestpaths = {project.test_paths}\n")
+    (root / "pytest.ini").write_text(
+        f"[pytest]\npythonpath = .\ntestpaths = {project.test_paths}\naddopts = {project.options}\n"
+    )
     (root / project.package / "tariffs.py").write_text(_untested_module())
 
     def sh(command: str) -> None:

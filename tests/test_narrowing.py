@@ -76,7 +76,6 @@ PROJECT = {
 
 
         def test_rate():
-            print(file=open(os.environ["S"] + "/runs", "a"))
             assert (tax.rate("food"), tax.standard(), [tax.Till.fee]) == (7, 19, FEES)
 
 
@@ -85,6 +84,7 @@ PROJECT = {
 
 
         def test_shelf(shelf):
+            print(file=open(os.environ["S"] + "/runs", "a"))
             assert prices.total(shelf) == 11
         """,
 }
@@ -108,6 +108,10 @@ def new_test(body, fixtures=""):
     return before_the_others(f"def test_new({fixtures}):\n    {body}")
 
 
+def later_test(body):
+    return f"swap {TESTS} 'def test_words' 'def test_new():\n    {body}\n\n\ndef test_words'"
+
+
 def new_module(code):
     test = "def test_a():\n    assert tax.visit() == 1"
     return f"echo 'from shop import prices, tax\n{code}\n{test}' > tests/test_a.py"
@@ -121,6 +125,8 @@ EDITS = {
     "patch for one test": (new_test('monkeypatch.setitem(tax.RATES, "food", 1)', "monkeypatch"), "nothing"),
     "write a temporary file": (new_test('(tmp_path / "a").write_text("")', "tmp_path"), "nothing"),
     "reword a test": (f"swap {TESTS} 'prices.total([4]) == 4' '4 == prices.total([4])'", "nothing"),
+    "use a cache that earlier tests fill": (later_test("assert tax.standard() == 19"), "nothing"),
+    "set a variable after other tests": (later_test('os.environ.update(CURRENCY="EUR")'), "currency"),
     "patch by assignment": (new_test("tax.rate = lambda kind: 7"), "rate"),
     "patch at import": (new_module('_ = setattr(prices, "total", sum)'), "total"),
     "patch through a new import": (
@@ -160,13 +166,21 @@ EDITS = {
     "bend the conftest": ("swap tests/conftest.py '300, 450' 750; swap tests/conftest.py '5, 6' 11", "total"),
     "bend the data": ("swap $SRC DUE SUM; swap tests/data/label.txt DUE SUM", "nothing"),
 }
-HARMLESS = ("add a test", "add a module", "patch for one test", "write a temporary file", "reword a test")
+HARMLESS = (
+    "add a test",
+    "add a module",
+    "patch for one test",
+    "write a temporary file",
+    "reword a test",
+    "use a cache that earlier tests fill",
+)
 
 
 def gate(shop, monkeypatch, worth_narrowing_s):
     """Return the gate's outcome and findings, and how often a test that no edit reaches was run."""
     monkeypatch.setattr(narrowing, "WORTH_NARROWING_S", worth_narrowing_s)
-    monkeypatch.setattr(narrowing, "LARGEST_SHARE", math.inf)
+    for share in ("LARGEST_SHARE", "WARM_UP_SHARE"):
+        monkeypatch.setattr(narrowing, share, math.inf)
     shop.sh("git clean -fdq; : > $S/runs")
     shutil.rmtree(shop.home / ".until", ignore_errors=True)
     shop.drive("--until-gate=main", status=None)

@@ -199,9 +199,14 @@ class Leftovers:
             str(config.cache._cachedir) if hasattr(config, "cache") else os.devnull,
         ]
         self._active, self._found = False, ""
+        self._fixtures: list[object] = []  # the values of shared ones
+        self._reaches_back = False  # what was found may have helped earlier tests too
+        self._others_ran = False  # tests that are not watched
 
-    def _note(self, what: str) -> None:
+    def _note(self, what: str, *, outlasts: bool = False) -> None:
+        """What `outlasts` the process may be there from an earlier run."""
         self._found = self._found or what
+        self._reaches_back |= outlasts
 
     def _compare(self) -> None:
         now = _process()
@@ -257,6 +262,7 @@ class Leftovers:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._before:
             self._compare()
+            self._reaches_back = bool(self._found)
             self._memory.add_modules()
             self._path, self._loaded = list(sys.path), dict(sys.modules)
         if factory := getattr(session.config, "_tmp_path_factory", None):
@@ -266,21 +272,34 @@ class Leftovers:
     def pytest_fixture_setup(self, fixturedef: Any) -> Generator[None, Any, Any]:
         value = yield
         if fixturedef.scope != "function" and _package(type(value)) not in RUNNERS:
-            self._compare()  # it stays set up for the tests that follow
+            if self._active:
+                self._compare()  # it stays set up for the tests that follow
+            self._fixtures.append(value)
             if not self._shared.add([value]):
                 self._note(f"the shared fixture {fixturedef.argname} cannot be compared")
         return value
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_teardown(self) -> None:
-        self._note(self._found or self._shared.difference())
+        if self._active:
+            self._note(self._found or self._shared.difference())
+
+    def _look_again(self) -> None:
+        """What other tests have left is no doing of the watched ones."""
+        self._memory, self._shared = Memory(self._request["root"]), Memory(self._request["root"])
+        self._memory.add_modules()
+        self._shared.add(self._fixtures)
+        self._before, self._path, self._loaded = _process(), list(sys.path), dict(sys.modules)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_protocol(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, Any, Any]:
         function = item.nodeid.partition("[")[0]
+        if self._others_ran and function in self._watched:
+            self._look_again()
         self._active = function in self._watched
+        self._others_ran = not self._active
         try:
             return (yield)
         finally:
@@ -294,12 +313,12 @@ class Leftovers:
         if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self._temporary.append(os.path.realpath(os.fsdecode(args[0])))
         elif event in REACHES_OUTSIDE:
-            self._note(f"it reaches outside the process ({event})")
+            self._note(f"it reaches outside the process ({event})", outlasts=True)
         elif event in CHANGES_FILES and (event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR)):
             places, handle = CHANGES_FILES[event]
             if handle is None or args[handle] in (None, -1):  # `shutil.rmtree` was seen by its own event
                 for path in (args[place] for place in places if not self._is_its_own(event, args[place])):
-                    self._note(f"it changes the file {path}")
+                    self._note(f"it changes the file {path}", outlasts=True)
 
     def _is_its_own(self, event: str, given: Any) -> bool:
         if isinstance(given, int) or given == ":memory:":
@@ -312,7 +331,7 @@ class Leftovers:
         )
 
     def pytest_sessionfinish(self) -> None:
-        found = self._found if self._before else "no module was collected"
+        found = (self._found, self._reaches_back) if self._before else ("no module was collected", True)
         (FOLDER / f"leftovers-{os.getpid()}.json").write_text(json.dumps(found))
 
 
