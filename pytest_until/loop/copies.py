@@ -27,7 +27,7 @@ def make(run: Run, name: str, tree: str) -> tuple[Place, Workspace, str]:
     """
     runner = run.runner
     if not runner.facts.import_roots:  # find the paths by which a copy would still import the user's tree
-        runner.tests(runner.place("trial", tree), Order(collect_only=True, rest="none", serial=True))
+        runner.tests(runner.place(name, tree), Order(collect_only=True, rest="none", serial=True))
     place = runner.place(name, tree)
     workspace = _workspace(run, place.root.parents[len(_in_slot(run).parts) - 1])
     first = workspace.snapshot()
