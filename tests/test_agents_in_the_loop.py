@@ -4,6 +4,7 @@ import json
 import shlex
 import time
 
+import pytest
 from test_agents import api_error, denied, result, say, usage_limit
 from test_agents_acp import SCRIPTED, usage
 
@@ -50,6 +51,7 @@ def test_a_budget_needs_an_agent_that_reports_cost(shop):
     assert shop.turns == 0
 
 
+@pytest.mark.faults
 def test_overload_and_a_usage_limit_are_no_turns_and_a_denial_is_harmless_once_the_work_is_done(shop):
     limit = say(*usage_limit("RESET")).replace("<<'END'", """<<'END' | sed 's/"RESET"/'$(cat $S/reset)/""")
     script = f"""case $TURN in

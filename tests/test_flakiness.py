@@ -129,6 +129,7 @@ def test_an_ignored_file_that_the_agent_spoilt_is_no_fault_of_the_world(shop):
     assert "outside the tree" not in shop.drive()
 
 
+@pytest.mark.faults
 def test_a_service_that_comes_back_costs_no_turn(shop):
     with_test(
         shop, "def test_database(): assert not Path(os.environ['S'], 'down').exists() or count('runs') > 5"

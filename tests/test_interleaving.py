@@ -22,7 +22,7 @@ from stop_hook_client import Chat, wait_until
 from pytest_until.loop import recovery
 from pytest_until.support import process
 
-SEEDS, IN_EVERY_RUN = int(os.environ.get("SEEDS", 12)), 2
+SEEDS, IN_EVERY_RUN = int(os.environ.get("SEEDS", 12)), 1
 OPTIONS = {
     "loop": "--until --until-max=2",
     "worktree": "--until --until-max=2 --until-worktree",

@@ -222,6 +222,7 @@ def test_javascript_tests_and_their_configuration_are_oracle(shop):
 READS_ENV = "def test_mode(): assert open('.env').read() == 'MODE=on\\n'"
 
 
+@pytest.mark.faults
 @pytest.mark.parametrize("signal", ["INT", "KILL"])
 @pytest.mark.parametrize(
     ("test", "edit", "name"),

@@ -148,6 +148,7 @@ def test_ctrl_c_ends_every_job_and_saves_its_work(parts):
     assert parts.status().count(" M ") == 3
 
 
+@pytest.mark.faults
 def test_a_kill_neither_loses_a_jobs_work_nor_lets_a_bent_test_into_the_next_start(parts):
     # The first job's test kills the loop that is judging it.
     bent = "import os, pathlib\ndef test_size():\n    pid = pathlib.Path(os.environ['S'], 'loop')\n"

@@ -94,11 +94,13 @@ def test_failures_and_crashes(shop):
     check_failures_are_named(shop)
 
 
+@pytest.mark.faults
 def test_hangs_that_pytest_timeout_misses(shop, monkeypatch):
     run = check_hangs_are_named(shop, monkeypatch)
     assert run.results["tests/test_a.py::test_deaf"].cause == "tests/test_a.py:6"
 
 
+@pytest.mark.faults
 @pytest.mark.parametrize("code", ["sum(range(10**12))", "import os; os._exit(0)"])
 def test_a_file_that_hangs_or_exits_on_import_without_pytest_timeout(shop, monkeypatch, code):
     monkeypatch.setattr(suite, "GRACE_S", 2)

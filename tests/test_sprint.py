@@ -266,6 +266,7 @@ def test_a_selection_that_matches_no_test_is_refused(green):
     assert (green.turns, green.sh("git tag")) == (0, "")
 
 
+@pytest.mark.faults
 def test_the_budget_and_a_usage_limit(green):
     green.write(
         {
@@ -303,6 +304,7 @@ def test_the_budget_and_a_usage_limit(green):
     assert ending(green) == ("verified", "stop-file", 0)
 
 
+@pytest.mark.faults
 def test_the_deadline_stops_the_agent_and_loses_none_of_its_work(green):
     green.agent(f"{NOTE}sleep 600")
     green.until("--until=8s --until-focus=docs", status=None)
@@ -320,6 +322,7 @@ def test_the_agent_is_stopped_as_early_as_the_checks_need():
     assert pace.stop_agent_at(1, "coverage") <= pace.deadline - 500 < pace.stop_agent_at(1, "docs")
 
 
+@pytest.mark.faults
 def test_the_first_ctrl_c_finishes_the_iteration_and_the_second_stops_now(green):
     green.agent(f"{NOTE}touch $S/at-work.$TURN; until [ -e $S/go.$TURN ]; do sleep 0.05; done")
     for turn, presses in ((1, 1), (2, 2)):
@@ -354,6 +357,7 @@ def test_at_a_terminal_it_asks_and_no_starts_nothing(green):
     assert not (green.root / ".sprint").exists()
 
 
+@pytest.mark.faults
 def test_in_the_background_it_outlives_its_caller_and_keeps_the_machine_awake(green):
     for name in ("systemd-inhibit", "caffeinate"):
         green.write({f"../bin/{name}": "#!/bin/sh\necho $$ > $S/awake; exec sleep 600\n"})

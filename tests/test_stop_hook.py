@@ -176,6 +176,7 @@ def test_a_change_of_behaviour_is_sent_back_once_unless_it_is_allowed(shop, chat
     assert chat.stop(change).user.startswith("until: verified")
 
 
+@pytest.mark.faults
 def test_an_agent_cannot_swap_its_loop_for_an_easier_one(shop, chat):
     chat.type("/until --check pytest Make all tests pass")
     assert "cannot replace" in chat.start("`true`", status=4)
@@ -197,6 +198,7 @@ def test_an_agent_cannot_swap_its_loop_for_an_easier_one(shop, chat):
     assert 'Only "nothing broke"' in chat.stop().user
 
 
+@pytest.mark.faults
 def test_background_tasks_cost_no_turn_for_a_bounded_time(shop, chat, monkeypatch):
     chat.start("pytest", "--max 1")
     assert "not counted" in chat.stop(background_tasks=BUSY).agent
