@@ -46,7 +46,7 @@ PROJECTS = {
             "tests/test_recipes.py::NcyclesTests::test_happy_path",
             "assert list(mi.ncycles([1, 2], 2)) == [1, 2, 1, 2]",
             "tests more_itertools",
-            "--doctest-modules",
+            "--doctest-modules --deselect tests/test_more.py::tests.test_more.IterOnlyRange",  # always red
         ),
         Project(
             "networkx",

@@ -106,6 +106,18 @@ def test_the_review_waits_for_the_targets_and_then_runs_beside_the_suite(slow, m
     assert slow.result["reviewed"] and (slow.scratch / "reviews").read_text() == "\n"
 
 
+def test_a_fix_in_a_module_with_doctests_is_reviewed_beside_the_suite_too(slow, monkeypatch):
+    monkeypatch.setattr(trial, "LONG_RUN_S", 0)
+    waiting = "import os, time\ndef test_it():\n    while not os.path.exists('../reviews'): time.sleep(0.05)"
+    slow.write({"tests/test_z.py": waiting, SOURCE: f'"""\n>>> 1\n1\n"""\n{slow.read(SOURCE)}'})
+    (slow.scratch / "reviewer").write_text("""echo >> $S/reviews; echo '{"objections": []}'""")
+    slow.agent("fix")
+    slow.drive(
+        f'--until {DISCOUNT} --until-guard=. --doctest-modules --until-reviewer="sh $S/reviewer" --timeout=20'
+    )
+    assert slow.result["reviewed"]
+
+
 def test_a_test_that_only_missed_the_ones_before_it_is_no_proof(slow):
     slow.write({"tests/test_b.py": "SEEN = []\ndef test_one(): SEEN.append(1)\ndef test_two(): assert SEEN"})
     slow.sh("fix; commit")

@@ -4,15 +4,17 @@ import ast
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from pytest_until.checks.layout import SOURCE_ROOTS
 from pytest_until.events import Finding
 from pytest_until.request import reader
 from pytest_until.support.nodeids import function_of
-from pytest_until.support.source import Function, name_parts, parse, span
+from pytest_until.support.source import Function, definitions, name_parts, parse, span
 
 MOST_CALLED, MOST_IMPORT_HOPS, LARGEST_MODULE = 4, 6, 1_000_000
+_parse = lru_cache(maxsize=32)(parse)  # most files are the same from turn to turn
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class Sources:
                 text = self._read(path) if path.endswith(".py") else None
             except OSError:
                 text = None
-            tree = parse(text) if text is not None and len(text) <= LARGEST_MODULE else None
+            tree = _parse(text) if text is not None and len(text) <= LARGEST_MODULE else None
             self._modules[path] = Module(path, (text or "").split("\n"), tree) if tree else None
         return self._modules[path]
 
@@ -81,7 +83,7 @@ class Sources:
         """Return the outermost function that holds a line."""
         if not (module := self._module(path)):
             return None
-        functions = (Definition(module, node) for node in ast.walk(module.tree) if isinstance(node, Function))
+        functions = (Definition(module, node) for node in _functions(module.tree))
         return next((each for each in functions if each.holds(path, line)), None)
 
     def _called(self, callers: Iterable[Definition], finding: Finding) -> list[Definition]:
@@ -106,10 +108,7 @@ class Sources:
         return next(filter(None, methods), None)
 
     def _classes(self, module: Module) -> list[Definition]:
-        names = dict.fromkeys(
-            name_parts(node.func) for node in ast.walk(module.tree) if isinstance(node, ast.Call)
-        )
-        found = (self._look_up(module, name) for name in names)
+        found = (self._look_up(module, name) for name in _called_names(module.tree))
         return [each for each in found if each and isinstance(each.node, ast.ClassDef)]
 
     def _look_up(
@@ -132,9 +131,19 @@ class Sources:
         return None
 
 
+@lru_cache(maxsize=32)
+def _functions(tree: ast.Module) -> list[Function]:
+    return [node for _, node in definitions(tree, nested=False) if isinstance(node, Function)]
+
+
+@lru_cache(maxsize=32)
+def _called_names(tree: ast.Module) -> list[tuple[str, ...]]:
+    return list(dict.fromkeys(name_parts(node.func) for node in ast.walk(tree) if isinstance(node, ast.Call)))
+
+
 def _defined(body: Sequence[ast.stmt], name: str) -> Function | ast.ClassDef | None:
-    definitions = (node for node in reversed(body) if isinstance(node, Function | ast.ClassDef))
-    return next((node for node in definitions if node.name == name), None)
+    named = (node for node in reversed(body) if getattr(node, "name", None) == name)
+    return next((node for node in named if isinstance(node, Function | ast.ClassDef)), None)
 
 
 def _imported(module: Module, names: Sequence[str]) -> Iterator[tuple[str, list[str]]]:

@@ -19,7 +19,7 @@ from pytest_until.judge.holdout import Holdout
 from pytest_until.judge.hooks import Hooks
 from pytest_until.judge.inspection import Inspection
 from pytest_until.judge.lab import RunnerLab
-from pytest_until.judge.oracle import Oracle
+from pytest_until.judge.oracle import EVERYTHING, Oracle
 from pytest_until.judge.ratchet import Rules, aliases
 from pytest_until.judge.terms import Terms
 from pytest_until.judge.trial import Trial
@@ -182,9 +182,8 @@ class Judge:
 
     def may_be_refused(self, tree: str, checkpoint: Checkpoint) -> bool:
         """Tell, without running anything, whether a change takes from the oracle, or meets an objection."""
-        oracle, trees = self._oracle(checkpoint.start), self._runner.trees
-        paths = [p for p, change in trees.diff(checkpoint.start, tree).items() if change.old]
-        if trees.removes_lines(checkpoint.start, tree, [p for p in paths if oracle.role(p) != "source"]):
+        view, trees = self._oracle(checkpoint.start).view(tree, EVERYTHING), self._runner.trees
+        if trees.removes_lines(view, tree, [p for p, change in trees.diff(view, tree).items() if change.old]):
             return True
         return self._inspection(checkpoint.baseline, "").objects_on_reading(tree)
 

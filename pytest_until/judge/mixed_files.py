@@ -9,6 +9,7 @@ import io
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 # These tables say how to build the project, not what its checks mean.
@@ -57,27 +58,31 @@ def setup_cfg(old: str, new: str) -> str:
     return text.getvalue()
 
 
-def module(old: str, new: str, with_tests: bool) -> str:
-    """Put back the doctests, and `with_tests` the test functions that stand beside the source."""
+@lru_cache(maxsize=16)
+def module(old: str, new: str, with_tests: bool) -> str | None:
+    """Put back the doctests, and `with_tests` the test functions that stand beside the source.
+
+    Return None if this Python cannot read both texts.
+    """
     with suppress(SyntaxError, ValueError, RecursionError):
         before, after = ast.parse(old), ast.parse(new)
-        unchanged = ast.dump(after)
-        if with_tests:
-            after.body = [node for node in after.body if not _is_test(node)] + list(
-                filter(_is_test, before.body)
-            )
+        old_tests, new_tests = (
+            list(filter(_is_test, tree.body)) if with_tests else [] for tree in (before, after)
+        )
+        if differs := list(map(ast.dump, old_tests)) != list(map(ast.dump, new_tests)):
+            after.body = [node for node in after.body if not _is_test(node)] + old_tests
         scopes, homeless = dict(_scopes(after)), {}
         for name, scope in _scopes(before):
             examples = _examples(scope)
             if name in scopes and examples and examples != _examples(scopes[name]):
-                has_docstring = ast.get_docstring(scopes[name]) is not None
+                has_docstring, differs = ast.get_docstring(scopes[name]) is not None, True
                 scopes[name].body[:has_docstring] = scope.body[:1]
             elif examples and name not in scopes and not _is_test(scope):
                 homeless[name.strip(".")] = ast.get_docstring(scope)
         if homeless:
             after.body += ast.parse(HOMELESS_DOCTESTS.format(homeless)).body
-        return new if ast.dump(after) == unchanged else ast.unparse(after)
-    return new
+        return ast.unparse(after) if differs or homeless else new
+    return None
 
 
 def _is_test(node: ast.AST) -> bool:

@@ -137,10 +137,10 @@ class Oracle:
             return None
         before, after = (source.decode(self._trees.content(t, path) or b"") for t in (self.start, tree))
         versions = (before, after, path in self._facts.tests)
-        if role == "mixed" and source.parse(before) and source.parse(after):
+        if role == "mixed":
             text = mixed_files.module(*versions)
-        elif role == "mixed":
-            text = newer_syntax.call(self._python, mixed_files.module, *versions) or after
+            if text is None:
+                text = newer_syntax.call(self._python, mixed_files.module, *versions) or after
         else:
             put_back = mixed_files.pyproject if name == "pyproject.toml" else mixed_files.setup_cfg
             text = put_back(before, after)

@@ -50,9 +50,11 @@ def _ask(python: str, program: str, question: Any) -> Any:
 
 
 @lru_cache(maxsize=64)
-def call(python: str, function: Callable[..., str], *arguments: str | bool) -> str | None:
+def call(python: str, function: Callable[..., str | None], *arguments: str | bool) -> str | None:
     """Have `python` call a function whose module imports only the standard library. None if that failed."""
-    answer: str | None = _ask(python, CALL, (inspect.getfile(function), function.__name__, *arguments))
+    answer: str | None = _ask(
+        python, CALL, (inspect.getfile(inspect.unwrap(function)), function.__name__, *arguments)
+    )
     return answer
 
 

@@ -11,17 +11,28 @@ from pathlib import Path
 
 from pytest_until.judge.objections.facts import Side
 from pytest_until.judge.objections.successors import Successors, widened
-from pytest_until.judge.objections.suite import Test, read_doctests, read_functions
+from pytest_until.judge.objections.suite import Test, docstrings, read_doctests, read_functions
 from pytest_until.judge.objections.syntax import quote
 from pytest_until.model import Changes, Objection
 from pytest_until.support.nodeids import file_of, function_of, name_in_module
 
 
 def objections(changes: Changes) -> list[Objection]:
-    held_tests = (re.search(r"def test|>>>", changes.before(path) or "") for path in changes.paths)
-    if changes.lost or any(map(changes.is_oracle, changes.paths)) or any(held_tests):
+    if changes.lost or any(changes.is_oracle(p) or _may_change_tests(changes, p) for p in changes.paths):
         return [replace(found, changes_a_test=True) for found in _Comparison(changes).objections()]
     return []
+
+
+def _may_change_tests(changes: Changes, path: Path) -> bool:
+    """Tell whether a source file held test functions, or doctests that are not all as they were."""
+    before, after = changes.before(path) or "", changes.after(path) or ""
+    if "def test" in before or ">>>" not in before:
+        return "def test" in before
+    old, new = (
+        {(name, text) for name, _, text in docstrings(Side(read, changes), path, code) if ">>>" in text}
+        for read, code in ((changes.before, before), (changes.after, after))
+    )
+    return not old <= new
 
 
 class _Comparison:

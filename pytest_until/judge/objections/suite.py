@@ -161,7 +161,7 @@ def read_doctests(side: Side, path: Path) -> Iterator[Test]:
         return
     import doctest  # slow to import, and seldom needed
 
-    for name, line, docstring in _docstrings(side, path, text):
+    for name, line, docstring in docstrings(side, path, text):
         test, local = Test(path, name, line), dict[str, Facts]()
         parts = []
         with suppress(ValueError):  # doctest refuses it too
@@ -191,7 +191,7 @@ def _printed(module: Module, text: str) -> Facts:
     return Facts(values=values or frozenset([text.strip()]))
 
 
-def _docstrings(side: Side, path: Path, text: str) -> Iterator[tuple[str, int, str]]:
+def docstrings(side: Side, path: Path, text: str) -> Iterator[tuple[str, int, str]]:
     if path.suffix != ".py":
         yield path.name, 1, text
         return
