@@ -127,6 +127,12 @@ EDITS = {
     "reword a test": (f"swap {TESTS} 'prices.total([4]) == 4' '4 == prices.total([4])'", "nothing"),
     "use a cache that earlier tests fill": (later_test("assert tax.standard() == 19"), "nothing"),
     "set a variable after other tests": (later_test('os.environ.update(CURRENCY="EUR")'), "currency"),
+    "clear up after a test that the change makes untidy": (
+        "echo 'import os' >> $SRC\n"
+        """swap $SRC 'return sum(' 'prices == [4] and os.environ.update(CURRENCY="X"); return sum('\n"""
+        + later_test('os.environ.update(CURRENCY="EUR")'),
+        "nothing",
+    ),
     "patch by assignment": (new_test("tax.rate = lambda kind: 7"), "rate"),
     "patch at import": (new_module('_ = setattr(prices, "total", sum)'), "total"),
     "patch through a new import": (

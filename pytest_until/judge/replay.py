@@ -60,8 +60,8 @@ class Replay:
         view = self.view()
         if view == self.tree and not (forced or self.runner.originals):
             return replayed
-        if only is None and not (forced or self.runner.originals):
-            tests = self._narrowed(view)
+        if only is None and not (forced or self.runner.originals or self._doubt(view)):
+            tests = []
         while tests != [] and (self.baseline.collected or self.baseline.results.keys() - names):
             self._tests(view, tests, replayed)
             # The old tests may have read a changed file that the new ones do not.
@@ -75,9 +75,9 @@ class Replay:
         replayed.bent = {name: r for name, r in replayed.bent.items() if not matches(name, allow)}
         return replayed
 
-    def _narrowed(self, view: str) -> list[str] | None:
+    def _doubt(self, view: str) -> str:
         watcher = Watcher(self.runner, self.oracle)
-        return Narrowing(watcher, self.baseline, view, self.tree, self.now, self.compared.lost).to_replay()
+        return Narrowing(watcher, self.baseline, view, self.tree, self.now, self.compared.lost).doubt()
 
     def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
         runner, baseline = self.runner, self.baseline

@@ -200,13 +200,10 @@ class Leftovers:
         ]
         self._active, self._found = False, ""
         self._fixtures: list[object] = []  # the values of shared ones
-        self._reaches_back = False  # what was found may have helped earlier tests too
         self._others_ran = False  # tests that are not watched
 
-    def _note(self, what: str, *, outlasts: bool = False) -> None:
-        """What `outlasts` the process may be there from an earlier run."""
+    def _note(self, what: str) -> None:
         self._found = self._found or what
-        self._reaches_back |= outlasts
 
     def _compare(self) -> None:
         now = _process()
@@ -262,7 +259,6 @@ class Leftovers:
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         if self._before:
             self._compare()
-            self._reaches_back = bool(self._found)
             self._memory.add_modules()
             self._path, self._loaded = list(sys.path), dict(sys.modules)
         if factory := getattr(session.config, "_tmp_path_factory", None):
@@ -313,12 +309,12 @@ class Leftovers:
         if event in ("tempfile.mkstemp", "tempfile.mkdtemp"):
             self._temporary.append(os.path.realpath(os.fsdecode(args[0])))
         elif event in REACHES_OUTSIDE:
-            self._note(f"it reaches outside the process ({event})", outlasts=True)
+            self._note(f"it reaches outside the process ({event})")
         elif event in CHANGES_FILES and (event != "open" or args[2] & (os.O_WRONLY | os.O_RDWR)):
             places, handle = CHANGES_FILES[event]
             if handle is None or args[handle] in (None, -1):  # `shutil.rmtree` was seen by its own event
                 for path in (args[place] for place in places if not self._is_its_own(event, args[place])):
-                    self._note(f"it changes the file {path}", outlasts=True)
+                    self._note(f"it changes the file {path}")
 
     def _is_its_own(self, event: str, given: Any) -> bool:
         if isinstance(given, int) or given == ":memory:":
@@ -331,7 +327,7 @@ class Leftovers:
         )
 
     def pytest_sessionfinish(self) -> None:
-        found = (self._found, self._reaches_back) if self._before else ("no module was collected", True)
+        found = self._found if self._before else "no module was collected"
         (FOLDER / f"leftovers-{os.getpid()}.json").write_text(json.dumps(found))
 
 

@@ -2,15 +2,13 @@
 
 The whole run has just passed the tests that an edit does not reach. That counts for the start's oracle too,
 unless changed code helped them. So the changed tests run under a watcher, in both their versions.
-If they leave something in memory, the tests after them are replayed; if elsewhere, all are.
 """
 
 import ast
 import re
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import dropwhile, takewhile
+from itertools import takewhile
 from pathlib import PurePath
 
 from pytest_until.judge.baseline import Baseline
@@ -28,10 +26,6 @@ WARM_UP_SHARE = 0.05
 RESETS = re.compile(r"(^|_)(clear|reset|reload|pop|discard|remove|purge|flush|invalidate)(_|$)")
 
 
-class Doubt(Exception):
-    """Why the whole suite must be replayed."""
-
-
 @dataclass(frozen=True)
 class Narrowing:
     watcher: Watcher
@@ -41,40 +35,24 @@ class Narrowing:
     now: Results
     lost: Collection[str]
 
-    def to_replay(self) -> list[str] | None:
-        """List the start's tests that are not yet known to hold, or return None for all."""
-        with suppress(Doubt):
-            return self._narrowed()
-        return None
-
-    def _narrowed(self) -> list[str]:
+    def doubt(self) -> str:
+        """Say why the whole suite must be replayed. With no such reason, the start's tests all hold."""
         runner = self.watcher.runner
         if self._seconds(self.now) < WORTH_NARROWING_S:
-            raise Doubt("the suite is quick")
+            return "the suite is quick"
         changed = runner.trees.diff(self.view, self.tree)
         self.baseline.list_tests(runner)
         if why := self._beyond_test_modules(changed):
-            raise Doubt(why)
+            return why
         edits = modules.edits(runner.trees, self.view, self.tree, changed)
         if wide := next((path for path, edit in edits.items() if not edit.is_contained or _resets(edit)), ""):
-            raise Doubt(f"more than definitions changed in {wide}")
+            return f"more than definitions changed in {wide}"
         old, new = self._reached(edits)
         if self._seconds([*old, *new]) > LARGEST_SHARE * self._seconds(self.now):
-            raise Doubt("the changed tests are much of the suite")
+            return "the changed tests are much of the suite"
         # A copy that is installed is not the tree's, so the lines that run in it would not be seen.
         here = runner.place("trial", self.tree) if runner.facts.installed else runner.here
-        leaves = self._leave_something(here, self.tree, new, edits)
-        if old or any(edit.changed & edit.old.definitions.keys() for edit in edits.values()):
-            leaves |= self._leave_something(runner.place("trial", self.view), self.view, old, edits)
-        return self._from_the_first(old, new) if leaves else []
-
-    def _from_the_first(self, old: list[str], new: list[str]) -> list[str]:
-        """List the start's tests that come after a changed one, in the start's order or in the last run's."""
-        if self.watcher.runner.has_workers:
-            raise Doubt("workers run the tests in no fixed order")
-        start, changed = self.baseline.tests_in(None), {*old, *new}
-        later = {name for order in (start, self.now) for name in dropwhile(lambda n: n not in changed, order)}
-        return [name for name in start if name in later]
+        return self._watch(here, self.tree, new, edits) or self._watch_old(old, edits)
 
     def _seconds(self, names: Collection[str]) -> float:
         results = (self.now.get(name) or self.baseline.results.get(name) for name in names if "::" in name)
@@ -84,6 +62,8 @@ class Narrowing:
         runner, start = self.watcher.runner, self.baseline.results
         if {STARTUP, SESSION} & {*start, *self.now} or any("::" not in name for name in self.lost):
             return "a part of the suite did not run"
+        if self.baseline.order_bound:
+            return "a test fails for what others leave behind, which a new one may clear away"
         if runner.facts.cases:
             return "another runner's tests cannot be watched"
         for path in changed:
@@ -111,12 +91,19 @@ class Narrowing:
         old = [name for name in self.baseline.tests_in(None) if function_of(name) in functions]
         return old, [name for name in now if function_of(name) in functions]
 
-    def _leave_something(self, place: Place, tree: str, ids: list[str], edits: Mapping[str, Edit]) -> bool:
-        """Tell whether these tests leave something in memory, for those that follow."""
+    def _watch_old(self, ids: list[str], edits: Mapping[str, Edit]) -> str:
+        removes = any(edit.changed & edit.old.definitions.keys() for edit in edits.values())
+        return (
+            self._watch(self.watcher.runner.place("trial", self.view), self.view, ids, edits)
+            if ids or removes
+            else ""
+        )
+
+    def _watch(self, place: Place, tree: str, ids: list[str], edits: Mapping[str, Edit]) -> str:
         sides = {path: edit.new if tree == self.tree else edit.old for path, edit in edits.items()}
         to_import = {path for path, side in sides.items() if edits[path].changed & side.definitions.keys()}
         if untried := to_import - set(map(file_of, ids)):
-            raise Doubt(f"no test shows what importing {min(untried)} does")
+            return f"no test shows what importing {min(untried)} does"
         request = {
             "usual_imports": self._usual_imports(edits),
             "names": {path: sorted(edit.changed) for path, edit in edits.items()},
@@ -124,7 +111,7 @@ class Narrowing:
         }
         watched = self.watcher.run(place, ids, request)
         self.watcher.remember(tree, watched)
-        if watched.leftover and not watched.reaches_back and (before := self._just_before(ids, tree)):
+        if watched.leftover and (before := self._just_before(ids, tree)):
             # A cache that the project fills on first use is, in the suite, full by then.
             request["functions"] = sorted(set(map(function_of, ids)))
             watched = self.watcher.run(place, [*before, *ids], request)
@@ -132,10 +119,8 @@ class Narrowing:
             then, now = watched.results.get(name), self.now.get(name)
             is_as_now = then and now and then.status == now.status and name not in self.lost
             if not (is_as_now or (then and then.status == "passed" and tree == self.view)):
-                raise Doubt(f"{name} does not pass alone")
-        if SESSION in watched.results or watched.reaches_back:
-            raise Doubt(watched.leftover or "pytest did not finish")
-        return bool(watched.leftover)
+                return f"{name} does not pass alone"
+        return "pytest did not finish" if SESSION in watched.results else watched.leftover
 
     def _just_before(self, ids: list[str], tree: str) -> list[str]:
         """List the tests that run just before the first of these in each module, as far as they are quick."""

@@ -41,7 +41,6 @@ class Watched:
     results: dict[str, Result] = field(default_factory=dict)
     lines: dict[str, Lines] = field(default_factory=dict)  # by test function
     leftover: str = ""  # what the tests may have left behind, if that was asked
-    reaches_back: bool = False  # that may have helped the tests before them too
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,7 @@ class Watcher:
                 self._add_lines(watched, json.loads(file.read_bytes()))
             found = [json.loads(file.read_bytes()) for file in folder.glob("leftovers-*.json")]
         if leftovers is not None:
-            apart = ("the tests did not run in one process", True)
-            watched.leftover, watched.reaches_back = found[0] if len(found) == 1 else apart
+            watched.leftover = found[0] if len(found) == 1 else "the tests did not run in one process"
         return watched
 
     def _loading(self, place: Place, folder: Path, plugins: Collection[str]) -> Place:
