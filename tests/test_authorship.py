@@ -144,6 +144,17 @@ def test_stashed_work_is_still_unverified_after_another_run(shop, stash, afterwa
     assert not found or workspace.leftover(workspace.snapshot()) == found
 
 
+def test_an_edit_of_stashed_work_is_the_users_and_a_part_that_is_redone_leaves_the_rest_known(shop):
+    workspace = left_unverified(shop, f"{BEND}; fix")
+    for step in ("git stash -q", "fix"):
+        shop.sh(step)
+        workspace.leftover(workspace.snapshot())
+        workspace.forget()
+    shop.sh("commit; git stash pop -q; echo '# mine' >> $TESTS")
+    assert workspace.leftover(workspace.snapshot()).edited == (TESTS,)
+    shop.sh("do-until reject; grep -q mine $TESTS")
+
+
 def test_a_commit_during_the_turn_accepts_nothing(shop):
     workspace = left_unverified(shop, f"{BEND}; git commit -qam early")
     found = workspace.leftover(workspace.snapshot())

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import pytest
 from shop_project import ONLY_TIMEOUT, SOURCE
+from stop_hook_client import Chat
 from test_snapshots import snapshots_of
 
 from pytest_until import ShellCheck
@@ -241,6 +242,7 @@ def test_an_edit_to_an_ignored_file_is_not_the_next_runs_start(shop, test, edit,
     assert (shop.result["outcome"], shop.turns) == ("needs-review", 1)
     assert f"{name}:1: An edit to this file" in shop.result["summary"]
     assert "originals of ignored files" in shop.sh("do-until reject")
+    assert "would count in the copy too" in shop.drive("--until --until-worktree", 4)
     shop.sh("do-until accept")
     assert "green already" in shop.drive()
 
@@ -267,3 +269,33 @@ def test_a_library_and_an_ignore_rule_that_one_run_changed_count_in_the_next(sho
     shutil.rmtree(first.trees.folder)
     memory = runner_of(shop).memory
     assert (memory.began, memory.new_rules(["bad.py"])) == (first.memory.began, ["bad.py"])
+
+
+def test_a_rejected_task_is_not_done_though_an_ignored_file_stays_changed(shop):
+    shop.sh("fix; commit; echo A=1 > .env")
+    change = (
+        "swap $SRC DUE SUM; swap tests/data/label.txt DUE SUM; echo A=2 > .env; echo 'TESTS CHANGED: asked'"
+    )
+    shop.agent(f"[ $TURN != 1 ] || {{ {change}; }}")
+    shop.drive("--until --until-task=Relabel", 1)
+    shop.sh("do-until reject")
+    shop.drive("--until --until-task=Relabel --until-max=1", 1)
+    assert (shop.result["outcome"], shop.turns) == ("not-met", 2)
+
+
+def test_a_builds_files_are_no_unverified_work(shop):
+    shop.agent("mkdir -p build/lib; cp -R src/shop build/lib")
+    shop.drive("--until --until-max=1", 1)
+    assert "No unverified work" in shop.sh("do-until accept")
+
+
+def test_an_edit_to_an_ignored_file_outlasts_a_conversation_that_never_ended(shop):
+    shop.write({".env": "MODE=off\n", "tests/test_mode.py": READS_ENV})
+    shop.sh("fix; commit")
+    with Chat(shop) as chat:
+        chat.start("pytest")
+        shop.write({".env": "MODE=on\n"})
+        chat.type("/until Mend the shop --check pytest")
+        assert "An edit to this file" in chat.stop().agent
+        shop.drive(status=1)
+    assert "An edit to this file" in shop.result["summary"]

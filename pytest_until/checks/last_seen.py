@@ -16,6 +16,7 @@ FORMAT = 1
 class LastSeen:
     failed: list[str] = field(default_factory=list)
     seconds: dict[str, float] = field(default_factory=dict)  # of the tests that passed
+    skipped: list[str] = field(default_factory=list)
     red_before: list[str] = field(default_factory=list)  # before any work that is still unverified
     passed_before: list[str] = field(default_factory=list)  # likewise
     # Of the last whole run:
@@ -49,7 +50,7 @@ class Caches:
         with suppress(OSError, ValueError, AttributeError):
             failed = set(json.loads(self.pytests.read_bytes()).keys())
             if self.ours.stat().st_mtime_ns > self.pytests.stat().st_mtime_ns:
-                failed.difference_update(seen.seconds)
+                failed.difference_update(seen.seconds, seen.skipped)
         return failed.union(seen.failed)
 
 

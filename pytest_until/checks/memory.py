@@ -29,6 +29,7 @@ class Memory:
     schema_changed: bool = False
     database_test: str = ""  # one that needs the database
     tests_run: dict[str, int] = field(default_factory=dict)  # by a suite in a command, by tree and name
+    loaded: list[str] = field(default_factory=list)  # ignored modules that the start's tests import
     generated: list[str] = field(default_factory=list)  # ignored modules that a clone makes for itself
 
     @classmethod

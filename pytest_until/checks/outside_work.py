@@ -3,12 +3,15 @@
 The next run counts that as changed in its own time, so that it cannot pass for the user's start.
 """
 
+import os
 import shutil
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.checks import libraries
 from pytest_until.checks.first_files import FirstFiles
+from pytest_until.checks.layout import CODE
 from pytest_until.checks.memory import Memory
 from pytest_until.request import Request
 from pytest_until.workspace import ignore, unfinished
@@ -24,7 +27,10 @@ def noted(
     repository, first_files = snapshots.repository, FirstFiles(snapshots, folder)
     if not (memory := Memory.recall(folder)):
         return record
-    originals = {p: file for p, file in first_files.all_changed().items() if p not in memory.generated}
+    changed = first_files.all_changed()
+    originals = {
+        path: changed[path] for path in _of_use_to_the_tests(snapshots, record.start, changed, memory)
+    }
     names = list(map(repository.from_top, originals))
     for packages in libraries.folders([request.python]):
         written = list(libraries.written_since(packages, memory.began))
@@ -39,16 +45,39 @@ def noted(
     return replace(record, outside={name: unfinished.digest(file) for name, file in files.items()})
 
 
+def _of_use_to_the_tests(
+    snapshots: Snapshots, tree: str, paths: Collection[str], memory: Memory
+) -> list[str]:
+    """Keep settings, and modules that were loaded or that the code beside them names, but no build's."""
+    folders = (
+        {os.path.dirname(p) for p in snapshots.trees.files(tree) if p.endswith(".py")} | {""} if paths else ()
+    )
+    return [
+        path
+        for path in paths
+        if path not in memory.generated
+        if not path.endswith(".py")
+        or path in memory.loaded
+        or (os.path.dirname(path) in folders and snapshots.trees.names(tree, path))
+    ]
+
+
 def inherit(request: Request, snapshots: Snapshots, first_files: FirstFiles, memory: Memory) -> None:
     """Take what an earlier run left changed, and the user has not touched since, back to how it was."""
     repository, kept = snapshots.repository, _folder(request)
     if not (earlier := Memory.recall(kept)) or not (names := unfinished.still_outside(repository)):
         return
-    memory.began = earlier.began
-    if not set(names).isdisjoint(map(str, ignore.outside(repository))):
-        memory.ignore_rules = earlier.ignore_rules
-    for path in (repository.from_root(name) for name in names if not Path(name).is_absolute()):
-        first_files.keep_as(path, FirstFiles(snapshots, kept).original(path))
+    with_rules = set(map(str, ignore.outside(repository)))
+    for name in names:
+        original = None
+        if name in with_rules:
+            memory.ignore_rules = earlier.ignore_rules
+            continue
+        if not Path(name).is_absolute():
+            original = FirstFiles(snapshots, kept).original(path := repository.from_root(name))
+            first_files.keep_as(path, original)
+        if CODE.search(name) and not original:  # a library's file, or a new one, is known by its time
+            memory.began, memory.packages = earlier.began, earlier.packages
 
 
 def originals(request: Request) -> Path:

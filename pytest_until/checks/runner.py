@@ -251,6 +251,9 @@ class CheckRunner:
     def _learn(self, order: Order, run: SuiteRun) -> None:
         if order.rest == "if-red" or not self.libraries:
             self.libraries = run.libraries
+        if order.strict and (loaded := sorted(filter(self.first_files.original, run.facts.modules))):
+            self.memory.loaded = loaded
+            self.memory.save()
         if order.whole:
             self.coverage_table = run.coverage_table
         if self._database and run.database_test and order.database == "new":

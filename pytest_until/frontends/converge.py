@@ -178,7 +178,7 @@ class Converge:
                 return self._branch.hand_over(self.loop, result)
             # `do-until restore` tells the user's later edits from the run's by this tree.
             workspace.save("end", now := workspace.snapshot(), f"as the run left it: {result.outcome}")
-            is_left = bool(workspace.leftover(now))
+            is_left = result.outcome != "verified" and bool(workspace.leftover(now))
         except (CannotCheck, OSError) as error:
             self.run.journal.note(f"the last tree could not be saved: {error}")
             return replace(result, next_steps=(*result.next_steps, f"{undo} takes the run's changes out."))

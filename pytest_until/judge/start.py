@@ -99,6 +99,7 @@ def remember(runner: CheckRunner, baseline: Baseline, tree: str, results: Mappin
     seen.failed = [*failed, *others.intersection(seen.failed)]
     seen.seconds = {name: seconds for name, seconds in seen.seconds.items() if name in others}
     seen.seconds |= {name: round(r.seconds, 4) for name, r in tests.items() if r.status == "passed"}
+    seen.skipped = [name for name, result in tests.items() if result.status == "skipped"]
     seen.targets = {name: [tests[name].message, tests[name].cause] for name in failed if tests[name].in_goal}
     seen.setting, seen.suite_seconds = setting(runner, tree), baseline.suite_seconds or 0
     runner.caches.write(seen)

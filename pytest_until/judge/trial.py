@@ -171,8 +171,9 @@ class Trial:
         }
         if not skipped or self._runner.has_lost_a_package():
             return skipped
-        ran = baseline.seen_red | baseline.seen_passing
-        return skipped.intersection(holder for name in ran for holder in with_containers(name))
+        # pytest never forgets a failure in a module that it has skipped since.
+        passed = (holder for name in baseline.seen_passing for holder in with_containers(name))
+        return skipped & baseline.seen_red.union(passed)
 
     def _verdict(
         self, tree: str, found: Evidence, result: Comparison, flaky: Collection[str] = ()

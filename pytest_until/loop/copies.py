@@ -10,8 +10,9 @@ from pathlib import Path
 from pytest_until.checks.suite import Order
 from pytest_until.journal import write_atomically
 from pytest_until.loop.run import Run
-from pytest_until.model import CannotCheck, Place
-from pytest_until.workspace import attempts, runs
+from pytest_until.model import CannotCheck, Place, UsageError
+from pytest_until.report import words
+from pytest_until.workspace import attempts, runs, unfinished
 from pytest_until.workspace.trees import SYMLINK
 from pytest_until.workspace.workspace import Workspace
 
@@ -39,6 +40,11 @@ def make(run: Run, name: str, tree: str) -> tuple[Place, Workspace, str]:
 
 def move_into(run: Run, tree: str) -> Run:
     """Return the run as it goes on in a copy of `tree`."""
+    if shared := unfinished.still_outside(run.workspace.home):
+        raise UsageError(
+            f"an earlier run's unverified edits would count in the copy too: {words.some(shared, 20)}. "
+            "Change them back, or keep them with `do-until accept`"
+        )
     place, workspace, start = make(run, "worktree", tree)
     run.exits.callback(point_installs_home, run, run.folder / runs.WORK)
     run.journal.note(f"working in {place.root}; your own tree stays yours")

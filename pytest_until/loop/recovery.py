@@ -74,7 +74,12 @@ def take_a_last_look(root: Path, folder: Path) -> None:
 def recover(run: Run) -> list[str]:
     """Call it with the lock held: then any run that has signed is dead. Return notes for the user."""
     lives = project_cache(run.request.root, run.request.env).glob("runs/*/*.alive")
-    return [note for folder in sorted({life.parent for life in lives}) for note in _clear_up(run, folder)]
+    notes = [note for folder in sorted({life.parent for life in lives}) for note in _clear_up(run, folder)]
+    repository = run.workspace.repository
+    if (record := unfinished.load(repository)) and record.folder and not record.left:
+        until = unfinished.written_at(repository) + unfinished.ABANDONED_S
+        unfinished.amend(repository, run.with_outside_work(record, Path(record.folder), until))
+    return notes
 
 
 def _clear_up(run: Run, folder: Path) -> Iterator[str]:

@@ -35,26 +35,25 @@ def note(trees: Trees, record: Unfinished, found: Leftover | None) -> None:
             _store(repository, [*known, Stashed(trees.publish(work.without), work.left)])
 
 
-def taken_out(trees: Trees, tree: str) -> str:
-    """Return `tree` without the work that has come back uncommitted, which the caller must now record."""
-    repository, waiting = trees.repository, []
+def come_back(trees: Trees, without: str, now: str) -> Stashed:
+    """Add to the work between two trees what has come back uncommitted. The caller must now record that."""
+    repository, waiting, left = trees.repository, [], now
     if not (known := _load(repository)):
-        return tree
-    at_head, stashed = as_snapshot(trees, tree, repository.head()), _stashed_files(repository)
+        return Stashed(without, left)
+    at_head, stashed = as_snapshot(trees, now, repository.head()), _stashed_files(repository)
     for work in known:
         with suppress(GitError):  # git has dropped its trees
-            without, clashes = trees.merge(work.left, tree, work.without)
-            edited = [path for path in clashes if _has_lines_of(trees, work, path, tree, at_head)]
-            without, bare_head = (
-                trees.taking(without, at_head, edited),
-                trees.merge(work.left, at_head, work.without)[0],
-            )
-            if back := trees.diff(without, tree).keys() - trees.diff(bare_head, at_head).keys():
-                tree = trees.taking(tree, without, back)
-            elif stashed.intersection(trees.diff(work.without, work.left)):
-                waiting.append(work)
+            bare, clashes = trees.merge(work.left, without, work.without)
+            edited = [path for path in clashes if _has_lines_of(trees, work, path, without, at_head)]
+            committed = trees.diff(trees.merge(work.left, at_head, work.without)[0], at_head)
+            back = trees.diff(bare, without).keys() - committed.keys()
+            without = trees.taking(trees.taking(without, bare, back), at_head, edited)
+            left = trees.taking(left, work.left, edited)  # so that what differs counts as the user's edit
+            rest = trees.taking(work.without, work.left, {*back, *edited})
+            if stashed.intersection(trees.diff(rest, work.left)):
+                waiting.append(Stashed(trees.publish(rest), work.left))
     _store(repository, waiting)
-    return tree
+    return Stashed(without, left)
 
 
 def _has_lines_of(trees: Trees, work: Stashed, path: str, tree: str, at_head: str) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -38,6 +39,7 @@ class Unfinished:
     objections: tuple[Finding, ...] = ()  # the reviewer's, that still stand
     waits: bool = False  # for a person
     base: str = ""  # the commit at the time that the work began
+    folder: str = ""  # of a conversation, which no ending may ever close
     # Changed files that no snapshot holds, from the top, each with its digest as the run left it.
     outside: dict[str, str] = field(default_factory=dict)
 
@@ -85,6 +87,17 @@ def store(repository: Repository, record: Unfinished) -> None:
     write_atomically(_path(repository), json.dumps({"format": FORMAT, **asdict(record)}, indent=1))
 
 
+def amend(repository: Repository, record: Unfinished) -> None:
+    """Store a record, and leave the time at which its run was last heard of."""
+    heard = written_at(repository)
+    store(repository, record)
+    os.utime(_path(repository), (heard, heard))
+
+
+def written_at(repository: Repository) -> float:
+    return _path(repository).stat().st_mtime
+
+
 def forget(repository: Repository) -> bool:
     """Tell whether there was a record."""
     existed = _path(repository).exists()
@@ -99,7 +112,7 @@ def leftover(trees: Trees, now: str, record: Unfinished | None) -> Leftover | No
     repository, head = trees.repository, trees.repository.head()
     if not record.left:
         # A conversation that the user has walked away from must not keep their later commits from counting.
-        is_going_on = time.time() - _path(repository).stat().st_mtime < ABANDONED_S
+        is_going_on = time.time() - written_at(repository) < ABANDONED_S
         record = replace(record, left=now, head=head if is_going_on else record.head)
     try:
         return _leftover(trees, now, head, record)
@@ -125,6 +138,8 @@ def _leftover(trees: Trees, now: str, head: str, record: Unfinished) -> Leftover
         paths &= trees.diff(start, now).keys()
         committed = _changed_since(repository, record.base, paths)  # while the work went on
     edited = paths & {*trees.diff(record.left, now), *committed}
+    if not paths:  # what was said of the work went with it
+        record = replace(record, task="", message="", declared="", objections=(), waits=False)
     found = Leftover(record, start, tuple(sorted(paths)), tuple(sorted(edited)), outside)
     return found if found.names else None
 

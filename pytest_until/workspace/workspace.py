@@ -166,11 +166,13 @@ class Workspace:
         if record:
             stashed_work.note(self.trees, record, found)
         known = found.start if found else now
-        if (start := stashed_work.taken_out(self.trees, known)) == known:
+        if (work := stashed_work.come_back(self.trees, known, now)).without == known:
             return found
         head, outside = self.repository.head(), record.outside if record else {}
         self.close_record()
-        self.remember(unfinished.Unfinished(self.name, start, start, now, head, (), False, outside=outside))
+        left = self.trees.taking(work.left, found.record.left, found.edited) if found else work.left
+        record = unfinished.Unfinished(self.name, work.without, work.without, left, head, (), False)
+        self.remember(replace(record, outside=outside))
         return unfinished.leftover(self.trees, now, unfinished.load(self.repository))
 
     def close_record(self) -> None:

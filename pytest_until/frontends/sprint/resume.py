@@ -83,7 +83,8 @@ def take_over(run: Run, ledger: Ledger, *, is_resumed: bool) -> Leftover | None:
         raise UsageError(
             "an earlier run left work that is not verified: "
             f"{words.some(leftover.names, 20)}. A sprint makes commits, "
-            "so settle that first: `pytest --until` judges it, `do-until reject` takes it out, or commit it"
+            "so settle that first: `pytest --until` judges it, `do-until reject` takes it out, "
+            "and a commit or `do-until accept` keeps it"
         )
     backlog = run.settings.backlog and os.path.relpath(run.settings.backlog.resolve(), run.request.root)
     ours = {*progress.volatile, backlog, *(leftover.paths if leftover else ())}

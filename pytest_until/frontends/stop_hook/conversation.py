@@ -99,7 +99,8 @@ class Conversation(Loop):
         """While the loop is active the agent may be at work, and nothing tells its edits from the user's."""
         record = super().unfinished(before, left if self.state.phase == "ended" else "", head, **more)
         paths = self.judge.changed(self.checkpoint.start, before, self.checkpoint)
-        return replace(record, paths=tuple(map(self.workspace.repository.from_top, paths)), is_undoable=False)
+        from_top = tuple(map(self.workspace.repository.from_top, paths))
+        return replace(record, paths=from_top, is_undoable=False, folder=str(self.run.folder))
 
     def remember(self, before: str, *, pin: bool = False, **more: Any) -> None:
         """The start's snapshot is only in the session's folder, until a record needs it."""

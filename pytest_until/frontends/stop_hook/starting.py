@@ -122,7 +122,9 @@ def _leave_a_record(session: Session) -> None:
 def _remember(run: Run, loop: LoopState, left: str) -> None:
     workspace, declared = run.workspace, next((turn.declared for turn in run.history.standing[-1:]), "")
     record = Unfinished(workspace.name, loop.start, loop.start, left, workspace.repository.head(), (), False)
-    record = run.with_outside_work(record) if left else record
+    record = (
+        run.with_outside_work(record) if left else replace(record, folder=str(Session(loop.session).folder))
+    )
     workspace.remember(replace(record, task=loop.task, declared=declared, objections=run.history.objections))
 
 
