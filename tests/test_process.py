@@ -5,11 +5,12 @@ import signal
 import subprocess
 import sys
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
 
-from pytest_until.support import interrupts, process
+from pytest_until.support import interrupts, process, process_tree
 
 DAEMON = "import os, time; os.setsid(); print(os.getpid(), flush=True); open('up', 'w'); time.sleep(100)"
 
@@ -48,15 +49,15 @@ def test_a_daemon_ends_with_the_child_that_started_it(tmp_path, prefix):
     assert (ended.status, lives(ended.output)) == (0, False)
 
 
-def test_other_children_and_git_in_another_thread_are_left_alone(tmp_path):
+def test_other_children_and_a_helper_in_another_thread_are_left_alone(tmp_path):
     other = process.Child(["sleep", "100"], cwd=tmp_path, env=os.environ)
-    command = ["git", "hash-object", "--stdin"]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as git:
-        run("true", tmp_path)
-        assert (other.alive(), git.poll()) == (True, None)
-        other.end()
-        git.communicate()
+    command = ["sh", "-c", "touch up; until [ -e go ]; do sleep 0.01; done"]
+    with ThreadPoolExecutor(1) as pool:
+        helper = pool.submit(process_tree.run_apart, command, tmp_path, os.environ, b"", 60)
+        run("until [ -e up ]; do sleep 0.01; done", tmp_path)
+        (tmp_path / "go").touch()
+        assert (other.alive(), helper.result().returncode) == (True, 0)
+    other.end()
 
 
 @pytest.mark.parametrize("flood", ["yes | head -c 60000000", "head -c 60000000 /dev/zero"])

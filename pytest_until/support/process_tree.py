@@ -2,16 +2,41 @@
 
 import os
 import signal
+import subprocess
 import sys
+import threading
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 
 import psutil
 
 MARKER = "PYTEST_UNTIL_CHILD"
 ESCALATION = ((signal.SIGINT, 1.5), (signal.SIGTERM, 1.0), (signal.SIGKILL, 1.0))
+_starting = threading.Lock()
+_spared: set[int] = set()
+
+
+def run_apart(
+    argv: Sequence[str], cwd: Path, env: Mapping[str, str] | None, stdin: bytes, timeout_s: float
+) -> subprocess.CompletedProcess[bytes]:
+    """Run a helper such as git, out of reach of Ctrl-C and of another thread's search for orphans."""
+    pipe = subprocess.PIPE
+    with _starting:
+        helper = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdin=pipe, stdout=pipe, stderr=pipe, start_new_session=True
+        )
+        _spared.add(helper.pid)
+    with helper:
+        try:
+            output, errors = helper.communicate(stdin, timeout_s)
+        finally:
+            helper.kill()
+            helper.wait()
+            _spared.discard(helper.pid)
+    return subprocess.CompletedProcess(argv, helper.returncode, output, errors)
 
 
 @cache
@@ -41,8 +66,8 @@ def marker_of(pid: int) -> str | None:
 def adopted(leader: int, token: str, others: Collection[int], *, alone: bool) -> list[psutil.Process]:
     """List the family of our child `leader`, as a subreaper sees it. `others` are our other children."""
     family, children = [], []
-    with suppress(psutil.Error):  # a sandbox may hide this process from itself
-        children = psutil.Process().children()
+    with _starting, suppress(psutil.Error):  # a sandbox may hide this process from itself
+        children = [child for child in psutil.Process().children() if child.pid not in _spared]
     for process in children:
         with suppress(psutil.Error, OSError):
             if process.pid == leader or (
@@ -54,8 +79,8 @@ def adopted(leader: int, token: str, others: Collection[int], *, alone: bool) ->
 
 def _is_orphan_of(process: psutil.Process, leader: int, token: str, alone: bool) -> bool:
     session = os.getsid(process.pid)
-    if session == os.getsid(0) or (session == process.pid and process.name() == "git"):
-        return False  # a hook's, or another thread's, which is waiting for its exit status
+    if session == os.getsid(0):
+        return False  # a hook's, which is waiting for its exit status
     if process.status() == psutil.STATUS_ZOMBIE:
         os.waitpid(process.pid, os.WNOHANG)
         return False

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from pytest_until.support import credentials
+from pytest_until.support import credentials, process_tree
 from pytest_until.support.credentials import Source
 from pytest_until.support.folders import is_cache, is_environment
 
@@ -154,14 +154,7 @@ class _Project:
     def _git(self, *args: str, stdin: str = "") -> str:
         """Return git's answer. With none, more is read and more is masked, never less."""
         with suppress(OSError, subprocess.TimeoutExpired):
-            done = subprocess.run(
-                ["git", *args],
-                cwd=self.folder,
-                env=self._env,
-                input=stdin.encode(errors="replace"),
-                capture_output=True,
-                timeout=GIT_TIMEOUT_S,
-                start_new_session=True,
-            )
+            given = stdin.encode(errors="replace")
+            done = process_tree.run_apart(["git", *args], self.folder, self._env, given, GIT_TIMEOUT_S)
             return os.fsdecode(done.stdout)
         return ""

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from pytest_until.model import CannotCheck
+from pytest_until.support import process_tree
 
 TIMEOUT_S = 600
 FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP, signal.SIGTERM)
@@ -41,16 +42,9 @@ class Git:
         return done.stdout
 
     def _run(self, args: Iterable[str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:
-        try:
-            return subprocess.run(
-                ["git", *args],
-                cwd=self.cwd,
-                env={**self.env, "GIT_OPTIONAL_LOCKS": "0"},
-                input=stdin,
-                capture_output=True,
-                timeout=TIMEOUT_S,
-                start_new_session=True,  # Ctrl-C must not cut a snapshot or an undo in half
-            )
+        env = {**self.env, "GIT_OPTIONAL_LOCKS": "0"}
+        try:  # Ctrl-C must not cut a snapshot or an undo in half
+            return process_tree.run_apart(["git", *args], self.cwd, env, stdin, TIMEOUT_S)
         except (OSError, subprocess.TimeoutExpired) as error:
             raise GitError(f"git could not run: {error}") from None
 
