@@ -167,6 +167,13 @@ def test_work_cannot_hide_a_file_from_the_next_run_by_ignoring_it(shop):
     assert shop.status() == "?? draft.md\n"
 
 
+def test_an_ignored_file_that_reject_brings_back_is_in_no_saved_tree(shop):
+    shop.sh("echo /conftest.py >> .gitignore; commit; echo '# hidden' > conftest.py")
+    left_unverified(shop, "rm conftest.py")
+    shop.sh("do-until reject; test -e conftest.py")
+    assert "hidden" not in shop.sh("git log -p -m --all")
+
+
 def test_restoring_an_undone_turn_keeps_later_commits_and_edits(shop):
     workspace = workspace_of(shop)
     handover = workspace.hand_over(workspace.snapshot())

@@ -245,7 +245,7 @@ class Story:
         assert not [words for words in self.words if words not in found]
         assert ["words-ignored" in self.shop.read(name) for name in (".env", "conftest.py")] == [True, True]
         ours = self.git("log", "-p", "-m", "--glob=refs/until", "--branches", "--not", *self.commits)
-        assert "words-ignored" not in ours, "an ignored file is in git"
+        assert not re.search(r"^\+.*words-ignored", ours, re.M), "an ignored file is in git"
         committed = self.git("log", "-p", "--branches", "--grep=Sprint-Iteration")
         assert not re.search(r"^\+.*(3970|max\(prices|words-drafted)", committed, re.M)
         if (events := root / ".sprint/events.jsonl").exists():

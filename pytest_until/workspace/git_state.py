@@ -11,12 +11,16 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from pytest_until.journal import write_atomically
-from pytest_until.workspace.git import Git
+from pytest_until.workspace.git import Git, GitError
 from pytest_until.workspace.repository import NO_HOOKS, Repository
 
 FORMAT = 1
 STATE_FILES = ("index", "MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 STATE_FOLDERS = ("rebase-merge", "rebase-apply", "sequencer")
+
+
+class MovedMeanwhile(GitError):
+    """A ref could not be set, and git stands as it did before the attempt."""
 
 
 @dataclass(frozen=True)
@@ -85,19 +89,33 @@ class GitState:
 
     def set(self, now: "GitState", repository: Repository) -> None:
         """Change what differs from `now`, and no file of the work tree."""
-        if self.branch and now.branch != self.branch:
-            repository.git(*NO_HOOKS, "symbolic-ref", "HEAD", self.branch)
-        elif not self.branch and (now.branch or now.head != self.head):
-            repository.update_ref("--no-deref", "HEAD", self.head)
-        for ref in (self.refs.keys() | now.refs.keys()) - {"HEAD"}:
-            # Given the old value, git leaves a ref alone that someone has moved since.
-            if (wanted := self.refs.get(ref, "")) != (at := now.refs.get(ref, "")):
-                change = (ref, wanted, at) if wanted else ("-d", ref, at)
-                repository.update_ref("-m", "pytest-until: take back", *change)
+        self._set_head(now, repository)
+        # Given the old values, git changes none of the refs if someone has moved one since.
+        changes = "".join(
+            f"delete {ref} {at}\n"
+            if not wanted
+            else f"update {ref} {wanted} {at}\n"
+            if at
+            else f"create {ref} {wanted}\n"
+            for ref in (self.refs.keys() | now.refs.keys()) - {"HEAD"}
+            if (wanted := self.refs.get(ref, "")) != (at := now.refs.get(ref, ""))
+        )
+        try:
+            if changes:
+                repository.update_ref("-m", "pytest-until: take back", "--stdin", stdin=os.fsencode(changes))
+        except GitError as error:
+            now._set_head(self, repository)
+            raise MovedMeanwhile(str(error)) from None
         self._set_stash(now, repository)
         for name in {*now.under_way} - {*self.under_way}:
             shutil.rmtree(repository.git_dir / name, ignore_errors=True)
         self.set_files(now, repository)
+
+    def _set_head(self, now: "GitState", repository: Repository) -> None:
+        if self.branch and now.branch != self.branch:
+            repository.git(*NO_HOOKS, "symbolic-ref", "HEAD", self.branch)
+        elif not self.branch and (now.branch or now.head != self.head):
+            repository.update_ref("--no-deref", "HEAD", self.head)
 
     def _set_stash(self, now: "GitState", repository: Repository) -> None:
         for commit in now.stash.keys() - self.stash.keys():

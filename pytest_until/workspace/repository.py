@@ -70,8 +70,8 @@ class Repository:
         options = ("-r", "-z", "-m", "--root", "--no-commit-id", "--name-only", "--diff-filter=A")
         return self.git.fields("diff-tree", "--stdin", *options, stdin=commits)
 
-    def update_ref(self, *args: str) -> None:
-        self.git(*NO_HOOKS, "update-ref", *args)
+    def update_ref(self, *args: str, stdin: bytes = b"") -> None:
+        self.git(*NO_HOOKS, "update-ref", *args, stdin=stdin)
 
     def from_top(self, path: str) -> str:
         """Turn a path from the project's root into one from the top, as git wants it."""

@@ -106,8 +106,16 @@ class Snapshots:
     def _add_ignored(self, paths: Collection[str]) -> None:
         """Add these files, and note those that neither git nor a snapshot would take by itself."""
         self._add(paths)
+        self._note_ignored(paths)
+
+    def expect(self, tree: str, paths: Collection[str]) -> None:
+        """These files of an earlier snapshot may come back. Ignored ones must stay out of saved trees."""
+        if paths:
+            self._note_ignored(list(map(self.repository.from_top, paths)), f"--with-tree={tree}")
+
+    def _note_ignored(self, paths: Collection[str], *options: str) -> None:
         rules = f"--exclude-from={self._rules_file}"
-        if ignored := {*self.git.fields("ls-files", "-zci", rules)}.intersection(paths):
+        if ignored := {*self.git.fields("ls-files", "-zci", rules, *options)}.intersection(paths):
             self.ignored |= ignored.difference(self._tracked())
             self._store()
 

@@ -15,7 +15,7 @@ from pytest_until.workspace import attempts, runs, stashed_work, unfinished
 from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.git import GitError, nul_joined
 from pytest_until.workspace.git_acts import GitActs
-from pytest_until.workspace.git_state import GitState
+from pytest_until.workspace.git_state import GitState, MovedMeanwhile
 from pytest_until.workspace.lock import locked
 from pytest_until.workspace.pins import Pins
 from pytest_until.workspace.repository import NO_HOOKS, Repository
@@ -23,7 +23,7 @@ from pytest_until.workspace.snapshots import Snapshots
 from pytest_until.workspace.trees import Change as FileChange
 from pytest_until.workspace.trees import Entry, Trees
 
-MOST_TRIES = 3  # to find a moment at which nobody saves a file
+MOST_TRIES = 3  # to find a moment at which nobody saves a file, or commits
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,9 @@ class Workspace:
         # The work may have added a file together with a rule that ignores it.
         if record and record.left and self.snapshots.include(unfinished.touched(self.trees, record)):
             found = unfinished.leftover(self.trees, now := self.snapshot(), record)
+        if found:
+            gone = self.trees.diff(found.start, now).items()
+            self.snapshots.expect(found.start, [path for path, change in gone if not change.new])
         with suppress(OSError, GitError):  # a sandbox may forbid writing to the repository
             found = found if record and not record.left else self._with_stashed_work(now, record, found)
         return found
@@ -217,6 +220,14 @@ class Workspace:
         self, before: GitState, acts: GitActs, label: str, tree: str
     ) -> tuple[tuple[str, ...], GitState]:
         """Return the commits that were saved and taken back, and where git stands afterwards."""
+        for _ in range(MOST_TRIES - 1):
+            with suppress(MovedMeanwhile):
+                return self._take_back_git(before, acts, label, tree)
+        return self._take_back_git(before, acts, label, tree)
+
+    def _take_back_git(
+        self, before: GitState, acts: GitActs, label: str, tree: str
+    ) -> tuple[tuple[str, ...], GitState]:
         now = GitState.read(self.repository)
         wanted = acts.taken_back(before, now)
         staged = now.staged_since(wanted, self.repository)
