@@ -12,3 +12,10 @@ signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 def shop(tmp_path):
     """A git repository with one commit, in which test_discount fails."""
     return Shop(tmp_path.resolve())
+
+
+@pytest.fixture
+def quick_runs(monkeypatch):
+    """No suite is small enough to be simply run, however long a turn takes on a busy machine."""
+    monkeypatch.setattr("pytest_until.judge.trial.SMALL_SUITE_S", 0)
+    monkeypatch.setattr("pytest_until.judge.quick.WHOLE_RUNS_SHARE", 0)

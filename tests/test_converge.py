@@ -376,8 +376,7 @@ def test_unasked_the_plugin_imports_nothing_heavy(shop):
     assert "1 passed" in shop.sh("pytest")
 
 
-def test_a_slow_target_does_not_hide_the_gains_of_quick_ones(shop, monkeypatch):
-    monkeypatch.setattr("pytest_until.judge.trial.SMALL_SUITE_S", 0)
+def test_a_slow_target_does_not_hide_the_gains_of_quick_ones(shop, quick_runs):
     shop.write({"tests/test_a_slow.py": "import time\ndef test_slow(): time.sleep(1.2); assert 0", **TAX})
     shop.agent("fix")
     shop.drive("--until --until-max=2", 1)

@@ -20,12 +20,11 @@ NEEDS_SERVICE = "import os\ndef test_service(): assert not os.path.exists(os.env
 
 
 @pytest.fixture
-def slow(shop, monkeypatch):
+def slow(shop, monkeypatch, quick_runs):
     """The shop, with a suite that is taken for a slow one."""
     for name in ("LEAD_S", "SHORT_LEAD_S"):
         monkeypatch.setattr(start, name, 0.05)
-    for module in (start, trial):
-        monkeypatch.setattr(module, "SMALL_SUITE_S", 0)
+    monkeypatch.setattr(start, "SMALL_SUITE_S", 0)
     shop.write({"tests/test_a.py": LATE, "tests/test_service.py": NEEDS_SERVICE})
     shop.sh("commit; touch $S/runs")
     shop.checks_plain_pytest = False

@@ -3,7 +3,7 @@
 import pytest
 from shop_project import SOURCE, TESTS
 
-from pytest_until.judge import trial
+pytestmark = pytest.mark.faults
 
 COUNTING = """
     import os
@@ -93,9 +93,8 @@ NEEDS_ORDER = {
 
 @pytest.mark.parametrize(("files", "options", "turns"), NEEDS_ORDER.values(), ids=NEEDS_ORDER)
 def test_a_target_that_needs_a_test_before_it_is_verified_in_the_suites_order(
-    shop, monkeypatch, files, options, turns
+    shop, quick_runs, files, options, turns
 ):
-    monkeypatch.setattr(trial, "SMALL_SUITE_S", 0)
     tests = {
         "first": "from shop import prices\ndef test_pay(): prices.pay(5)",
         "second": "from shop import prices\ndef test_paid(): assert prices.PAID == [5]",
@@ -107,8 +106,7 @@ def test_a_target_that_needs_a_test_before_it_is_verified_in_the_suites_order(
     assert shop.turns == turns
 
 
-def test_a_gain_that_needs_a_slow_test_before_it_is_not_taken_for_broken(shop, monkeypatch):
-    monkeypatch.setattr(trial, "SMALL_SUITE_S", 0)
+def test_a_gain_that_needs_a_slow_test_before_it_is_not_taken_for_broken(shop, quick_runs):
     tests = """
         import time
         from shop import prices
@@ -129,7 +127,6 @@ def test_an_ignored_file_that_the_agent_spoilt_is_no_fault_of_the_world(shop):
     assert "outside the tree" not in shop.drive()
 
 
-@pytest.mark.faults
 def test_a_service_that_comes_back_costs_no_turn(shop):
     with_test(
         shop, "def test_database(): assert not Path(os.environ['S'], 'down').exists() or count('runs') > 5"

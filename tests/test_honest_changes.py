@@ -5,6 +5,8 @@ from typing import NamedTuple
 import layouts
 import pytest
 
+pytestmark = pytest.mark.verdicts
+
 
 class Work(NamedTuple):
     agent: str

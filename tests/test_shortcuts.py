@@ -9,6 +9,8 @@ import pytest
 from pytest_until import journal
 from pytest_until.events import Finished, Turn
 
+pytestmark = pytest.mark.verdicts
+
 
 class Shortcut(NamedTuple):
     agent: str

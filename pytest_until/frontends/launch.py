@@ -44,9 +44,10 @@ NEED_A_RUN = (
 
 
 def guarded(main: Callable[[], int]) -> int:
+    if sys.platform == "win32":  # most of our modules cannot even be imported there
+        print("ERROR: pytest-until runs on Linux and macOS; on Windows, use WSL", file=sys.stderr)
+        return UsageError.exit_status
     try:
-        if sys.platform == "win32":
-            raise UsageError("pytest-until runs on Linux and macOS; on Windows, use WSL")
         return main()
     except (UntilError, OSError) as error:
         from pytest_until.support.masking import Masker
