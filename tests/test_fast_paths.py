@@ -12,7 +12,6 @@ import pytest
 from shop_project import TESTS
 
 from pytest_until.checks.suite import Order
-from pytest_until.judge import trial
 from pytest_until.loop.run import Run
 from pytest_until.model import Result
 from pytest_until.request import Request
@@ -32,12 +31,6 @@ TEST = """
     def test_data(): assert shop.read("{0}") == "1\\n"
     def test_library(): assert library_{0}.VALUE == 1
 """
-
-
-@pytest.fixture
-def quick_runs(monkeypatch):
-    """Have even a small suite taken for a slow one."""
-    monkeypatch.setattr(trial, "SMALL_SUITE_S", 0)
 
 
 def set_value(shop, pattern, part, value):
