@@ -1,4 +1,4 @@
-"""What version 0.1.0 stored still opens. Only commands touch it here. `stored/make.py` made the data."""
+"""What released versions stored still opens. Only commands touch it here. `stored/make.py` made the data."""
 
 import json
 import re
@@ -16,10 +16,11 @@ from pytest_until import schemas
 DOCS = "--until=10m --until-focus=docs"
 
 
-@pytest.fixture
-def unpack(shop):
+@pytest.fixture(params=["0.1.0", "0.2.0"])
+def unpack(shop, request):
     shutil.rmtree(shop.root)
-    return lambda name: stored_state.unpack(name, shop, str(Path(pytest_until.__file__).parent))
+    package = str(Path(pytest_until.__file__).parent)
+    return lambda name: stored_state.unpack(f"{request.param}/{name}", shop, package)
 
 
 def test_a_finished_run_is_shown_and_its_undone_turn_comes_back(shop, unpack):

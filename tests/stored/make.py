@@ -1,6 +1,7 @@
-"""Make the JSON files in this folder: what version 0.1.0 (commit c3c6138) stored, with a scripted agent.
+"""Make the JSON files in these folders: what each released version stored, with a scripted agent.
 
-Usage: python tests/stored/make.py ENVIRONMENT, where ENVIRONMENT is a virtual one that has that version.
+Usage: python tests/stored/make.py VERSION ENVIRONMENT, where ENVIRONMENT is a virtual one that has that
+version. Version 0.1.0 is commit c3c6138, and 0.2.0 is 5106585.
 """
 
 import json
@@ -30,6 +31,24 @@ def killed_run(shop):
     shop.sh(f"{shop.command('--until')} & echo $! > $S/pid; wait $! || sleep 1")
 
 
+def needs_review(shop):
+    """A declared change to a test lies in the tree, and waits for `accept` or `reject`."""
+    shop.agent("swap $TESTS 2800 3970; echo draft > notes.md; echo 'TESTS CHANGED: the old value was wrong'")
+    shop.until(status=1)
+
+
+def interrupted_run(shop):
+    """Ended by SIGTERM in a turn that had bent a test."""
+    shop.agent("swap $TESTS 2800 3970; kill $(cat $S/pid); sleep 30")
+    shop.sh(f"{shop.command('--until')} & echo $! > $S/pid; wait $!", status=2)
+
+
+def stashed_work(shop):
+    """The user has stashed work that needs review, and a gate has seen that."""
+    needs_review(shop)
+    shop.sh("git stash -uq; do-until gate", status=1)
+
+
 def stopped_sprint(shop):
     """One iteration was kept before the stop file ended it."""
     shop.sh("fix; echo Shop > README.md; commit")
@@ -51,9 +70,13 @@ def conversation(shop):
     assert "test_discount" in chat.stop("echo '# looking' >> $SRC").agent
 
 
-def main(environment: Path):
+STATES = {"0.1.0": [finished_run, killed_run, stopped_sprint, killed_sprint, conversation]}
+STATES["0.2.0"] = [*STATES["0.1.0"], needs_review, interrupted_run, stashed_work]
+
+
+def main(version: str, environment: Path):
     [package] = environment.glob("lib/*/site-packages/pytest_until")
-    for make in (finished_run, killed_run, stopped_sprint, killed_sprint, conversation):
+    for make in STATES[version]:
         with tempfile.TemporaryDirectory() as scratch:
             shop = Shop(Path(scratch).resolve())
             shop.env["PATH"] = f"{environment}/bin:/usr/bin:/bin"
@@ -61,8 +84,9 @@ def main(environment: Path):
             python = shop.sh("sed -n '1s/^#!//p' $(command -v do-until)").strip()
             entries = stored_state.pack(shop, python, str(package))
         lines = ",\n".join(f"{json.dumps(name)}: {json.dumps(entry)}" for name, entry in entries.items())
-        (stored_state.FOLDER / f"{make.__name__}.json").write_text(f"{{\n{lines}\n}}\n")
+        (stored_state.FOLDER / version).mkdir(exist_ok=True)
+        (stored_state.FOLDER / version / f"{make.__name__}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(sys.argv[1], Path(sys.argv[2]).absolute())
