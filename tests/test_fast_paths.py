@@ -1,23 +1,21 @@
-"""The standby interpreter and the quick run never change a verdict."""
+"""The quick run never changes a verdict."""
 
 import itertools
 import os
 import random
 import re
 import sys
-import sysconfig
 import time
 
 import pytest
 from shop_project import TESTS
 
-from pytest_until.checks.suite import Order
 from pytest_until.loop.run import Run
 from pytest_until.model import Result
 from pytest_until.request import Request
 
 PARTS = ("a", "b", "c")
-# Edits of one size, with the old modification time, so that stale bytecode or a stale standby would show.
+# Edits of one size, with the old modification time, so that stale bytecode would show.
 VALUES = {
     "src/shop/{}.py": "VALUE = {}\n",
     "src/shop/{}.txt": "{}\n",
@@ -66,7 +64,6 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
         run.prepare(plugins=())
         _, known = run.judge.survey(run.start)
         for turn in itertools.count():
-            run.runner.suite.stand_by(run.runner.libraries)
             time.sleep(1.05)  # the agent's turn; git tells times apart by the second
             key = chance.choice([key for key, value in values.items() if not value])
             values[key] = 1 if chance.random() < 0.8 else 0
@@ -82,25 +79,6 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
             if not cold:
                 assert fast.green
                 break
-
-
-def test_a_standby_is_dropped_when_a_pth_file_is_edited(shop):
-    shop.sh(f"{sys.executable} -m venv --without-pip $S/venv; mkdir $S/more; touch $S/more/extra.py")
-    [libraries] = shop.scratch.glob("venv/lib/*/site-packages")
-    ours = sysconfig.get_path("purelib")
-    (libraries / "paths.pth").write_text(f"{ours}\n{shop.scratch}/more\n")
-    shop.write(
-        {"tests/test_extra.py": "from importlib.util import *\ndef test_found(): assert find_spec('extra')"}
-    )
-    env = shop.env | {"PYTEST_ADDOPTS": "-p no:until"}
-    with Run(Request(shop.root, shop.root, f"{shop.scratch}/venv/bin/python", env), "converge") as run:
-        run.begin(run.workspace.snapshot())
-        run.prepare(plugins=())
-        run.runner.suite.stand_by(run.runner.libraries)
-        time.sleep(0.5)
-        (libraries / "paths.pth").write_text(f"{ours}\n")
-        results = run.runner.tests(run.runner.here, Order(whole=True)).results
-        assert results["tests/test_extra.py::test_found"].status == "failed"
 
 
 def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop, quick_runs):

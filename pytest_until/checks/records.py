@@ -53,7 +53,6 @@ class SuiteRun:
     collect_seconds: dict[str, float] = field(default_factory=dict)
     named: set[str] = field(default_factory=set)
     retried: set[str] = field(default_factory=set)  # by pytest-rerunfailures
-    libraries: list[str] = field(default_factory=list)
     facts: Facts = field(default_factory=Facts)
     selected: bool = False  # the user gave paths or -k
     longest_silence: float = 0  # between steps, as while pytest starts
@@ -138,7 +137,6 @@ class Reader:
                 run.results |= {name: Result(name, "skipped") for name in listing["marked_off"]}
             case ["facts", facts]:
                 run.facts.add(facts)
-                run.libraries = facts["libraries"]
             case ["retried", name]:
                 run.retried.add(name)
             case _:

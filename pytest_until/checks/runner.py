@@ -66,7 +66,6 @@ class CheckRunner:
         self.here = Place(root, env | {INSIDE_TURN: str(root)})
         self.args = (*settings.pytest_args, *request.pytest_args)
         self.facts = Facts()
-        self.libraries: Sequence[str] = ()
         files = self.trees.files(start)
         self.packages = layout.packages(files)
         self.pytest_config = pytest_config(lambda n: self.trees.text(start, n) if n in files else None) or {}
@@ -110,7 +109,7 @@ class CheckRunner:
         }
         rsyncs = bool(self.option("--rsyncdir") or self.pytest_config.get("rsyncdirs"))
         launcher = Launcher(request, self.args, folder, repository.cache, rsyncs=rsyncs)
-        self.suite = Suite(launcher, self.here, self.clock, scope, journal, used=settings.pytest)
+        self.suite = Suite(launcher, self.here, self.clock, scope, journal)
 
     def _caches(self) -> last_seen.Caches:
         root, env = self.request.root, self.request.env
@@ -249,8 +248,6 @@ class CheckRunner:
         return run
 
     def _learn(self, order: Order, run: SuiteRun) -> None:
-        if order.rest == "if-red" or not self.libraries:
-            self.libraries = run.libraries
         if order.strict and (loaded := sorted(filter(self.first_files.original, run.facts.modules))):
             self.memory.loaded = loaded
             self.memory.save()
@@ -259,9 +256,7 @@ class CheckRunner:
         if self._database and run.database_test and order.database == "new":
             self._database.made(run.database_test)
 
-    def only(
-        self, place: Place, names: Collection[str], *, in_order: bool = False, warm: bool = False
-    ) -> dict[str, Result]:
+    def only(self, place: Place, names: Collection[str], *, in_order: bool = False) -> dict[str, Result]:
         """Run these checks: alone, or `in_order` with the tests that the suite runs before them."""
         results = {
             check.name: self.check(place, check) for check in self.commands.checks if check.name in names
@@ -275,7 +270,7 @@ class CheckRunner:
             elif in_order:
                 order = Order(tests, "before")
             else:
-                order = Order(tests, "none", files, serial=True, warm=warm)
+                order = Order(tests, "none", files, serial=True)
             results |= self.tests(place, order).renamed_as(tests)
         return results
 

@@ -1,6 +1,5 @@
 """Run pytest tests by name in a child. A test that hangs or crashes is named, and the rest still run."""
 
-import json
 import os
 import random
 import re
@@ -16,7 +15,7 @@ from pytest_until.checks.clock import Clock
 from pytest_until.checks.databases import Fate
 from pytest_until.checks.launcher import Launched, Launcher
 from pytest_until.checks.records import TIMEOUT, Reader, SuiteRun
-from pytest_until.journal import Journal, write_atomically
+from pytest_until.journal import Journal
 from pytest_until.model import CannotCheck, Place, Result, UsageError
 from pytest_until.support import interrupts, process
 from pytest_until.support.masking import clip
@@ -53,7 +52,6 @@ class Order:
     collect_only: bool = False
     strict: bool = False  # the user's arguments are checked
     red: bool = False  # there is work already: another check has failed, or there is a task
-    warm: bool = False  # a standby that has the project's libraries loaded may run it
     lead_s: float = 0  # after so long, only likely targets are run, until one is red
     hints: Collection[str] = ()  # tests that failed last time
     has_workers: bool = False  # so a serial run does not go on as a whole one
@@ -63,7 +61,6 @@ class Order:
     guards_s: float = 0  # for other tests; those before a target in its file go first, if they fit
     costs: Mapping[str, float] = field(default_factory=dict)
     causes: Mapping[str, str] = field(default_factory=dict)  # where each target failed last
-    new_modules: Collection[str] = ()  # they could shadow what a standby has loaded
     database: Fate = ""  # what becomes of pytest-django's
 
 
@@ -75,45 +72,19 @@ class Suite:
         clock: Clock,
         scope: Mapping[str, Any],
         journal: Journal,
-        *,
-        used: bool = True,
     ) -> None:
         """`scope` is the part of the recorder's order that holds for every run."""
-        self._used = used  # the project has tests for pytest, so a standby is worth starting
         self._launcher, self._here, self._clock, self._journal = launcher, here, clock, journal
         self._told_of_hang = False
         self.scope = {"seed": random.getrandbits(31), **scope}
-        self._standbys: dict[bool, Launched] = {}  # by whether it has libraries loaded
-
-    def stand_by(self, libraries: Sequence[str]) -> None:
-        """Start the next children now. The one for a whole run loads only what plain pytest would."""
-        self._keep_standby(warm=True, libraries=libraries)
-        self._keep_standby(warm=False)
-
-    def _keep_standby(self, *, warm: bool, libraries: Sequence[str] = ()) -> None:
-        if self._used and warm not in self._standbys:
-            self._standbys[warm] = self._launcher.launch(self._here, None, libraries)
-
-    def adopt_standby(self) -> None:
-        """Use the standby that an earlier process left with `leave_standby`, if it is still there."""
-        if launched := self._launcher.lingering(self._here):
-            self._standbys[True] = launched
-
-    def leave_standby(self, libraries: Sequence[str]) -> None:
-        self.close()
-        if self._used:
-            self._launcher.linger(self._here, libraries)
-
-    def close(self) -> None:
-        while self._standbys:
-            self._standbys.popitem()[1].discard()
 
     def run(self, place: Place, order: Order, meanwhile: Meanwhile | None = None) -> SuiteRun:
         run, began = SuiteRun(), time.monotonic()
         ignored = [] if order.paths else list(self.scope["ignore"])
         for _ in range(MOST_RESTARTS):
-            text = self._text(place, order, run, ignored)
-            reader, ended = self._run_child(place, order, text, run, meanwhile)
+            reader, ended = self._attend(
+                self._launch(place, order, run, ignored), place, order, run, meanwhile
+            )
             run.seconds = time.monotonic() - began
             culprits = [name for name in reader.open_steps if name in run.results]
             if run.abandoned or run.suspected:
@@ -133,7 +104,8 @@ class Suite:
         )
         return run
 
-    def _text(self, place: Place, order: Order, run: SuiteRun, ignored: Sequence[str]) -> str:
+    def _launch(self, place: Place, order: Order, run: SuiteRun, ignored: Sequence[str]) -> Launched:
+        interrupts.checkpoint()
         files = None if order.files is None else set(order.files)
         limits = {
             name: s for name, s in self._clock.limits.items() if files is None or file_of(name) in files
@@ -141,22 +113,10 @@ class Suite:
         clocks = {"limit": self._clock.given, "limits": limits, "default_limit": self._clock.default}
         scope = {**self.scope, "guards": None} if order.paths else self.scope
         content = {**scope, **vars(order), **clocks, "ignore": ignored, "done": list(run.results)}
-        return json.dumps({**content, "junit": order.whole and place == self._here}, default=list)
-
-    def _run_child(
-        self, place: Place, order: Order, text: str, run: SuiteRun, meanwhile: Meanwhile | None
-    ) -> tuple[Reader, process.Exit]:
-        interrupts.checkpoint()
-        if place == self._here and (standby := self._standbys.pop(order.warm, None)):
-            if (records := standby.folder / "records").exists() and not records.stat().st_size:
-                write_atomically(standby.folder / "order", text)
-                reader, ended = self._attend(standby, place, order, run, meanwhile)
-                if reader.started:
-                    return reader, ended
-            standby.discard()
+        content["junit"] = order.whole and place == self._here
         # In a fresh copy, rewriting assertions takes longer than all else that collecting does.
         args = ["--assert=plain"] if order.collect_only else []
-        return self._attend(self._launcher.launch(place, text, args=args), place, order, run, meanwhile)
+        return self._launcher.launch(place, content, args)
 
     def _attend(
         self, launched: Launched, place: Place, order: Order, run: SuiteRun, meanwhile: Meanwhile | None
@@ -170,8 +130,6 @@ class Suite:
                 self._journal.activity("running tests", len(run.results), len(run.collected) or None)
             if meanwhile:
                 meanwhile(run)
-            if reader.failures and order.strict and not (order.hints and order.lead_s):
-                self._keep_standby(warm=False)  # what fails at the start is run again
             if reader.timed_out and not (self._clock.given or self._told_of_hang):
                 self._told_of_hang = True
                 self._journal.note(f"{reader.timed_out[0]} hung; with --timeout=S, hangs take less time")

@@ -69,7 +69,6 @@ def store(path: Path, runner: CheckRunner, checkpoint: Checkpoint) -> None:
         "last_run_whole": checkpoint.whole_tree,
         "whole_seconds": checkpoint.whole_seconds,
         "facts": vars(runner.facts),
-        "libraries": runner.libraries,
     }
     write_atomically(path, json.dumps(content, default=list))
 
@@ -101,7 +100,6 @@ def recall(path: Path, runner: CheckRunner, start: str) -> Checkpoint | None:
             whole_seconds=content.get("whole_seconds", 0.0),
         )
         runner.facts.add(content["facts"])
-        runner.libraries = content["libraries"]
     except (OSError, ValueError, LookupError, TypeError, AttributeError):
         return None
     runner.clock.learn(known.baseline.results.values())

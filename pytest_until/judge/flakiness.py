@@ -125,7 +125,7 @@ def repeat_gains(
     unsteady = [name for name in targets if name in baseline.unsteady]
     shaky = found.run.retried.intersection(targets)
     once = [name for name in targets if name not in seen and name not in unsteady]
-    alone = passing(runner.only(runner.here, once, warm=True), once)
+    alone = passing(runner.only(runner.here, once), once)
     # One that fails alone may need the tests before it. If not, two more passes are unlikely.
     doubted = [name for name in once if name not in alone]
     if needing_order := baseline.out_of_order.intersection(doubted):

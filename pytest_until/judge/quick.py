@@ -59,7 +59,7 @@ def red_first(
     # A gain is a guard by now, and like any other is blamed only for failing in the suite's order.
     gains = flakiness.passing(previous.gained, found.failures)
     found.fresh |= flakiness.retry(runner, runner.here, gains, failed_in_order=False).passed
-    # A test that fails in a new way may only miss the tests before it, or mind the standby's imports.
+    # A test that fails in a new way may only miss the tests before it.
     resembles = same_failure if tree == previous.tree else same_kind_of_failure
     again = (found.fresh[name] for name in tests if name in found.fresh and name in in_order)
     found.red |= any(result.status == "failed" and resembles(in_order[result.id], result) for result in again)
@@ -110,12 +110,10 @@ def _plan(
         files=list(files),
         left_out=left_out,
         serial=True,
-        warm=True,
         slow_s=SLOW_TARGET_S,
         causes={name: result.cause for name, result in red.items()},
         guards_s=GUARDS_S,
         costs={name: baseline.cost(name) for name in baseline.tests_in(files)},
-        new_modules=[path.removeprefix("src/").partition("/")[0].removesuffix(".py") for path in changed],
     )
 
 

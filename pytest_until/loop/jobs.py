@@ -66,21 +66,19 @@ class Crew:
         self._merged: dict[int, Attempt] = {}  # the same, by turn
 
     def work(self) -> None:
-        loop, runner = self._loop, self._run.runner
+        loop = self._loop
         base = loop.look()
         jobs: dict[Future[AgentReply], Job] = {}
         with ThreadPoolExecutor(len(self._shares)) as pool:
             try:
                 for number, names in enumerate(self._shares, 1):
                     jobs.update([self._start(pool, number, names, base)])
-                runner.suite.stand_by(runner.libraries)
                 for future in _blocked_last(list(jobs)):
                     interrupts.checkpoint()
                     self._waiting.append(self._collect(jobs.pop(future), future.result()))
                     self._land()
                     if loop.ends == "green":
                         break
-                    runner.suite.stand_by(runner.libraries)
             finally:
                 self._save_unmerged(jobs)
 

@@ -133,9 +133,7 @@ class Run:
 
     def _runner(self, folder: Path, goal: Goal) -> CheckRunner:
         snapshots = self.workspace.snapshots
-        runner = CheckRunner(self.request, self.settings, snapshots, self.journal, folder, self.start, goal)
-        self.exits.callback(runner.suite.close)
-        return runner
+        return CheckRunner(self.request, self.settings, snapshots, self.journal, folder, self.start, goal)
 
     def moved_to(self, place: Place, workspace: Workspace, start: str, folder: Path) -> "Run":
         """Return this run as it goes on in a copy. Its journal, hooks and saved attempts stay shared."""

@@ -1,10 +1,9 @@
 """The models of a run: who they are, what they are told, what they may spend, and one turn of the agent."""
 
 import os
-import threading
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -37,7 +36,6 @@ from pytest_until.workspace import runs
 from pytest_until.workspace.workspace import Handover
 
 AGENTS_SHARE = 0.9  # of a budget; the rest is kept for the review
-STANDBY_DELAY_S = 0.05
 NO_TURN = ("unusable", "limited", "overloaded")
 
 
@@ -193,10 +191,9 @@ class Worker:
         run.journal.record(TurnStarted(number, focus.name))
         request = replace(request, env={**request.env, **handover.acts.env})
         with self._watched(handover):
-            with self._standing_by():
-                reply = agents.work(
-                    self.agent, request, run.journal.note, give_up_at=give_up_at, called_off=called_off
-                )
+            reply = agents.work(
+                self.agent, request, run.journal.note, give_up_at=give_up_at, called_off=called_off
+            )
             seconds = time.monotonic() - began
             self.count(reply)
             change, users_move = run.workspace.take_over(handover, f"turn-{number}")
@@ -205,22 +202,6 @@ class Worker:
 
     def _watched(self, handover: Handover) -> AbstractContextManager[None]:
         return nullcontext() if self.run.workspace.is_copy else recovery.turn_under_way(self.run, handover)
-
-    @contextmanager
-    def _standing_by(self) -> Iterator[None]:
-        """Start the next test runs' interpreters once the agent is under way, and not before it."""
-
-        def start() -> None:
-            with suppress(OSError, CannotCheck):  # the cold start will report it
-                self.run.runner.suite.stand_by(self.run.runner.libraries)
-
-        timer = threading.Timer(STANDBY_DELAY_S, start)
-        timer.start()
-        try:
-            yield
-        finally:
-            timer.cancel()
-            timer.join()
 
     def count(self, reply: AgentReply) -> None:
         if reply.cost_usd is not None or reply.tokens is not None:

@@ -25,7 +25,6 @@ class Observer:
         self._readers: set[tuple[str, str]] = set()
         self._tests: set[str] = set()
         self._doctests: set[str] = set()
-        self._environment_changed = False
         self._began = time.time_ns()
 
     def begin(self) -> None:
@@ -55,10 +54,6 @@ class Observer:
                 self._tests.add(self._relative(str(path)))
             elif issubclass(kind, pytest.DoctestItem):
                 self._doctests.add(self._relative(str(path)))
-        before = self._order["environment"]
-        self._environment_changed = any(
-            before.get(name) != value for name, value in os.environ.items() if not name.startswith("PYTEST_")
-        )
 
     def facts(self) -> dict[str, list[Any]]:
         manager = self._config.pluginmanager
@@ -73,29 +68,20 @@ class Observer:
         ]
         facts: dict[str, set[Any]] = {name: set() for name in FACTS}
         facts["binaries"].update(map(self._relative, filter(self._is_local, _mapped_libraries())))
-        libraries = []
         for name, module in list(sys.modules.items()):
             file = (
                 vars(module).get("__file__")
                 if isinstance(module, type(sys)) and type(module) is type(sys)
                 else None
             )
-            if isinstance(file, str) and not self._trace(name, _absolute(file), facts):
-                libraries.append(name)
-                if self._was_edited(name, file):
-                    facts["edited_libraries"].add((_base(name, file), file))
-        # A library may read the environment when it is imported, so then it must wait for the conftest.
-        preloadable = (
-            [] if self._environment_changed else [n for n in libraries if not n.endswith("__main__")]
-        )
+            is_library = isinstance(file, str) and not self._trace(name, _absolute(file), facts)
+            if file and is_library and self._was_edited(name, file):
+                facts["edited_libraries"].add((_base(name, file), file))
         return {
             "tests": sorted(self._tests),
             "doctests": sorted(self._doctests),
             "loaded": [self._relative(path) for path in loaded],
             "readers": sorted(self._readers),
-            "libraries": [
-                name for name in preloadable if not name.startswith(("_until", "xdist", "execnet"))
-            ],
             **{name: sorted(values) for name, values in facts.items()},
         }
 

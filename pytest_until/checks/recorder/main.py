@@ -1,4 +1,4 @@
-"""The child's main program: start pytest, wait for the order, and run it."""
+"""The child's main program: start pytest, and run what the parent ordered."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import Any
 
 import pytest
 
-from . import canary, isolation, standby, tracebacks
+from . import canary, isolation, tracebacks
 from .database import Database
 from .reports import Reports
 from .selection import Selection
@@ -42,7 +42,7 @@ NEUTRAL = {
 class Conductor:
     def __init__(self, launch: dict[str, Any]) -> None:
         self.launch = launch
-        self.order: dict[str, Any] = {}
+        self.order: dict[str, Any] = launch["order"]
         self._records = os.open(launch["records"], os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
         self.pid = os.getpid()
 
@@ -54,9 +54,10 @@ class Conductor:
     def pytest_load_initial_conftests(
         self, early_config: pytest.Config, parser: pytest.Parser, args: list[str]
     ) -> Generator[None, None, None]:
-        """Plugins are loaded and none of the project is: the last moment at which a standby can wait."""
-        self.order = standby.wait_for_order(self.launch, self.record)
-        self.order["environment"] = dict(os.environ)
+        """Plugins are loaded, and none of the project is."""
+        gc.freeze()  # what is loaded by now stays, so no collection need walk through it again
+        gc.enable()
+        self.record("started")
         self.order["sys_path"] = list(sys.path)
         isolation.begin(str(early_config.rootpath), self.order)
         if not early_config.pluginmanager.hasplugin("cacheprovider"):

@@ -58,13 +58,10 @@ def _judged(session: Session, loop: LoopState, stop: Stop) -> Reply:
         reviewer, runner = judging.prepare(run, loop, stop.timeout_s), run.runner
         is_first = loop.turns == 0 and loop.phase == "working"
         known = checkpoint.recall(session.knowledge, runner, run.start) or run.judge.begin(run.start)
-        runner.suite.adopt_standby()
         conversation = Conversation(run, reviewer, known, loop, stop, session.take_report())
         with interrupts.deadline(time.time() + stop.timeout_s * LAST_SHARE):
             reply = conversation.answer()
         if loop.phase in ("working", "asking"):
             checkpoint.store(session.knowledge, runner, conversation.checkpoint)
-            if conversation.verdict.failing and runner.libraries:
-                runner.suite.leave_standby(runner.libraries)
         history = f" {loop.history}" if is_first and loop.history and not loop.ending else ""
         return Reply(run.mask(reply.to_user + history), run.mask(reply.to_agent))
