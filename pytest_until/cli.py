@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-COMMANDS = ("judging", "sprint", "accept", "restore", "conversation", "viewing", "demo", "init")
+COMMANDS = ("judging", "sprint", "saved_work", "conversation", "viewing", "demo", "init")
 
 
 class Parser(argparse.ArgumentParser):

@@ -8,7 +8,7 @@ Mode = Literal["converge", "sprint", "gate", "conversation"]
 Outcome = Literal["verified", "not-met", "needs-review", "blocked", "error"]
 Action = Literal["kept", "open", "repair", "sent-back", "undone", "unchanged"]
 
-MAX_NAMES = 1000  # per list in an event; the counts beside them stay exact
+MAX_NAMES = 1000  # per list in a view of an event; the counts beside them stay exact
 HELD_OUT = "held-out tests"  # the check of a finding that only counts their failures
 
 
@@ -80,6 +80,11 @@ class Started:
     base: str = ""  # the gate's
     reviewer: str = ""
     max_tokens: int | None = None
+    copy: str = ""  # the folder in which the agent works, unless that is the user's own
+    # A sprint's:
+    start_commit: str = ""
+    branch: str = ""  # the ref that it advances; "" for a detached HEAD
+    tags: str = ""  # what the refs of its turns begin with
 
 
 @dataclass(frozen=True)
@@ -106,7 +111,7 @@ class TurnStarted:
 
 @dataclass(frozen=True)
 class Turn:
-    """A finished turn. Turn 0 cost no agent: the checks' own `fix` commands, or what an earlier run left.
+    """A finished turn. Turn 0 cost no agent: the checks' own `fix` commands, or work that is continued.
 
     kept: it gained something. open: it stays for now, with no gain. repair: it broke a guard and
     stays to be mended. sent-back: it stays, and the agent is asked about it.
@@ -139,15 +144,19 @@ class Turn:
     test_changes: tuple[TestChange, ...] = ()
     tree: str = ""  # the snapshot that was judged
     is_new: bool = False  # it left something that the run had not had before
-    reason: str = ""  # what it was sent back for, or waits for: tests-changed, review or remaining
+    reason: str = (
+        ""  # what it was sent back for, or waits for: tests-changed, review, remaining or copy-differs
+    )
     undid: tuple[int, ...] = ()  # the earlier turns that were undone with it, by their place in the run
     side_by_side: int = 1  # how many agents worked at once
     remaining: str = ""  # the agent's closing lines
     blocked: str = ""
     found: tuple[str, ...] = ()
     reviewed: bool = False
+    is_free: bool = False  # a command did the work
     # A sprint's:
     item: str = ""
+    branch: str = ""  # the ref that its commit went on
     subject: str = ""
     proof: tuple[str, ...] = ()
     measures_before: Mapping[str, float] = field(default_factory=dict)
@@ -208,6 +217,12 @@ class Finished:
     questions: tuple[Question, ...] = ()
     found: tuple[str, ...] = ()  # faults that the agent saw and left
     packages: tuple[str, ...] = ()  # "name version", for those that came or changed during the run
+    landed: bool = False  # the work is in the user's tree
+    waiting: str | None = None  # the saved work that `do-until accept`, `reject` and `continue` mean
+    not_run: int = 0  # how many tests lay outside the goal and its guards
+    not_judged: tuple[str, ...] = ()  # tests that pass in the user's tree, and in no copy
+    untested: tuple[str, ...] = ()  # files that the user changed during the run
+    uncommitted_tests: tuple[str, ...] = ()  # test files of which the start had uncommitted edits
 
     @property
     def exit_status(self) -> int:

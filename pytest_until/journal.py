@@ -1,4 +1,4 @@
-"""A run's events, masked, appended to one JSON Lines file and handed to the views."""
+"""A run's journal: its only state. Every log and report is a view of it, with secrets masked."""
 
 import json
 import os
@@ -8,43 +8,81 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, cast, get_args
 
-from pytest_until.events import Activity, Commit, Event, Finding, Note, Question, TestChange
-from pytest_until.model import UsageError
+from pytest_until.events import MAX_NAMES, Activity, Commit, Event, Finding, Note, Question, TestChange
+from pytest_until.history import History
+from pytest_until.model import CannotCheck, UsageError
+from pytest_until.support.masking import clip
 
 FORMAT = 1
 KINDS = {kind.__name__: kind for kind in get_args(Event)}
 PARTS = {"findings": Finding, "test_changes": TestChange, "commits": Commit, "questions": Question}
 ACTIVITY_EVERY_S = 0.5
+# A secret that happens to spell "kept" must not change what a record means.
+NEVER_MASKED = {
+    "kind",
+    "by",
+    "tree",
+    "mode",
+    "action",
+    "outcome",
+    "reason",
+    "root",
+    "copy",
+    "saved",
+    "waiting",
+}
+NEVER_MASKED |= {"commit", "start_commit", "branch", "tags"}
+LONGEST_SHOWN = {"message": 4000, "remaining": 2000, "blocked": 600, "found": 600}
 
 View = Callable[[Event], None]
+AnyEvent = TypeVar("AnyEvent", bound=Event)
 
 
 class Journal:
-    """Writes `path`, and the latest `Activity` beside it, for `do-until watch`."""
+    """Holds this process's events until `store_in` gives it a file. `earlier` are other processes'."""
 
-    def __init__(self, path: Path, mask: Callable[[str], str], views: Iterable[View] = ()) -> None:
-        self.path, self.mask, self.views = path, mask, list(views)
+    def __init__(self, mask: Callable[[str], str], earlier: Iterable[Event] = ()) -> None:
+        self.mask, self.earlier = mask, list(earlier)
+        self.history = History.of(self.earlier)
+        self._events: list[Event] = []
+        self._views: list[View] = []
+        self._path: Path | None = None
         self._lock = threading.RLock()
-        self._activity_written = 0.0
 
-    def record(self, event: Event) -> Event:
-        """Store and show an event. Return it as the views saw it, with secrets masked."""
-        entry = self.entry(event)
-        event = _event(entry)
+    @property
+    def events(self) -> list[Event]:
+        return [*self.earlier, *self._events]
+
+    def store_in(self, path: Path) -> None:
+        """Append every event of this process to a private file, from the first on."""
         with self._lock:
-            # A full disk or a deleted folder must not stop a run from saving work and saying so.
-            with suppress(OSError):
-                self._store(entry, event)
-            for view in self.views:
-                view(event)
-        return event
+            self._path = path
+            self._store(self._events)
 
-    def entry(self, event: Event) -> dict[str, Any]:
-        """Return an event as it is stored."""
-        masked: dict[str, Any] = _masked(asdict(event), self.mask)
-        return {"format": FORMAT, "event": type(event).__name__, "time": time.time(), **masked}
+    def attach(self, view: View) -> None:
+        """Show every event of this process to a view, from the first on."""
+        with self._lock:
+            for event in self._events:
+                view(self.shown(event))
+            self._views.append(view)
+
+    def record(self, event: Event) -> None:
+        with self._lock:
+            try:
+                if not isinstance(event, Activity):
+                    self._events.append(event)
+                    self.history = self.history.add(event)
+                    self._store([event])
+            finally:
+                shown = self.shown(event)
+                for view in self._views:
+                    view(shown)
+
+    def shown(self, event: AnyEvent) -> AnyEvent:
+        """Return an event as people and programs may see it: masked, and with long texts and lists cut."""
+        return cast(AnyEvent, _event({"event": type(event).__name__, **_shown(asdict(event), self.mask)}))
 
     def note(self, text: str) -> None:
         self.record(Note(text))
@@ -52,14 +90,50 @@ class Journal:
     def activity(self, text: str, done: int | None = None, total: int | None = None) -> None:
         self.record(Activity(text, done, total))
 
-    def _store(self, entry: Mapping[str, Any], event: Event) -> None:
-        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        if not isinstance(event, Activity):
-            with self.path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(entry) + "\n")
-        elif event.done is None or time.monotonic() - self._activity_written > ACTIVITY_EVERY_S:
-            self._activity_written = time.monotonic()
-            write_atomically(activity_path(self.path), json.dumps(entry) + "\n")
+    def _store(self, events: Iterable[Event]) -> None:
+        if not (path := self._path):
+            return
+        try:
+            append(path, "".join(map(line, events)))
+        except OSError as error:
+            self._path = None  # so that the run can still say how it ended
+            raise CannotCheck(f"cannot write the journal {path}: {error.strerror}") from None
+
+
+class Log:
+    """A view that writes the events to `path`, and the latest `Activity` beside it, for `do-until watch`."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._activity_written = path, 0.0
+
+    def __call__(self, event: Event) -> None:
+        with suppress(OSError):  # nothing depends on a view
+            if not isinstance(event, Activity):
+                append(self._path, line(event))
+            elif event.done is None or time.monotonic() - self._activity_written > ACTIVITY_EVERY_S:
+                self._activity_written = time.monotonic()
+                write_atomically(activity_path(self._path), line(event))
+
+
+def line(event: Event) -> str:
+    """Return an event as it is stored."""
+    return (
+        json.dumps({"format": FORMAT, "event": type(event).__name__, "time": time.time(), **asdict(event)})
+        + "\n"
+    )
+
+
+def append(path: Path, lines: str) -> None:
+    """Add lines to a private file. A kill may have cut its last line short."""
+    path.touch(0o600)
+    with path.open("ab+") as file:
+        file.seek(max(file.tell() - 1, 0))
+        gap = "" if file.read() in (b"", b"\n") else "\n"
+        file.write((gap + lines).encode())
+
+
+def events_in(path: Path) -> list[Event]:
+    return [event for _, event in read(path)] if path.exists() else []
 
 
 def activity_path(journal: Path) -> Path:
@@ -100,16 +174,16 @@ def _with_tuples(fields: Mapping[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
 
 
-def _masked(value: Any, mask: Callable[[str], str]) -> Any:
+def _shown(value: Any, mask: Callable[[str], str], name: str = "") -> Any:
+    """Mask and cut the value of the field `name`."""
+    if name in NEVER_MASKED:
+        return value
     if isinstance(value, str):
-        return mask(value)
-    if isinstance(value, dict):
-        # A secret that happens to spell "kept" must not change what a record means.
-        fixed = ("kind", "by", "tree", "mode", "action", "outcome", "reason", "root", "saved", "commit")
-        masked = {name: item if name in fixed else _masked(item, mask) for name, item in value.items()}
-        if "measures" in masked:
-            masked["measures"] = {mask(name): number for name, number in masked["measures"].items()}
-        return masked
+        return clip(mask(value), LONGEST_SHOWN[name]) if name in LONGEST_SHOWN else mask(value)
     if isinstance(value, list | tuple):
-        return [_masked(item, mask) for item in value]
+        return [_shown(item, mask, name) for item in value[:MAX_NAMES]]
+    if name.startswith("measures"):
+        return {mask(measure): number for measure, number in value.items()}
+    if isinstance(value, dict):
+        return {key: _shown(item, mask, key) for key, item in value.items()}
     return value

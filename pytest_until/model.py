@@ -170,7 +170,7 @@ class Place:
     """A copy of the project in which commands can run, and the environment that imports its code."""
 
     root: Path
-    env: Mapping[str, str]
+    env: Mapping[str, str] = field(compare=False)
 
 
 class Lab(Protocol):
@@ -178,7 +178,7 @@ class Lab(Protocol):
 
     @property
     def here(self) -> Place:
-        """The user's own tree."""
+        """The tree in which the checks run: the judge's copy or, in place, the user's own."""
 
     @property
     def python(self) -> str:
@@ -247,7 +247,7 @@ class Focus:
 class State:
     """What a picker or a prompt hook knows before a turn."""
 
-    root: Path
+    root: Path  # where the agent works
     turn: int
     red: tuple[Result, ...]
     lab: Lab
@@ -280,6 +280,7 @@ class AgentRequest:
     read_only: bool = False  # a review: reading tools only, and none of the tree's hooks or instructions
     on_activity: Callable[[str], None] = field(default=lambda text: None, compare=False)
     life_file: Path | None = None  # pass it to `process.run`: a later run finds the agent by it
+    users_root: Path | None = None  # the user's own project, where `root` is a copy of it
 
 
 Ending = Literal["finished", "failed", "timed-out", "interrupted", "unusable", "overloaded", "limited"]

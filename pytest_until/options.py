@@ -66,7 +66,10 @@ OPTIONS = {
         "where the tests that must stay green are, or 'none'; repeatable", "PATH", action="append"
     ),
     "--until-yes": _option("do not ask before a sprint", action="store_true"),
-    "--until-worktree": _option("work in a separate worktree, and end with a branch", action="store_true"),
+    "--until-worktree": _option("leave the work on a new branch, and not in your tree", action="store_true"),
+    "--until-in-place": _option(
+        "work in your own tree, for tests that cannot run in a copy", action="store_true"
+    ),
     "--until-jobs": _option("run this many agents at once", "N", type=positive(int)),
     "--until-json": _option("write the result here", "PATH"),
     "--until-html": _option("write the report here", "PATH"),

@@ -7,14 +7,14 @@ import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 from pytest_until.interpreter import find_python
-from pytest_until.model import Place, UsageError
+from pytest_until.model import UsageError
 from pytest_until.support import source
 from pytest_until.support.nodeids import file_of
 
@@ -69,20 +69,6 @@ class Request:
         loud = flags.count("v") + pytest_args.count("--verbose")
         quiet = flags.count("q") + pytest_args.count("--quiet")
         return cls(root, cwd, python, env, tuple(pytest_args), options or {}, cwd_on_path, loud - quiet)
-
-    def moved(self, path: Path, copy: Path) -> Path:
-        """Return where a path of this project is in the copy whose root is `copy`."""
-        return copy / path.relative_to(self.root) if path.is_relative_to(self.root) else path
-
-    def moved_to(self, copy: Place) -> "Request":
-        is_inside, paths = self.cwd.is_relative_to(self.root), typed_paths(self.pytest_args)
-        args = (
-            (arg if is_inside or arg not in paths else os.path.normpath(self.cwd / arg))
-            for arg in self.pytest_args
-        )
-        moved = tuple(arg.replace(str(self.root), str(copy.root)) for arg in args)
-        cwd = self.moved(self.cwd, copy.root) if is_inside else copy.root
-        return replace(self, root=copy.root, cwd=cwd, env=copy.env, pytest_args=moved)
 
 
 def decode(name: str, content: bytes) -> str:

@@ -39,6 +39,7 @@ class Settings:
     guard: tuple[Path, ...] | None = None  # None: pytest's own paths, or the selection's folders
     yes: bool = False
     worktree: bool = False
+    in_place: bool = False
     jobs: int = 1
     json: Path | None = None
     html: Path | None = None

@@ -1,6 +1,5 @@
 """Claude Code, through `claude -p`."""
 
-import json
 import re
 import time
 from collections.abc import Mapping
@@ -91,8 +90,6 @@ def _tool_options(request: AgentRequest) -> list[str]:
     names = dict.fromkeys(re.sub(r"\(.*?\)(?=[,\s]|$)", "", rules).replace(",", " ").split())
     options = ["--tools", ",".join(name for name in names if not name.startswith("mcp__"))]
     options += ["--allowedTools", rules]
-    if trace := request.env.get("GIT_TRACE2_EVENT"):  # a sandbox would let git commit, and leave no record
-        options += ["--settings", json.dumps({"sandbox": {"filesystem": {"allowWrite": [f"/{trace}"]}}})]
     return options if may_push(request) else [*options, "--disallowedTools", PUSH_RULES]
 
 

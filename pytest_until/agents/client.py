@@ -28,7 +28,7 @@ BUSY_WORDS = re.compile(
 PUSH = re.compile(r"\bgit(\s+-\S+(\s+[^-\s]\S*)?){,8}\s+push\b")
 PUSH_RULES = "Bash(git push *),Bash(git -* push *),Bash(git -* push)"  # for Claude Code and Qwen Code
 # What the loop and the project's tests rely on, in a client that filters its commands' environment.
-NEEDED = re.compile(r"(PYTEST_UNTIL|GIT_TRACE2|GIT_COMMITTER)_\w+|PYTHONPATH|VIRTUAL_ENV|TOX_PARALLEL_ENV")
+NEEDED = re.compile(r"PYTEST_UNTIL_\w+|PYTHONPATH|VIRTUAL_ENV|TOX_PARALLEL_ENV")
 
 
 class Transcript(ABC):

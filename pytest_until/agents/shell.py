@@ -68,7 +68,13 @@ class ShellAgent:
         return "not known: the command reports no cost"
 
     def argv(self, request: AgentRequest) -> list[str]:
-        return process.shell(" ".join([self.name, *map(shlex.quote, request.extra_args)]))
+        def in_full(word: re.Match[str]) -> str:
+            """Give the user's own path for a file that the command names, and a copy lacks."""
+            is_missing = os.path.isfile(self.root / word[0]) and not os.path.exists(request.root / word[0])
+            return shlex.quote(str(self.root / word[0])) if is_missing else word[0]
+
+        command = re.sub(r"(?<!\S)[\w./-]+(?!\S)", in_full, self.name)
+        return process.shell(" ".join([command, *map(shlex.quote, request.extra_args)]))
 
     def variables(self, request: AgentRequest) -> dict[str, str]:
         return {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}

@@ -2,8 +2,7 @@
 
 import os
 import threading
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,13 +11,12 @@ from pytest_until.checks import environments
 from pytest_until.checks.readiness import Preparation
 from pytest_until.journal import Journal
 from pytest_until.model import Place, Result
-from pytest_until.options import INSIDE_TURN
 from pytest_until.workspace.scratch import Scratch
 from pytest_until.workspace.snapshots import Snapshots
 
 
 @dataclass
-class _Copy:
+class _Checkout:
     scratch: Scratch
     tree: str
     built_for: str  # the tree whose build products it was given, if that is known
@@ -39,35 +37,31 @@ class Checkouts:
     def __post_init__(self) -> None:
         self.one_at_a_time = threading.RLock()  # held by what runs, since the start is listed beside a run
         self._slots: dict[str, Scratch] = {}
-        self._copies: dict[Path, _Copy] = {}
+        self._copies: dict[Path, _Checkout] = {}
         self._left_out: set[str] = set()
 
-    def check_out(self, slot: str, tree: str, ignored: Mapping[str, Path] | None) -> Place:
+    def check_out(self, slot: str, tree: str) -> Place:
         scratch = self._slots.setdefault(slot, Scratch(self.snapshots, self.folder / slot))
         with self.one_at_a_time if self.preparation else nullcontext():  # or it could copy half a build
             built_for = self.preparation.built_for() if self.preparation else ""
-            scratch.check_out(tree, ignored)
-        self._copies[scratch.root] = _Copy(scratch, tree, built_for)
-        for path in sorted(set(scratch.left_out) - self._left_out):
+            scratch.check_out(tree)
+        self._copies[scratch.root] = _Checkout(scratch, tree, built_for)
+        self.note_left_out(scratch.left_out)
+        python = scratch.stand_in(self.python)
+        own = Path(python) if python != self.python else None
+        if self.installs and not own:
+            own = environments.layered(self.folder / "environments" / slot, self.python, self.here.env)
+        return environments.of_a_copy(scratch.root, self.here.root / slot, own, self.here.env)
+
+    def note_left_out(self, paths: Iterable[str]) -> None:
+        for path in sorted(set(paths) - self._left_out):
             self._left_out.add(path)
             self.journal.note(f"{path} could not be copied, so copies of the project lack it")
-        # pytest-django adds this to the name of its test database.
-        suffix = f"until_{zlib.crc32(os.fsencode(self.here.root / slot)):x}"
-        env = {**self.here.env, INSIDE_TURN: str(scratch.root), "TOX_PARALLEL_ENV": suffix}
-        return Place(scratch.root, env | self._own_environment(slot, scratch))
-
-    def _own_environment(self, slot: str, scratch: Scratch) -> dict[str, str]:
-        """Return the variables with which an installer in a copy leaves the user's packages alone."""
-        if (python := scratch.stand_in(self.python)) != self.python:
-            return environments.selecting(Path(python), self.here.env)
-        if self.installs:
-            own = environments.layered(self.folder / "environments" / slot, self.python, self.here.env)
-            return environments.selecting(own, self.here.env)
-        return {"UV_NO_SYNC": "1"}
 
     def importing(self, place: Place, roots: Iterable[str]) -> Place:
         """Return a copy with these of its folders first on PYTHONPATH."""
-        given, home = place.env.get("PYTHONPATH", "").split(os.pathsep), self.here.root
+        given = place.env.get("PYTHONPATH", "").split(os.pathsep)
+        home = self.snapshots.trees.repository.root
         inside = [os.path.relpath(path, home) for path in given if Path(path).is_relative_to(home)]
         first = [os.path.normpath(place.root / root) for root in (*inside, *roots)]
         path = os.pathsep.join(filter(None, dict.fromkeys([*first, *given])))
@@ -84,7 +78,9 @@ class Checkouts:
         return self._copies[place.root].tree if self.is_scratch(place) else self.snapshots.take()
 
     def root_of(self, file: Path) -> Path:
-        return next(filter(file.is_relative_to, self._copies), self.here.root)
+        return next(
+            filter(file.is_relative_to, (*self._copies, self.here.root)), self.snapshots.trees.repository.root
+        )
 
     def rewritten(self, slot: str) -> list[str]:
         return self._slots[slot].rewritten()
@@ -95,10 +91,10 @@ class Checkouts:
             return None
         with self.one_at_a_time:
             if not (copy := self._copies.get(place.root)):
-                return self.preparation.at_home()
+                return self.preparation.in_own_checkout(place)
             if forced or not copy.prepared:
                 edited = copy.scratch.rewritten()
-                copy.failure = self.preparation.in_copy(
+                copy.failure = self.preparation.in_scratch(
                     place, copy.tree, copy.built_for, edited, forced=forced
                 )
                 copy.prepared = True

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import zlib
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from pytest_until.model import CannotCheck, Place
+from pytest_until.options import INSIDE_TURN
 from pytest_until.support import layering, process
 
 OWN_PYTHON = "PYTEST_UNTIL_PYTHON"  # names a copy's interpreter
@@ -32,7 +34,8 @@ def activated(env: Mapping[str, str], python: str) -> dict[str, str]:
 def layered(folder: Path, python: str, env: Mapping[str, str]) -> Path:
     """Make an environment that sees the packages of `python`, and return its interpreter."""
     own, below = folder / "bin/python", Path(python).parent
-    if not own.exists():
+    if not any(folder.glob(f"lib/*/site-packages/{layering.PTH_FILE}")) or not own.exists():
+        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True, exist_ok=True)
         made = process.run([python, "-c", MAKE, str(folder)], cwd=folder, env=env, timeout_s=PATIENCE_S)
         if made.status:
@@ -43,14 +46,20 @@ def layered(folder: Path, python: str, env: Mapping[str, str]) -> Path:
     return own
 
 
-def selecting(python: Path, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables that lead the tests and the installers to this interpreter's environment."""
-    return {
-        OWN_PYTHON: str(python),
-        "VIRTUAL_ENV": str(python.parents[1]),
-        "UV_PROJECT_ENVIRONMENT": str(python.parents[1]),
-        "PATH": os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)]),
-    }
+def of_a_copy(root: Path, identity: Path, python: Path | None, env: Mapping[str, str]) -> Place:
+    """Add the variables that give a copy its own test database and, with `python`, its own packages."""
+    # pytest-django adds this to the name of its test database.
+    own = {INSIDE_TURN: str(root), "TOX_PARALLEL_ENV": f"until_{zlib.crc32(os.fsencode(identity)):08x}"}
+    if python:
+        own |= {
+            OWN_PYTHON: str(python),
+            "VIRTUAL_ENV": str(python.parents[1]),
+            "UV_PROJECT_ENVIRONMENT": str(python.parents[1]),
+            "PATH": os.pathsep.join([str(python.parent), env.get("PATH", os.defpath)]),
+        }
+    else:
+        own["UV_NO_SYNC"] = "1"
+    return Place(root, {**env, **own})
 
 
 def _forward_scripts(below: Path, own: Path) -> None:

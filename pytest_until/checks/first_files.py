@@ -1,4 +1,4 @@
-"""Copies of the ignored settings and modules as they were before any agent worked."""
+"""For work in place: copies of the ignored settings and modules as they were before any agent worked."""
 
 import filecmp
 import json
@@ -20,17 +20,15 @@ MOST_MODULES = 2000
 class FirstFiles:
     """Paths are from the project's root."""
 
-    FOLDER = "first-files"
-
     def __init__(self, snapshots: Snapshots, folder: Path) -> None:
-        self._snapshots, self._repository, self._folder = (
-            snapshots,
-            snapshots.repository,
-            folder / self.FOLDER,
-        )
+        self._snapshots, self._repository = snapshots, snapshots.repository
+        self._folder = folder / "first-files"
         self._listing = self._folder.with_suffix(".json")  # of all the ignored code
 
     def keep(self) -> None:
+        """Make the copies, unless an earlier process of this run has."""
+        if self._listing.exists():
+            return
         left_out = self._snapshots.left_out()
         code = self._code(left_out)
         modules = sorted((path for path in code if path.endswith(".py")), key=lambda path: path.count("/"))
@@ -38,20 +36,8 @@ class FirstFiles:
         self._listing.write_text(json.dumps(code))
         for path in (*self._env_files(left_out), *modules[:MOST_MODULES]):
             with suppress(PermissionError, FileNotFoundError, IsADirectoryError):
-                self.keep_as(path, self._repository.root / path)
-
-    def keep_as(self, path: str, original: Path | None) -> None:
-        """Say what a file held before the work, or with None that it was not there."""
-        self._copy_of(path).unlink(missing_ok=True)
-        if original:
-            self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(original, self._copy_of(path))
-        elif self._listing.exists():
-            self._listed.discard(path)
-            self._listing.write_text(json.dumps(sorted(self._listed)))
-
-    def original(self, path: str) -> Path | None:
-        return self._copy_of(path) if self._is_kept(path) else None
+                self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(self._repository.root / path, self._copy_of(path))
 
     def is_new(self, code: str) -> bool:
         """Tell whether a file of ignored code came during the run."""
@@ -83,11 +69,6 @@ class FirstFiles:
                 elif not filecmp.cmp(self._copy_of(path), self._repository.root / path, shallow=False):
                     found[path] = self._copy_of(path)
         return found
-
-    def all_changed(self) -> dict[str, Path | None]:
-        """Like `changed`, for every ignored module, new ones too."""
-        modules = [path for path in self._code(self._snapshots.left_out()) if path.endswith(".py")]
-        return self.changed(modules) | dict.fromkeys(filter(self.is_new, modules))
 
     def _env_files(self, left_out: Collection[str]) -> list[str]:
         top, named = self._repository.top, filter(DOTENV.search, left_out)

@@ -46,12 +46,17 @@ class Caches:
 
     def failures(self) -> set[str]:
         """Name the tests that failed when either last ran them."""
-        seen, failed = self.read(), set[str]()
-        with suppress(OSError, ValueError, AttributeError):
-            failed = set(json.loads(self.pytests.read_bytes()).keys())
+        seen, failed = self.read(), self.pytests_failures()
+        with suppress(OSError):
             if self.ours.stat().st_mtime_ns > self.pytests.stat().st_mtime_ns:
                 failed.difference_update(seen.seconds, seen.skipped)
         return failed.union(seen.failed)
+
+    def pytests_failures(self) -> set[str]:
+        """Name the tests that failed when the user's own pytest last ran them."""
+        with suppress(OSError, ValueError, AttributeError):
+            return set(json.loads(self.pytests.read_bytes()).keys())
+        return set()
 
 
 def pytests_file(root: Path, cache_dir: str | None, env: Mapping[str, str]) -> Path:

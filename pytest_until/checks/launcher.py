@@ -10,8 +10,9 @@ from typing import Any
 
 from pytest_until.checks.environments import OWN_PYTHON
 from pytest_until.model import CannotCheck, Place
-from pytest_until.request import Request
+from pytest_until.request import Request, typed_paths
 from pytest_until.support import process
+from pytest_until.support.folders import replace_path
 
 # Loads the recorder by its path. The working folder leaves sys.path, so nothing there can pose as pytest.
 BOOT = """
@@ -40,7 +41,10 @@ class Launcher:
         self, request: Request, args: Sequence[str], folder: Path, cache: Path, *, rsyncs: bool = False
     ) -> None:
         """With `rsyncs`, pytest-xdist sends the tree to its workers."""
-        self._rsyncs = rsyncs
+        self._rsyncs, self.home = rsyncs, request.root
+        if not request.cwd.is_relative_to(request.root):  # a copy may have no such folder
+            paths = typed_paths(args)
+            args = [os.path.normpath(request.cwd / arg) if arg in paths else arg for arg in args]
         self._request, self._args, self._folder, self._cache = request, args, folder, cache
 
     def launch(self, place: Place, order: Mapping[str, Any], args: Sequence[str] = ()) -> Launched:
@@ -70,7 +74,7 @@ class Launcher:
             "verbosity_assertions=2",
         ]
         launch = {
-            "args": [*args, *ours, *(arg.replace(str(home), str(place.root)) for arg in self._args)],
+            "args": [*args, *ours, *(replace_path(arg, {home: place.root}) for arg in self._args)],
             "cwd_on_path": request.cwd_on_path,
             "order": order,
             "records": str(folder / "records"),

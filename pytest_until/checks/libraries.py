@@ -29,6 +29,21 @@ def installed(pythons: Iterable[str], env: Mapping[str, str]) -> list[str]:
     )
 
 
+def own_packages(environment: Path, *, with_links: bool = False) -> list[str]:
+    """List what is installed in a virtual environment or `node_modules` itself, as "name version".
+
+    A stand-in has links to the user's packages, which count only `with_links`.
+    """
+    found = [_name(info) for info in environment.glob("lib/*/site-packages/*.dist-info")]
+    if environment.name == "node_modules":
+        for folder in (*environment.glob("[!.@]*"), *environment.glob("@*/*")):
+            if with_links or not folder.is_symlink():
+                with suppress(OSError, ValueError, LookupError, TypeError):
+                    version = json.loads((folder / "package.json").read_bytes())["version"]
+                    found.append(f"{folder.relative_to(environment)} {version}")
+    return sorted(found)
+
+
 def _name(info: Path) -> str:
     return info.stem.replace("-", " ", 1).replace("_", "-").lower()
 

@@ -1,4 +1,4 @@
-"""What a runner must not forget between processes, as between two stops of one conversation."""
+"""What a runner must not forget between processes, as between two stops or two runs in one copy."""
 
 import json
 import threading
@@ -23,20 +23,29 @@ class Memory:
     ignore_rules: list[str] = field(default_factory=list)  # in force then
     prepared: str = ""  # the tree for which `prepare` last succeeded in the runner's own checkout
     prepared_at: int = 0
+    rewritten: list[str] = field(default_factory=list)  # by `prepare`, of the files that snapshots hold
+    recipe: str = ""  # in a copy: the command and interpreter with which it ran
+    products: dict[str, list[str]] = field(default_factory=dict)  # and the ignored files that it made
+    strays: list[str] = field(default_factory=list)  # import roots that led a copy to the user's tree
     was_unready: bool = False
     builds: dict[str, dict[str, str]] = field(default_factory=dict)  # by binary: its changed sources' blobs
-    schema: str = ""  # the changed migrations from which the test database was made
+    schema: str = ""  # a digest of the migrations from which the test database was made
     schema_changed: bool = False
-    database_test: str = ""  # one that needs the database
     tests_run: dict[str, int] = field(default_factory=dict)  # by a suite in a command, by tree and name
-    loaded: list[str] = field(default_factory=list)  # ignored modules that the start's tests import
     generated: list[str] = field(default_factory=list)  # ignored modules that a clone makes for itself
 
     @classmethod
     def recall(cls, folder: Path) -> "Memory | None":
         with suppress(OSError, ValueError, TypeError):
-            return cls(folder, **json.loads((folder / FILE).read_bytes()))
+            stored = dict(json.loads((folder / FILE).read_bytes()))
+            return cls(folder, **{name: stored[name] for name in stored.keys() & cls.__dataclass_fields__})
         return None
+
+    def begin(self, packages: list[str], ignore_rules: list[str]) -> None:
+        """Note how things stand while no agent has worked yet, and forget what an earlier run learnt."""
+        self.began, self.packages, self.ignore_rules = time.time_ns(), packages, ignore_rules
+        self.was_unready, self.builds, self.tests_run = False, {}, {}
+        self.save()
 
     def new_rules(self, rules: Iterable[str]) -> list[str]:
         """Pick the ignore rules that hide more than was hidden before any agent worked."""

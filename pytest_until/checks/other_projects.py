@@ -14,13 +14,13 @@ from pytest_until.checks.suite import Order, Suite
 from pytest_until.interpreter import find_python
 from pytest_until.model import Place
 
-WHOLE_SUITE = {"goal": "all", "typed_keyword": False, "guards": None, "ignore": ()}
+WHOLE_SUITE = {"goal": "all", "typed_keyword": False, "guards": None, "ignore": (), "junit": ""}
 
 
 def run_tests(runner: CheckRunner, project: str, tree: str) -> SuiteRun:
     """Run them in a copy of `tree`, with that project's own interpreter. `project` is from our root."""
-    repository, checkouts = runner.snapshots.repository, runner.checkouts
-    copy, root = runner.place("trial", tree), Path(os.path.normpath(runner.here.root / project))
+    repository, checkouts = runner.trees.repository, runner.checkouts
+    copy, root = runner.place("trial", tree), Path(os.path.normpath(repository.root / project))
     inside = f"{os.path.relpath(root, repository.top)}/".removeprefix("./")
     files = map(repository.from_top, runner.trees.files(tree))
     packages = layout.packages(path.removeprefix(inside) for path in files if path.startswith(inside))

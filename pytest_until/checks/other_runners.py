@@ -37,7 +37,7 @@ class OtherRunners:
         self, checkouts: Checkouts, start: str, clock: Clock, is_in_goal: Callable[[Check], bool]
     ) -> None:
         self._checkouts, self._start, self._clock, self._is_in_goal = checkouts, start, clock, is_in_goal
-        self._snapshots, self._home = checkouts.snapshots, checkouts.here.root
+        self._snapshots, self._home = checkouts.snapshots, checkouts.snapshots.trees.repository.root
         self._last: dict[tuple[Path, str], tuple[str, Result]] = {}  # from a whole run, with its tree
 
     def add_to(
@@ -82,7 +82,7 @@ class OtherRunners:
             fault = "" if cases else f"it wrote no test case to {check.junit}"
         except junit.Unreadable as error:
             fault = str(error)
-        if place.root == self._home:
+        if place == self._checkouts.here:
             self._tidy([path for path in written if path not in users and junit.is_report(path)])
         result = replace(shell.result_of(check.name, check.command, ended, limit_s), value=None)
         if fault and result.status == "passed":

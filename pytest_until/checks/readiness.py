@@ -5,8 +5,8 @@ import re
 import stat
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pytest_until.checks import shell
@@ -16,7 +16,7 @@ from pytest_until.settings import Prepare
 from pytest_until.support.nodeids import matches
 from pytest_until.workspace import ignored
 from pytest_until.workspace.snapshots import Snapshots
-from pytest_until.workspace.trees import Change
+from pytest_until.workspace.trees import Change, Trees
 
 PREPARE = "prepare"  # the name of the result
 LIMIT_S = 3600
@@ -24,55 +24,74 @@ NATIVE = re.compile(r"\.([ch](pp|xx|\+\+)?|cc|hh|pyx|pxd|pxi|rs|f(or|77|90|95|03
 LIBRARY = re.compile(r"\.(so(\.\d+)*|dylib|pyd)$")
 PROGRAM_MAGIC = (b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 REBUILD = (
-    "{binary} was not built from {source} as it is now, so the tests would prove nothing. Rebuild it"
-    " (delete it first, if the build finds nothing to do). With the build command as `prepare` in"
-    " [tool.pytest-until], that is done before each run of the tests."
+    "{binary} was not built from {source} as it is now, so the tests would prove nothing. With the build"
+    " command as `prepare` in [tool.pytest-until], it is rebuilt before each run of the tests. Without that,"
+    " a rebuild counts only for work in place (delete it first, if the build finds nothing to do)."
 )
 
 
+def has_inputs(prepare: Prepare, paths: Collection[str]) -> bool:
+    """Tell whether a change to these files calls for `prepare`."""
+    return any(not prepare.inputs or matches(path, prepare.inputs) for path in paths)
+
+
+def is_prepared_for(prepare: Prepare, memory: Memory, trees: Trees, tree: str) -> bool:
+    """Tell whether `tree` has the inputs with which `prepare` last ran, and what that rewrote."""
+    if not memory.prepared:
+        return False
+    changed = trees.diff(memory.prepared, tree)
+    return not has_inputs(prepare, changed) and changed.keys().isdisjoint(memory.rewritten)
+
+
+def run(prepare: Prepare, place: Place, home: Path) -> Result | None:
+    """Run `prepare`, and return its failure. `home` is the user's project."""
+    ended = shell.execute(prepare.command, place, home, LIMIT_S)
+    result = shell.result_of(PREPARE, prepare.command, ended, LIMIT_S)
+    failure = replace(result, message=f"`{prepare.command}` failed: {result.message}", value=None)
+    return failure if result.status == "failed" else None
+
+
+@dataclass
 class Preparation:
     """Runs `prepare` in each checkout whose inputs are not those that it was last run with."""
 
-    def __init__(
-        self,
-        prepare: Prepare,
-        snapshots: Snapshots,
-        memory: Memory,
-        here: Place,
-        products: Callable[[], Collection[str]],
-    ) -> None:
-        """`products` names the ignored files that the tests load, which it may have made."""
-        self._prepare, self._snapshots, self._memory, self._here = prepare, snapshots, memory, here
-        self._products = products
-        self._used: set[Path] = set()  # copies whose own environment it has changed
+    prepare: Prepare
+    snapshots: Snapshots  # of the runner's own checkout
+    memory: Memory
+    products: Callable[[], Collection[str]]  # the ignored files that the tests load, if anyone may edit them
+    watching: Callable[[], AbstractContextManager[None]]  # each run in that checkout
+    _used: set[Path] = field(default_factory=set)  # scratch trees whose own environment it has changed
 
     def built_for(self) -> str:
         """Return the tree for which the runner's own checkout is ready; "" if it is not."""
-        memory, snapshots = self._memory, self._snapshots
-        if not memory.prepared or self._inputs(snapshots.trees.diff(memory.prepared, snapshots.take())):
+        memory, snapshots = self.memory, self.snapshots
+        if not is_prepared_for(self.prepare, memory, snapshots.trees, snapshots.take()):
             return ""
-        times = ((self._here.root / path).stat().st_ctime_ns for path in self._products())
+        times = ((snapshots.repository.root / path).stat().st_ctime_ns for path in self.products())
         return memory.prepared if max(times, default=0) <= memory.prepared_at else ""
 
-    def at_home(self) -> Result | None:
+    def in_own_checkout(self, place: Place) -> Result | None:
         """Return its failure, if it fails."""
         if self.built_for():
             return None
-        self._memory.prepared = ""
-        self._memory.save()
-        if failure := self._run(self._here):
-            return failure
-        self._memory.prepared_at, self._memory.prepared = time.time_ns(), self._snapshots.take()
-        self._memory.save()
-        return None
+        memory, before = self.memory, self.snapshots.latest
+        memory.prepared = ""
+        memory.save()
+        with self.watching():
+            failure = self._run(place)
+        if not failure:
+            memory.prepared_at, memory.prepared = time.time_ns(), self.snapshots.take()
+            memory.rewritten = list(self.snapshots.trees.diff(before, memory.prepared))
+            memory.save()
+        return failure
 
-    def in_copy(
+    def in_scratch(
         self, place: Place, tree: str, built_for: str, edited: Collection[str], *, forced: bool
     ) -> Result | None:
-        """A copy gets the user's build products, which serve as long as it has the same inputs."""
-        trees = self._snapshots.trees
+        """A scratch tree gets the runner's build products, which serve as long as it has the same inputs."""
+        trees = self.snapshots.trees
         differing = [*trees.diff(built_for, tree), *edited] if built_for else trees.files(tree)
-        if built_for and not (forced or place.root in self._used or self._inputs(differing)):
+        if built_for and not (forced or place.root in self._used or has_inputs(self.prepare, differing)):
             return None
         self._used.add(place.root)
         for path in differing:  # or a build that goes by file times would keep those products
@@ -80,15 +99,8 @@ class Preparation:
                 os.utime(place.root / path, follow_symlinks=False)
         return self._run(place)
 
-    def _inputs(self, paths: Collection[str]) -> bool:
-        return any(not self._prepare.inputs or matches(path, self._prepare.inputs) for path in paths)
-
     def _run(self, place: Place) -> Result | None:
-        command = self._prepare.command
-        ended = shell.execute(command, place, self._here.root, LIMIT_S)
-        result = shell.result_of(PREPARE, command, ended, LIMIT_S)
-        failure = replace(result, message=f"`{command}` failed: {result.message}", value=None)
-        return failure if result.status == "failed" else None
+        return run(self.prepare, place, self.snapshots.trees.repository.root)
 
 
 def stale(

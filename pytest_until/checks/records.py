@@ -50,6 +50,7 @@ class Facts:
 class SuiteRun:
     results: dict[str, Result] = field(default_factory=dict)
     collected: list[str] = field(default_factory=list)  # in the order of their files, run or not
+    found: int = 0  # how many tests pytest saw, before any were deselected
     collect_seconds: dict[str, float] = field(default_factory=dict)
     named: set[str] = field(default_factory=set)
     retried: set[str] = field(default_factory=set)  # by pytest-rerunfailures
@@ -61,7 +62,7 @@ class SuiteRun:
     has_goal: bool = True  # a partial one collected a test of the goal
     suspected: set[str] = field(default_factory=set)  # they seemed to hang, and were stopped early
     seconds: float = 0
-    database_test: str = ""  # the one for which pytest-django set its database up
+    made_database: bool = False  # pytest-django set its database up
     coverage_table: str = ""
 
     def renamed_as(self, wanted: Sequence[str]) -> dict[str, Result]:
@@ -133,7 +134,7 @@ class Reader:
             case ["listing", listing] if listing:
                 run.collected = list(dict.fromkeys([*run.collected, *map(self.at_home, listing["ids"])]))
                 run.named.update(listing["named"])
-                run.selected = listing["selected"]
+                run.selected, run.found = listing["selected"], max(run.found, listing["found"])
                 run.results |= {name: Result(name, "skipped") for name in listing["marked_off"]}
             case ["facts", facts]:
                 run.facts.add(facts)
@@ -158,8 +159,8 @@ class Reader:
     def _take_of_session(self, record: list[Any]) -> None:
         run = self._run
         match record:
-            case ["database", name]:
-                run.database_test = name
+            case ["database"]:
+                run.made_database = True
             case ["startup-error", frames, message]:
                 self.startup_error = self.failure(STARTUP, message.strip(), frames + message)
             case ["teardown-error", message, detail]:

@@ -1,7 +1,8 @@
-"""Run checks in the user's tree or in a scratch tree, and prove whose code they ran."""
+"""Run checks in a copy, in the user's tree or in a scratch tree, and prove whose code they ran."""
 
+import glob
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,12 +14,12 @@ from pytest_until.checks import (
     layout,
     libraries,
     other_runners,
-    outside_work,
     readiness,
 )
 from pytest_until.checks.checkouts import Checkouts
 from pytest_until.checks.clock import Clock
 from pytest_until.checks.commands import Commands, Definition
+from pytest_until.checks.copies import Copy
 from pytest_until.checks.databases import Database
 from pytest_until.checks.first_files import FirstFiles
 from pytest_until.checks.launcher import Launcher
@@ -30,12 +31,12 @@ from pytest_until.checks.tally import Tally
 from pytest_until.journal import Journal
 from pytest_until.model import CannotCheck, Check, Place, Result, ShellCheck, UsageError
 from pytest_until.options import INSIDE_TURN
-from pytest_until.request import Request, option_value, pytest_config, words
+from pytest_until.request import Request, option_value, pytest_config, typed_paths, words
 from pytest_until.settings import Settings
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace.git import unbound
 from pytest_until.workspace.repository import project_cache
-from pytest_until.workspace.snapshots import Snapshots
+from pytest_until.workspace.users_tree import UsersTree
 
 WORTH_WORKERS_S = 5
 
@@ -49,21 +50,26 @@ class Goal:
 
 
 class CheckRunner:
+    """Its checkout, `here`, is a copy or the user's tree. `request` and `settings` are the user's."""
+
     def __init__(
         self,
         request: Request,
         settings: Settings,
-        snapshots: Snapshots,
+        where: Copy | UsersTree,
         journal: Journal,
         folder: Path,
         start: str,
         goal: Goal,
+        *,
+        is_agents: bool = False,
     ) -> None:
+        """An agent may install anything, so its copy always has an environment of its own."""
         self.request, self.settings, self.journal, self.goal = request, settings, journal, goal
-        self.snapshots, self.trees = snapshots, snapshots.trees
-        repository, root = snapshots.repository, request.root
-        env = environments.activated(unbound(request.env), request.python)
-        self.here = Place(root, env | {INSIDE_TURN: str(root)})
+        self.copy = where if isinstance(where, Copy) else None
+        self.snapshots = snapshots = where.snapshots
+        self.trees, self.start = snapshots.trees, start
+        repository, root = self.trees.repository, request.root
         self.args = (*settings.pytest_args, *request.pytest_args)
         self.facts = Facts()
         files = self.trees.files(start)
@@ -75,27 +81,30 @@ class CheckRunner:
         self.caches = self._caches()
         self.clock = Clock(_seconds(self.option("--timeout") or request.env.get("PYTEST_TIMEOUT")))
         self.commands = Commands((), {}, request.python, root, (), self.clock)
-        self.overwritten: dict[str, Path] = {}  # ignored files that an agent edited, and their earlier copies
-        self.originals: dict[str, Path] = {}  # those of them that are oracle
         for path in settings.guard or ():  # a typing error must not leave the run without guards
             if not path.exists() and not any((root / f).is_relative_to(path) for f in files):
                 raise UsageError(f"--until-guard: there is nothing at {path}")
-        self.is_copy = False
         self.coverage_table = ""  # pytest-cov's, from the last whole run in this tree
-        self.start, python = start, env.get(environments.OWN_PYTHON, request.python)
-        self.pythons = {request.python, python}
+        self.not_judged: dict[
+            str, bool
+        ] = {}  # whether each red test that was tried passes in the user's tree
+        installs = bool(settings.prepare) or any(os.path.basename(path) == "uv.lock" for path in files)
+        self.users_env = environments.activated(unbound(request.env), request.python) | {
+            INSIDE_TURN: str(root)
+        }
+        self._here = self._own_place(installs=installs or is_agents)
+        self.python = self._here.env.get(environments.OWN_PYTHON, request.python)
+        self.pythons = {request.python, self.python}
         self.first_files = FirstFiles(snapshots, folder)
-        self.memory = memory = Memory.recall(folder) or self._begin(folder)
-        prepare = settings.prepare
-        preparation = (
-            readiness.Preparation(prepare, snapshots, memory, self.here, self.loaded_ignored)
-            if prepare
-            else None
+        self.memory = memory = self._memory(folder)
+        self.facts.strays.update(memory.strays)
+        self.checkouts = Checkouts(
+            self._here, self.python, snapshots, journal, folder, self._preparation(), installs
         )
-        installs = bool(preparation) or any(os.path.basename(path) == "uv.lock" for path in files)
-        self.checkouts = Checkouts(self.here, python, snapshots, journal, folder, preparation, installs)
         self._has_native_code = any(map(readiness.NATIVE.search, files))
-        self._database = Database(snapshots, start, memory) if "--reuse-db" in self._all_args else None
+        self._database = None
+        if "--reuse-db" in self._all_args:
+            self._database = Database(snapshots, memory, made_from=None if self.copy else start)
         self._others = other_runners.OtherRunners(self.checkouts, start, self.clock, self._is_in_goal)
         scope = {
             "since": self.memory.began,
@@ -104,12 +113,54 @@ class CheckRunner:
             "guards": settings.guard and [os.path.relpath(path, root) for path in settings.guard],
             "ignore": [os.path.relpath(path, root) for path in settings.holdout],
             "packages": self.packages,
-            "homes": [(str(repository.top), str(root))],
+            "homes": [(str(each.top), str(each.root)) for each in (snapshots.repository, repository)],
+            "junit": str(self.junit_path or ""),
             "up_to_top": os.path.relpath(repository.top, root),
         }
         rsyncs = bool(self.option("--rsyncdir") or self.pytest_config.get("rsyncdirs"))
         launcher = Launcher(request, self.args, folder, repository.cache, rsyncs=rsyncs)
-        self.suite = Suite(launcher, self.here, self.clock, scope, journal)
+        self.suite = Suite(launcher, self._here, self.clock, scope, journal)
+
+    @property
+    def here(self) -> Place:
+        return self._importing_itself(self._here)
+
+    @property
+    def junit_path(self) -> Path | None:
+        """Where the user has asked pytest to write JUnit XML."""
+        path = self.option("--junitxml", "--junit-xml")
+        return self.request.cwd / os.path.expanduser(os.path.expandvars(path)) if path else None
+
+    def _own_place(self, *, installs: bool) -> Place:
+        env = self.users_env
+        if not (copy := self.copy):
+            return Place(self.request.root, env)
+        return environments.of_a_copy(copy.root, copy.root, copy.own_python(env, installs=installs), env)
+
+    def _importing_itself(self, place: Place) -> Place:
+        """Return a copy with its own code first on PYTHONPATH. The user's tree stays as it is."""
+        if place.root == self.request.root:
+            return place
+        return self.checkouts.importing(place, [*self.import_roots(), *sorted(self.facts.import_roots)])
+
+    def _preparation(self) -> readiness.Preparation | None:
+        if not (prepare := self.settings.prepare):
+            return None
+        if self.copy:
+            return readiness.Preparation(prepare, self.snapshots, self.memory, list, self.copy.being_prepared)
+        return readiness.Preparation(prepare, self.snapshots, self.memory, self.loaded_ignored, nullcontext)
+
+    def for_another(self, where: Copy | UsersTree) -> "CheckRunner":
+        """Return a runner of the same checks for an agent's copy, or to test the user's tree."""
+        settings = self.settings if isinstance(where, Copy) else replace(self.settings, prepare=None)
+        folder = self.checkouts.folder / "others"
+        other = CheckRunner(
+            self.request, settings, where, self.journal, folder, self.start, self.goal, is_agents=True
+        )
+        other.commands = replace(self.commands, tallies={})
+        other.facts.add(vars(self.facts))
+        other.clock.limits.update(self.clock.limits)
+        return other
 
     def _caches(self) -> last_seen.Caches:
         root, env = self.request.root, self.request.env
@@ -118,22 +169,24 @@ class CheckRunner:
         pytests = last_seen.pytests_file(root, folder and str(folder), env)
         return last_seen.Caches(project_cache(root, env) / "last-seen.json", pytests, self.journal.mask)
 
-    def _begin(self, folder: Path) -> Memory:
-        """Note what no snapshot holds, while no agent has worked yet."""
-        packages = libraries.installed(self.pythons, self.here.env)
-        memory = Memory(folder, packages=packages, ignore_rules=self.snapshots.rules)
-        self.first_files.keep()
-        outside_work.inherit(self.request, self.snapshots, self.first_files, memory)
-        memory.save()
+    def _memory(self, folder: Path) -> Memory:
+        """Return what an earlier process of this run knew, or else note how things stand now."""
+        if not self.copy and (recalled := Memory.recall(folder)):
+            return recalled
+        memory = self.copy.memory if self.copy else Memory(folder)
+        memory.begin(self._users_packages(), self.snapshots.rules)
         return memory
 
     def changed_packages(self) -> list[str]:
-        """List the packages that came, or changed their version, since the run began, as "name version"."""
-        return sorted(set(libraries.installed(self.pythons, self.here.env)).difference(self.memory.packages))
+        """List the user's packages that came, or changed their version, since the run began."""
+        return sorted(set(self._users_packages()).difference(self.memory.packages))
 
     def has_lost_a_package(self) -> bool:
-        installed = {package.split()[0] for package in libraries.installed(self.pythons, self.here.env)}
+        installed = {package.split()[0] for package in self._users_packages()}
         return any(package.split()[0] not in installed for package in self.memory.packages)
+
+    def _users_packages(self) -> list[str]:
+        return libraries.installed([self.request.python], self._here.env)
 
     def loaded_ignored(self) -> set[str]:
         """Name the ignored files that the tests have loaded as code, binaries included."""
@@ -160,28 +213,19 @@ class CheckRunner:
             self.commands, checks=checks, definitions=definitions, import_roots=self.import_roots()
         )
 
-    def copy_of(self, users: "CheckRunner") -> None:
-        """This runner's own tree is a copy: it has the user's checks, and may not import the user's code."""
-        self.commands = replace(users.commands, clock=self.clock)
-        self.facts.strays = users.facts.strays
-        self.is_copy, self.caches = True, users.caches
-        self.suite.scope["homes"] += users.suite.scope["homes"]
-        if self._database:  # an earlier copy may have left its own behind
-            self._database.distrust()
-
     def import_roots(self) -> list[str]:
         configured = words(self.pytest_config.get("pythonpath"))
         return list(
             dict.fromkeys([*configured, *layout.import_roots(self.packages), *sorted(self.facts.strays)])
         )
 
-    def place(self, slot: str, tree: str, *, ignored: Mapping[str, Path] | None = None) -> Place:
-        """Check a snapshot out. It replaces what the slot held. `ignored` are copies to use of such files."""
-        place, root, cwd = self.checkouts.check_out(slot, tree, ignored), self.here.root, self.request.cwd
+    def place(self, slot: str, tree: str) -> Place:
+        """Check a snapshot out in a scratch tree. It replaces what the slot held."""
+        place, root, cwd = self.checkouts.check_out(slot, tree), self.request.root, self.request.cwd
         # The run may have been started in a folder that this tree does not have yet.
         below = cwd.relative_to(root) if cwd.is_relative_to(root) else ""
         (place.root / below).mkdir(parents=True, exist_ok=True)
-        return self.checkouts.importing(place, [*self.import_roots(), *sorted(self.facts.import_roots)])
+        return self._importing_itself(place)
 
     def from_any_place(self, file: str) -> str:
         """Return a file's path from the project's root, whichever copy of the project it is in."""
@@ -189,13 +233,6 @@ class CheckRunner:
 
     def rewritten(self, slot: str) -> list[str]:
         return self.checkouts.rewritten(slot)
-
-    def make_ready(self) -> Result | None:
-        """After an undo, bring the build and the test database into line with the tree. Return a failure."""
-        failure = self.checkouts.prepare(self.here)
-        if self._database and self.memory.database_test and self._database.fate() == "new":
-            self.only(self.here, [self.memory.database_test])
-        return failure
 
     def tests(self, place: Place, order: Order, meanwhile: Meanwhile | None = None) -> SuiteRun:
         """Run pytest's tests and those of the checks with JUnit XML, in a checkout that is ready for them."""
@@ -232,12 +269,14 @@ class CheckRunner:
         if self._database and not order.collect_only:
             is_scratch = self.checkouts.is_scratch(place)
             order = replace(order, database="temporary" if is_scratch else self._database.fate())
-        run = self.suite.run(place, order, meanwhile)
+        run = self.suite.run(self._importing_itself(place), order, meanwhile)
         if strays := run.facts.strays:
             self.facts.strays |= strays
-            run = self.suite.run(self.checkouts.importing(place, sorted(strays)), order)
+            self.memory.strays = sorted(self.facts.strays)
+            self.memory.save()
+            run = self.suite.run(self._importing_itself(place), order)
             if run.facts.strays:
-                where = os.path.normpath(self.here.root / min(run.facts.strays))
+                where = os.path.normpath(self.request.root / min(run.facts.strays))
                 raise CannotCheck(
                     f"a copy of the project still imports code from {where}, so it proves nothing"
                 )
@@ -248,13 +287,10 @@ class CheckRunner:
         return run
 
     def _learn(self, order: Order, run: SuiteRun) -> None:
-        if order.strict and (loaded := sorted(filter(self.first_files.original, run.facts.modules))):
-            self.memory.loaded = loaded
-            self.memory.save()
         if order.whole:
             self.coverage_table = run.coverage_table
-        if self._database and run.database_test and order.database == "new":
-            self._database.made(run.database_test)
+        if self._database and run.made_database and order.database == "new":
+            self._database.made()
 
     def only(self, place: Place, names: Collection[str], *, in_order: bool = False) -> dict[str, Result]:
         """Run these checks: alone, or `in_order` with the tests that the suite runs before them."""
@@ -274,6 +310,22 @@ class CheckRunner:
             results |= self.tests(place, order).renamed_as(tests)
         return results
 
+    def count_left_out(self, whole: SuiteRun) -> int:
+        """Count the project's tests that lay outside a whole run of the goal and its guards."""
+        found = whole.found
+        is_bounded = typed_paths(self.args) or self.settings.guard is not None
+        modules = filter(layout.is_test_module, self.trees.files(self.snapshots.latest))
+        if self.settings.pytest and is_bounded and not whole.collect_seconds.keys() >= set(modules):
+            configured = words(self.pytest_config.get("testpaths"))
+            paths = [path for each in configured for path in glob.glob(each, root_dir=self._here.root)]
+            everything = self.tests(self.here, Order(paths=paths or ["."], collect_only=True, serial=True))
+            held_out = [
+                n for n in everything.collected if self.settings.holds_out(self.request.root / file_of(n))
+            ]
+            found = max(found, everything.found - len(held_out))
+        others = self.facts.case_files - self.facts.tests
+        return max(found - sum(file_of(name) not in others for name in whole.collected), 0)
+
     def xdist_advice(self, results: Iterable[Result]) -> str:
         """Tests may not be safe side by side, so only the user can turn workers on."""
         seconds = [result.seconds for result in results if "::" in result.id]
@@ -287,6 +339,8 @@ class CheckRunner:
 
     def adopt_loaded_files(self) -> list[str]:
         """Snapshot from now on the ignored tests, conftests and configuration that pytest has loaded."""
+        if self.copy:  # an ignored file there is the user's, and no agent can have changed it
+            return []
         return self.snapshots.include(self.facts.tests | self.facts.loaded)
 
     def check(self, place: Place, check: Check) -> Result:
@@ -296,7 +350,7 @@ class CheckRunner:
             return self._others.own_result(place, check)
         with self.checkouts.one_at_a_time:
             self.journal.activity(f"running {check.name}")
-            result = self.commands.run(self.checkouts.for_commands(place), check)
+            result = self.commands.run(self.checkouts.for_commands(self._importing_itself(place)), check)
         if place == self.here and (tally := self.tally(place, check)):
             self.memory.tests_run[f"{self.snapshots.take()} {check.name}"] = tally.ran
         return replace(result, in_goal=self._is_in_goal(check))

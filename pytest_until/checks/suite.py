@@ -113,7 +113,7 @@ class Suite:
         clocks = {"limit": self._clock.given, "limits": limits, "default_limit": self._clock.default}
         scope = {**self.scope, "guards": None} if order.paths else self.scope
         content = {**scope, **vars(order), **clocks, "ignore": ignored, "done": list(run.results)}
-        content["junit"] = order.whole and place == self._here
+        content["junit"] = self.scope["junit"] if order.whole and place == self._here else ""
         # In a fresh copy, rewriting assertions takes longer than all else that collecting does.
         args = ["--assert=plain"] if order.collect_only else []
         return self._launcher.launch(place, content, args)
@@ -121,7 +121,7 @@ class Suite:
     def _attend(
         self, launched: Launched, place: Place, order: Order, run: SuiteRun, meanwhile: Meanwhile | None
     ) -> tuple[Reader, process.Exit]:
-        reader = Reader(launched.folder / "records", run, place.root, launched.cwd, self._here.root)
+        reader = Reader(launched.folder / "records", run, place.root, launched.cwd, self._launcher.home)
         overdue: dict[str, float] = {}
 
         def watch() -> bool:

@@ -1,192 +1,224 @@
 """`pytest --until`: one fresh agent after another, until the checks pass or it is time to stop."""
 
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 
+from pytest_until import settings as project_settings
 from pytest_until.events import Finished
-from pytest_until.frontends.branch import Branch
+from pytest_until.frontends import continuing, deciding
+from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.terms import Terms
-from pytest_until.loop import copies, ending, jobs, recovery, resolving, worker
+from pytest_until.loop import in_place, jobs, recovery, settling, worker
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.loop import Loop
-from pytest_until.loop.policy import Repairing
-from pytest_until.loop.run import Run
+from pytest_until.loop.ending import FAILURES, Ending, Landing
+from pytest_until.loop.in_place import InPlaceKeeper
+from pytest_until.loop.landing import Lander
+from pytest_until.loop.loop import Loop, Queue
+from pytest_until.loop.policy import NeverUndoing, Repairing
+from pytest_until.loop.run import Run, Setup
 from pytest_until.loop.worker import Worker
-from pytest_until.model import AgentUnusable, CannotCheck, Focus, UsageError
-from pytest_until.request import Request
+from pytest_until.model import CannotCheck, Focus, UsageError
+from pytest_until.report import terminal
+from pytest_until.request import Request, own_table, reader
 from pytest_until.settings import DEFAULT_TURNS
 from pytest_until.support import interrupts
 from pytest_until.support.masking import clip
-from pytest_until.workspace import attempts, committer, runs
-from pytest_until.workspace.unfinished import Leftover
+from pytest_until.workspace import branches, lock
+from pytest_until.workspace.users_tree import UsersTree
+from pytest_until.workspace.waiting import Waiting
 
 LONGEST_USERS_DIFF = 4000
 FIXES = Focus("fix commands", "")
 
 
-def run(request: Request) -> int:
-    with interrupts.interruptible(), Run(request, "converge") as this:
-        this.exits.enter_context(this.workspace.lock())
-        converge = Converge(this)
-        status = this.conclude(converge.main, converge.close)
-    if converge.waits and sys.stdin and sys.stdin.isatty() and sys.stdout.isatty():
-        resolving.ask(request)
-    return status
+def run(request: Request, instruction: str | None = None) -> int:
+    """With an `instruction`, which may be empty, it goes on with the work that waits."""
+    with ExitStack() as exits:
+        exits.enter_context(interrupts.interruptible())
+        users = exits.enter_context(UsersTree.open(request))
+        exits.enter_context(lock.one_of_its_kind(users.repository, "loop"))
+        notes = recovery.before_a_run(users, "loop")
+        setup, kept = _setup(request, users, exits)
+        this = Run.open(request, users, setup)
+        this.begin_journal(users.repository.ours / "loop" / f"{users.run}.jsonl")
+        this.journal.attach(exits.enter_context(terminal.view(request.verbosity)))
+        continued = (
+            kept if setup.in_place else continuing.waiting_work(this, is_asked=instruction is not None)
+        )
+        result = Converge(this, continued, instruction).conclude(notes)
+    if (
+        result.outcome == "needs-review"
+        and result.waiting
+        and sys.stdin
+        and sys.stdin.isatty()
+        and sys.stdout.isatty()
+    ):
+        deciding.ask(request)
+    return result.exit_status
+
+
+def _setup(request: Request, users: UsersTree, exits: ExitStack) -> tuple[Setup, Waiting | None]:
+    """Choose the start. Return with it the last run in place, if this one keeps its start."""
+    repository, start, kept = users.repository, users.snapshot(), None
+    is_in_place = bool(request.options.get("in-place") or own_table(reader(request.root)).get("in-place"))
+    if is_in_place:
+        exits.enter_context(lock.locked(repository.top))
+        kept = in_place.with_start_to_keep(users, start)
+        start = kept.start if kept else start
+    settings = project_settings.load(request, users.trees.text(start, "pyproject.toml"))
+    if is_in_place and (settings.worktree or settings.branch or settings.jobs > 1):
+        raise UsageError(
+            "in-place works in your own tree, so it cannot be used with worktree, branch or jobs"
+        )
+    commit = repository.head()
+    if settings.branch:
+        branches.require_new(repository, settings.branch)
+        start = users.committed(commit)
+    terms = Terms(flaky_is_red=not settings.task, shares_the_tree=is_in_place)
+    setup = Setup(
+        mode="converge",
+        settings=settings,
+        start=start,
+        commit=commit,
+        branch="" if repository.private else repository.branch(),
+        in_place=is_in_place,
+        terms=terms,
+    )
+    return setup, kept
 
 
 class Converge:
-    worker: Worker
-    loop: Loop
+    """The plain loop's queue: continued work, the checks' own fixes, and turns, alone or as jobs."""
 
-    def __init__(self, this: Run) -> None:
-        self._notes = recovery.recover(this)
-        recovery.sign(this)
-        now = this.workspace.snapshot()
-        self._leftover = this.workspace.leftover(now)
-        this.begin(self._leftover.start if self._leftover else now)
-        if this.settings.branch:
-            committer.require_new_branch(this.workspace.home, this.settings.branch)
-            this.begin(this.workspace.committed(now, "HEAD"))
-        this.show()
-        self.run, self._max_turns = this, this.settings.max or DEFAULT_TURNS
-        self.waits = False  # the tree holds work for a person to accept or reject
-        self._branch: Branch | None = None
-        self._start_name = self._saved_start = self._users_diff = ""
+    def __init__(self, this: Run, continued: Waiting | None, instruction: str | None) -> None:
+        self._run, self._continued, self._instruction = this, continued, instruction
+        self._keeper = Lander(this) if this.runner.copy else InPlaceKeeper(this)
+        self._max_turns = this.settings.max or DEFAULT_TURNS
+        self._has_begun = False  # the keeper has
         self._fixed: set[str] = set()  # trees on which the checks' own fixes were tried
-        self._crew_failed = False
+        self._refs: list[tuple[str, str]] = []  # for the agent, beside those of undone turns
 
-    def main(self) -> Finished:
-        outer, settings = self.run, self.run.settings
-        outer.prepare(terms=Terms(flaky_is_red=not settings.task))
-        self.worker = Worker(outer, worker.choose_agent(outer))
-        self.worker.announce(self._max_turns)
-        for note in self._notes:
-            outer.journal.note(note)
-        if settings.worktree or settings.branch:
-            if self._leftover:
-                names = clip(", ".join(self._leftover.names), 300)
-                outer.journal.note(
-                    f"an earlier run's unverified work stays in your tree, and is not in the copy: {names}"
-                )
-            self.run, self._leftover = copies.move_into(outer, outer.start), None
-            self.worker, self._branch = Worker(self.run, self.worker.agent), Branch(outer, self.run)
-        self._open(self._leftover)
+    def conclude(self, notes: list[str]) -> Finished:
         try:
-            reason = self._turns()
-        except AgentUnusable:
-            self._leave_tree()
-            raise
+            ending, landing = self._work(notes)
         except UsageError as error:  # from a hook; what was paid for must still be saved and reported
-            raise (CannotCheck(str(error)) if self.run.history.count else error) from None
-        self._leave_tree()
-        return ending.result(self.loop, reason)
+            if not self._has_begun:
+                raise
+            ending, landing = self._failed(CannotCheck(str(error)))
+        except FAILURES as error:
+            ending, landing = self._failed(error)
+        return self._run.publish(ending, landing)
 
-    def _open(self, leftover: Leftover | None) -> None:
-        """Learn where the checks stand, with whatever an earlier run left."""
-        run, task = self.run, self.run.settings.task
-        is_done_already = bool(leftover and leftover.record.waits and leftover.record.task == run.mask(task))
-        policy = Repairing(
-            bool(task or (leftover and leftover.record.task)), bool(task) and not is_done_already
+    def _failed(self, error: BaseException) -> tuple[Ending, Landing]:
+        landing = Landing()
+        try:
+            if self._has_begun:
+                with interrupts.afresh():
+                    landing = self._keeper.after_failure()
+        except FAILURES as second:
+            self._run.journal.note(f"the last turn could not be saved: {second}")
+        return Ending.of_error(error), landing
+
+    def _work(self, notes: list[str]) -> tuple[Ending, Landing]:
+        run, task = self._run, self._run.settings.task
+        agent = Worker(run, worker.choose_agent(run))
+        run.journal.record(agent.plan(self._max_turns))
+        for note in notes:
+            run.journal.note(note)
+        kind = Repairing if run.runner.copy else NeverUndoing
+        loop = Loop(
+            run,
+            self._survey(),
+            kind(has_task=bool(task), needs_work=bool(task)),
+            agent.reviewer,
+            self._keeper,
         )
-        checkpoint = run.judge.begin(run.start) if leftover else run.judge.survey(run.start)[1]
-        self.loop = Loop(run, policy, self.worker.reviewer, checkpoint)
-        if not leftover and checkpoint.verdict.outcome == "verified" and not task:
-            self.loop.ends = "green"
-            return
-        self._save_start()
-        if leftover:
-            self.loop.recover(leftover)
-            if not self.loop.verdict.counts and not self.loop.ends:  # it was undone
-                self.loop.start_anew(run.judge.survey(self.loop.look())[1])
-                self.loop.ends = (
-                    "green" if self.loop.verdict.outcome == "verified" and not self.loop.task else ""
-                )
+        if loop.verdict.outcome == "verified" and not task and self._instruction is None:
+            loop.ends = "green"
+            return settling.ending_of(loop), Landing()
+        if run.runner.copy:
+            run.judge.require_seeing_copies(loop.checkpoint)
+        self._keeper.begin(self._continued)
+        self._has_begun = True
+        loop.work_through(self._attempts(loop, agent))
+        settling.settle(loop)
+        return self._keeper.finish(loop, settling.ending_of(loop))
 
-    def _save_start(self) -> None:
-        workspace, start = self.run.workspace, self.loop.checkpoint.start
-        attempts.prune(workspace.home)
-        runs.prune(workspace.home)
-        head = workspace.home.head()
-        committed = workspace.committed(start, workspace.repository.head())
-        self._saved_start, is_dirty = start, committed != start
-        self._start_name = workspace.save(
-            "start", start, "before the run", parents=[head] * bool(head), users_own=is_dirty
-        )
-        # Untracked files may be anything of the user's, so only edits to tracked ones are shown.
-        edited = [path for path, change in self.run.trees.diff(committed, start).items() if change.old]
-        self._users_diff = clip(self.run.patch_for_agent(committed, start, edited), LONGEST_USERS_DIFF)
+    def _survey(self) -> Checkpoint:
+        run, runner = self._run, self._run.runner
+        if not runner.copy and self._continued:  # the tree is no longer the start
+            return run.judge.begin(run.base.tree)
+        runner.checkouts.prepare(runner.here)  # first, so that what it rewrites is no by-product of the tests
+        return run.judge.survey(runner.snapshots.take())[1]
 
-    def _turns(self) -> str:
-        loop = self.loop
+    def _attempts(self, loop: Loop, agent: Worker) -> Queue:
+        run, crew_failed = self._run, False
+        if self._continued:
+            attempt, self._refs = continuing.attempt(loop, self._continued, self._instruction)
+            yield attempt
         while True:
-            self._try_fixes()
-            if reason := loop.stop_reason(self._max_turns, is_out_of_budget=self.worker.is_out_of_budget):
-                return reason
-            left = self._max_turns - self.run.history.count
-            shares = jobs.groups(loop.verdict.red, min(self.run.settings.jobs, left))
-            # The task is one agent's. And a fix that is a build product only counts in the tree itself.
-            task_waits = loop.task and not any(step.attempt.has_work for step in loop.steps)
-            if len(shares) < 2 or not loop.verdict.sound or self._crew_failed or task_waits:
-                self._crew_failed = False
-                self._one_turn()
+            yield from self._fixes(loop)
+            if reason := loop.stop_reason(self._max_turns, is_out_of_budget=agent.is_out_of_budget):
+                loop.stopped = reason
+                return
+            shares = jobs.groups(
+                loop.verdict.red, min(run.settings.jobs, self._max_turns - run.history.count)
+            )
+            # The task is one agent's.
+            task_waits = run.settings.task and not any(step.attempt.has_work for step in loop.steps)
+            if (
+                len(shares) < 2
+                or not loop.verdict.sound
+                or crew_failed
+                or task_waits
+                or self._instruction_waits
+            ):
+                crew_failed = False
+                yield from self._turn(loop, agent)
             else:
                 best = loop.checkpoint.best
-                jobs.Crew(loop, self.worker, shares).work()
-                self._crew_failed = loop.checkpoint.best.tree == best.tree
+                yield from jobs.Crew(loop, agent, shares).attempts()
+                crew_failed = loop.checkpoint.best.tree == best.tree
 
-    def _one_turn(self) -> None:
-        loop, agent = self.loop, self.worker
-        state = replace(agent.state(loop.checkpoint), task=loop.task)
+    @property
+    def _instruction_waits(self) -> bool:
+        return bool(self._instruction) and not self._run.history.count
+
+    def _turn(self, loop: Loop, agent: Worker) -> Queue:
+        run, workplace = self._run, self._run.workplace
+        refs = [*self._refs, *run.history.saved_trees]
+        workplace.hand_over(loop.base, loop.tree, f"turn-{run.history.count + 1}", refs)
+        state = agent.state(loop.checkpoint)
         focus = agent.pick_focus(state)
-        request = agent.request(agent.prompt(state, focus, loop.verdict, users_diff=self._users_diff))
-        attempt = agent.work(loop.hand_over(), focus, request)
+        text = agent.prompt(state, focus, loop.verdict, workplace, users_diff=self._users_diff())
+        attempt = agent.work(loop.tree, focus, agent.request(text))
         if not worker.never_worked(attempt):
-            loop.step(attempt)
+            yield attempt
         if not loop.ends:
             agent.require_usable(attempt)
 
-    def _try_fixes(self) -> None:
+    def _users_diff(self) -> str:
+        """Return the user's uncommitted edits to tracked files. An untracked one may be anything."""
+        run, base, trees = self._run, self._run.base, self._run.users.trees
+        edited = [
+            path
+            for path, change in trees.diff(base.committed, base.tree).items()
+            if change.old and not run.settings.holds_out(run.request.root / path)
+        ]
+        return clip(
+            run.mask(trees.patch(base.committed, trees.taking(base.committed, base.tree, edited))),
+            LONGEST_USERS_DIFF,
+        )
+
+    def _fixes(self, loop: Loop) -> Queue:
         """A check's own `fix` command is free, so it goes before the agent."""
-        loop, runner, tree = self.loop, self.run.runner, self.loop.verdict.tree
-        checks = runner.commands.fixable(loop.verdict.failing)
+        run, workplace, tree = self._run, self._run.workplace, loop.verdict.tree
+        checks = run.runner.commands.fixable(loop.verdict.failing)
         if checks and tree not in self._fixed and not loop.ends:
-            handover = loop.hand_over()
+            workplace.hand_over(loop.base, loop.tree, "fixes")
             for check in checks:
-                runner.commands.fix(runner.here, check)
-            loop.step(Attempt(0, FIXES, loop.workspace.take_over(handover, "fixes")[0], "free"))
+                workplace.runner.commands.fix(workplace.runner.here, check)
+            attempt = Attempt(turn=0, focus=FIXES, before=loop.tree, after=workplace.take(), kind="free")
+            yield replace(attempt, task=run.settings.task, spare_s=0)
             self._fixed |= {tree, loop.verdict.tree}
-
-    def _leave_tree(self) -> None:
-        ending.settle(self.loop)
-        ending.put_back_users_work(self.loop)
-
-    def close(self, result: Finished) -> Finished:
-        """Save the tree as the run leaves it, however the run ended."""
-        if not self._start_name:
-            return result
-        workspace, undo = self.run.workspace, f"`do-until restore {self._start_name}`"
-        try:
-            if self.loop.checkpoint.start != self._saved_start:  # or they would be reachable from no ref
-                workspace.save(
-                    "start-with-your-edits",
-                    self.loop.checkpoint.start,
-                    "before the run, with your edits during it",
-                    users_own=True,
-                )
-            result = self.loop.finish(result)
-            if self._branch:
-                return self._branch.hand_over(self.loop, result)
-            # `do-until restore` tells the user's later edits from the run's by this tree.
-            workspace.save("end", now := workspace.snapshot(), f"as the run left it: {result.outcome}")
-            is_left = result.outcome != "verified" and bool(workspace.leftover(now))
-        except (CannotCheck, OSError) as error:
-            self.run.journal.note(f"the last tree could not be saved: {error}")
-            return replace(result, next_steps=(*result.next_steps, f"{undo} takes the run's changes out."))
-        self.waits = is_left and ending.DECIDE in result.next_steps
-        if is_left and result.reason in ("interrupted", "cannot-check"):
-            step = (
-                "Unverified work is still in the tree. The next run judges it; `do-until reject` "
-                "takes it out."
-            )
-            return replace(result, next_steps=(*result.next_steps, step))
-        return result

@@ -36,6 +36,7 @@ NEED_A_RUN = (
     "focus",
     "jobs",
     "worktree",
+    "in-place",
     "backlog",
     "branch",
     "reviewer",
@@ -47,14 +48,21 @@ def guarded(main: Callable[[], int]) -> int:
     if sys.platform == "win32":  # most of our modules cannot even be imported there
         print("ERROR: pytest-until runs on Linux and macOS; on Windows, use WSL", file=sys.stderr)
         return UsageError.exit_status
+    from pytest_until.support.interrupts import Interrupted
+
     try:
-        return main()
+        status = main()
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:  # as after `| head`. Python flushes again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
     except (UntilError, OSError) as error:
         from pytest_until.support.masking import Masker
 
         print(f"ERROR: {Masker(os.environ, [Path.cwd()])(str(error))}", file=sys.stderr)
         return error.exit_status if isinstance(error, UntilError) else UntilError.exit_status
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Interrupted):
         return 2
 
 
@@ -94,6 +102,25 @@ def from_command(args: Sequence[str]) -> int:
     if "gate" not in given and _is_inside_a_turn(Path.cwd()):
         raise UsageError("a loop is already running here, and this is one of its turns")
     return start(given, rest)
+
+
+def from_continue(args: Sequence[str]) -> int:
+    """Start what `do-until continue` asks for. Its first plain word is the instruction."""
+    from pytest_until.frontends import continuing, converge, deciding
+    from pytest_until.request import Request
+    from pytest_until.support import process
+
+    with _leaving_no_old_result(args):
+        given, rest = split(args)
+        instruction = rest.pop(0).strip() if rest and not rest[0].startswith("-") else ""
+        if stray := given.keys() & {"until", "gate", "backlog", "tolerate"}:
+            raise UsageError(f"`do-until continue` goes on with a loop, so it takes no {min(stray)} option")
+        with deciding.opened(Request.make(python="")) as users:
+            record = deciding.latest(users)
+        if not (record and record.name):
+            raise UsageError(continuing.NOTHING)
+        request = continuing.request_for(record, given, rest, instruction, process.launch_environment())
+        return converge.run(request, instruction)
 
 
 def _is_inside_a_turn(root: Path) -> bool:

@@ -51,7 +51,6 @@ class Reproduce:
     pytest: Sequence[str]  # with the project's interpreter and the user's options
     commands: Mapping[str, str]  # by the name of a check, or of another runner's test; "" for a function
     root: Path | None = None  # where the failing code can be read
-    git: Sequence[str] = ("git",)  # with the options that it needs to find refs/until/ from the root
 
     def __call__(self, names: Sequence[str]) -> str:
         if names[0] in self.commands:

@@ -38,7 +38,7 @@ ALREADY_BEGUN = (
     " SUMMARY covers the whole of it. That turn was told:\n\n"
 )
 USERS_DIFF = (
-    "The user made these edits and has not committed them. They are the user's to keep: build on them, and do"
+    "The user made these edits before the run began. They are the user's to keep: build on them, and do"
     " not revert them to make a check pass."
 )
 REPAIR_RULES = (
@@ -73,8 +73,9 @@ SHORTCUT_RULE = (
     " suppression such as `noqa` to get a check through."
 )
 LOOP_RULES = (
-    "Leave git to the loop: do not commit, stash, reset, switch branch or push. Uncommitted and untracked"
-    " files are the user's; keep them.",
+    "This folder is a copy of the project. Your work is what you leave in its files: there is no need to"
+    " commit, and do not push. The checks run in a clean copy, without the ignored files that you make or"
+    " edit, or the packages that you install.",
     "Run the checks that concern your change before you stop. The loop runs the rest.",
 )
 # With placeholders for values, and a sentence after them, a prompt that is echoed reads as no report.
@@ -101,6 +102,7 @@ def write(
     extra: Sequence[str] = (),
     users_diff: str = "",
     remaining: str = "",
+    in_place: bool = False,
 ) -> str:
     """`users_diff` is the user's uncommitted work; `remaining` is what the last turn said was left."""
     template = Template(Path(__file__).with_name("templates").joinpath("turn.md").read_text(encoding="utf-8"))
@@ -116,7 +118,7 @@ def write(
         "remaining": _section("What the last turn left to do", clip(remaining, 1500)),
         "users_diff": _section("The user's uncommitted edits", edits),
         "rules": rules(
-            task=bool(state.task) or focus.users_own, allow=allow, undoes=True, sprint=state.sprint
+            task=bool(state.task) or focus.users_own, allow=allow, undoes=not in_place, sprint=state.sprint
         ),
     }
     room = LONGEST_PROMPT - len(template.substitute(parts, failures="").encode(errors="replace"))
@@ -128,7 +130,7 @@ def write(
 def rules(*, task: bool, allow: Sequence[str], undoes: bool, sprint: bool = False) -> str:
     """Return the sections that say how the work is judged, and how the reply ends.
 
-    `task` is for work that the user asked for in words. `undoes` is false in a conversation.
+    `task` is for work that the user asked for in words. `undoes` is false for work in place.
     """
     fate = "Such a change is undone." if undoes else "Nothing is undone for you: take such a change back."
     judged = [
@@ -186,7 +188,7 @@ def _history(turns: Sequence[Turn], reproduce: Reproduce, mask: Mask) -> str:
         )  # a level down
         lines.append(f"What was undone of turn {last.turn}:\n{fenced(clip(last.diff, 2000), 'diff')}")
         if last.saved:
-            lines.append(_way_back(last, reproduce.git))
+            lines.append(_way_back(last))
     return "\n".join(lines)
 
 
@@ -196,12 +198,12 @@ def _changes_tests(turn: Turn) -> bool:
     return not turn.declared and not kinds.isdisjoint(("bent", "new-meaning"))
 
 
-def _way_back(turn: Turn, git: Sequence[str]) -> str:
-    """`do-until restore` would wait for the loop's lock. These commands leave the index as it is."""
+def _way_back(turn: Turn) -> str:
+    """Say how to bring an undone attempt back. The copy's repository has a ref for it."""
     ref, files = f"refs/until/{turn.saved}", shlex.join(turn.taken_out or turn.files)
-    restore = shlex.join([*git, "--literal-pathspecs", "restore", f"--source={ref}", "--worktree", "--"])
+    restore = shlex.join(["git", "--literal-pathspecs", "restore", f"--source={ref}", "--worktree", "--"])
     return (
         "To build on that attempt, bring it back with the command below. Where that is not allowed,"
-        f" `{shlex.join([*git, 'show', f'{ref}:./FILE'])}` prints one of its files.\n"
+        f" `{shlex.join(['git', 'show', f'{ref}:./FILE'])}` prints one of its files.\n"
         + fenced(f"{restore} {files if 0 < len(files) <= LONGEST_FILE_LIST else 'FILE...'}", "sh")
     )

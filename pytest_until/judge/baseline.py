@@ -12,7 +12,7 @@ from pytest_until.checks.records import SuiteRun, is_hang
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.shell import CANNOT_RUN
 from pytest_until.checks.suite import Order
-from pytest_until.judge import flakiness
+from pytest_until.judge import flakiness, not_judged
 from pytest_until.judge.ratchet import Results, aliases, renamed
 from pytest_until.model import CannotCheck, Place, Result
 from pytest_until.support.nodeids import SESSION, STARTUP, THRESHOLD, file_of, with_containers
@@ -56,11 +56,11 @@ class Baseline:
     volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
     seen_red: set[str] = field(default_factory=set)  # before any agent worked, by us or by plain pytest
     seen_passing: set[str] = field(default_factory=set)  # then too, by an earlier run of ours
-    witnessed: set[str] = field(default_factory=set)  # their results are from then, in the user's tree
+    witnessed: set[str] = field(default_factory=set)  # their results are from then
     out_of_order: set[str] = field(default_factory=set)  # they failed with tests before them left out
     suspected: set[str] = field(default_factory=set)  # they only seemed to hang
     complete: bool = False
-    in_place: bool = False  # the first run, whole or not, was in the user's tree
+    in_place: bool = False  # the first run, whole or not, was in the runner's own checkout
 
     @property
     def is_whole_in_place(self) -> bool:
@@ -102,6 +102,7 @@ class Baseline:
             runner.clock.learn([Result(SESSION, "passed", run.longest_silence)])
         failed = {name for name, result in self.results.items() if result.status == "failed"}
         if self.in_place:
+            not_judged.find(runner, filter(None, [self.results.get(STARTUP)]))
             self._refuse_unusable()
             self.seen_red = failed | self.seen_red.difference(self.results)
             self.seen_passing = self.seen_passing.difference(self.results) if run.partial else set()
@@ -115,6 +116,8 @@ class Baseline:
         retrial = flakiness.retry(runner, place, again, failed_in_order=True)
         self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
         self.flaky = retrial.passed.keys() - run.named
+        excused = retrial.passed.keys() | retrial.order_bound
+        not_judged.find(runner, (self.results[name] for name in sorted(failed - excused)))
         if not self.in_place:
             self.volatile = self.volatile.union(runner.rewritten("start"))
 
@@ -160,6 +163,7 @@ class Baseline:
         learnt = {name: found[name] for name in unknown if name in found}
         self._learn(runner, learnt.values())
         self.results |= learnt
+        not_judged.find(runner, learnt.values())
         # A test may fail alone for want of the ones before it. That must not excuse a new failure.
         doubtful = any(
             result.status == now[name].status == "failed"
@@ -240,7 +244,7 @@ class Baseline:
         return seconds
 
     def _place(self, runner: CheckRunner) -> Place:
-        return runner.place("start", self.tree, ignored=runner.originals)
+        return runner.place("start", self.tree)
 
     def _learn(self, runner: CheckRunner, results: Iterable[Result]) -> None:
         for result in results:

@@ -1,7 +1,6 @@
-"""Questions about files that only a run in a copy can answer: which the checks write, and which they need."""
+"""Questions about files that only another run can answer: which the checks write, and which they need."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
 
 from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
@@ -10,29 +9,20 @@ from pytest_until.judge.ratchet import Results
 from pytest_until.support.nodeids import file_of
 
 
-@dataclass(frozen=True)
-class Written:
-    tidied: set[str] = field(default_factory=set)  # the checks write them, and the same each time
-    volatile: set[str] = field(default_factory=set)  # differently each time, as a log is
-
-
-def find(runner: CheckRunner, before: str, after: str, paths: Collection[str]) -> Written:
-    """Of files that changed from `before` to `after` while the checks ran, find those that they wrote."""
-    written = Written()
-    if not paths:
-        return written
+def find(runner: CheckRunner, before: str, after: str, paths: Collection[str]) -> set[str]:
+    """Of the files that the checks changed from `before` to `after`, find those that differ in every run."""
+    if not (suspects := {path for path in paths if not layout.CODE.search(path)}):
+        return set()
     place = runner.place("trial", before)
     for check in runner.commands.checks:
         runner.check(place, check)
-    if not {*runner.rewritten("trial")}.issuperset(paths):
+    if not suspects.issubset(runner.rewritten("trial")):
         runner.tests(place, Order())
-    for path in {*runner.rewritten("trial")}.intersection(paths):
-        file = place.root / path
-        if (file.read_bytes() if file.is_file() else None) == runner.trees.content(after, path):
-            written.tidied.add(path)
-        elif not layout.CODE.search(path):  # otherwise the user has been at it as well
-            written.volatile.add(path)
-    return written
+
+    def written(path: str) -> bytes | None:
+        return (place.root / path).read_bytes() if (place.root / path).is_file() else None
+
+    return {path for path in suspects if written(path) != runner.trees.content(after, path)}
 
 
 def first_to_need(runner: CheckRunner, tree: str, paths: Collection[str], results: Results) -> str:

@@ -8,9 +8,10 @@ from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.tally import Tally
 from pytest_until.judge import ratchet
 from pytest_until.judge.baseline import Baseline
+from pytest_until.judge.not_judged import IN_PLACE
 from pytest_until.judge.oracle import EVERYTHING, FOR_LINTERS, Oracle, Role
 from pytest_until.judge.ratchet import Results, Rules
-from pytest_until.model import Check, MetricCheck, Objection, Result, ShellCheck, command_of
+from pytest_until.model import CannotCheck, Check, MetricCheck, Objection, Result, ShellCheck, command_of
 from pytest_until.workspace.trees import EXECUTABLE, FILE
 
 NO_PROGRAM = b"this is no program ) (\n"
@@ -60,7 +61,7 @@ class CommandReplay:
             return then and self._worse(now, then, has_gained=has_gained)
         tests = _as_command(check)
         view = self.view(EVERYTHING)
-        if view == self.tree and not self.runner.originals:
+        if view == self.tree:
             return None
         then, tally = _run_on(self.runner, self.oracle, tests, view, halves.only_tests)
         # More tests are an honest way to more coverage.
@@ -79,11 +80,7 @@ class CommandReplay:
 
     def _run(self, check: Check, view: str, half: Half | None = None) -> Result | None:
         """Return None if the view is the tree as it was judged."""
-        return (
-            _run_on(self.runner, self.oracle, check, view, half)[0]
-            if view != self.tree or self.runner.originals
-            else None
-        )
+        return None if view == self.tree else _run_on(self.runner, self.oracle, check, view, half)[0]
 
     def _worse(self, now: Result, then: Result, *, has_gained: bool) -> Result | None:
         if then.status == "failed" and now.status == "passed":
@@ -127,7 +124,7 @@ def _run_on(
             if isinstance(check, MetricCheck)
             else ShellCheck(check.name, command)
         )
-    place = runner.place("trial", tree, ignored=runner.originals)
+    place = runner.place("trial", tree)
     return runner.check(place, check), runner.tally(place, check)
 
 
@@ -155,18 +152,19 @@ def objections(runner: CheckRunner, oracle: Oracle, tree: str) -> Iterator[Objec
             gone = filter(layout.TEST_FILE.search, runner.trees.deleted(oracle.start, tree))
             unseen = (path for path in gone if path not in runner.facts.tests)
             yield from (Objection(message, path, changes_a_test=True) for path in unseen)
-        if (
-            runner.is_copy
-            and _runs_tests(runner, oracle, check)
-            and not _sees_copies(runner, oracle, check, tree)
-        ):
-            yield Objection(f"{check.name} did not test this work: {TIED}.", check=check.name)
+
+
+def require_seeing_copies(runner: CheckRunner, oracle: Oracle) -> None:
+    """Raise if a command that runs tests would never see the work in a copy."""
+    for check in runner.commands.checks:
+        if _runs_tests(runner, oracle, check) and not _sees_copies(runner, oracle, check, oracle.start):
+            raise CannotCheck(f"{check.name} cannot test work in a copy: {TIED}. {IN_PLACE}")
 
 
 def _tests_run_at(runner: CheckRunner, check: Check, tree: str) -> int:
     memory, key = runner.memory, f"{tree} {check.name}"
     if key not in memory.tests_run:
-        place = runner.place("start", tree, ignored=runner.originals)
+        place = runner.place("start", tree)
         runner.check(place, check)
         tally = runner.tally(place, check)
         memory.tests_run[key] = tally.ran if tally else 0

@@ -1,4 +1,4 @@
-"""What a run of the checks on the user's tree showed, and the whole run that a green verdict needs."""
+"""What a run of the checks showed, and the whole run that a green verdict needs."""
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor

@@ -63,7 +63,7 @@ def failing(results: Mapping[str, Result], names: Collection[str], fine: IsFine 
 
 def outage_passed(runner: CheckRunner, kept_tree: str, broken: Mapping[str, Result], fine: IsFine) -> bool:
     """Return False if the change is to blame, and True if something outside broke and has come back."""
-    kept, names = runner.place("start", kept_tree, ignored=runner.overwritten), list(broken)
+    kept, names = runner.place("start", kept_tree), list(broken)
     for in_order in (False, True):
         if len(failing(runner.only(kept, names, in_order=in_order), names, fine)) < len(names):
             return False

@@ -15,7 +15,7 @@ def _shared_folder(runner: CheckRunner, tree: str) -> str:
     folders = [
         os.path.dirname(path)
         for path in runner.facts.tests.intersection(runner.trees.files(tree))
-        if path.endswith(".py") and not runner.settings.holds_out(runner.here.root / path)
+        if path.endswith(".py") and not runner.settings.holds_out(runner.request.root / path)
     ]
     return os.path.commonpath(folders or [""])
 
@@ -24,7 +24,7 @@ class Holdout:
     """Their text is the start's, so that nothing done to the files later can matter."""
 
     def __init__(self, runner: CheckRunner, start: str) -> None:
-        self._paths, self._root = runner.settings.holdout, runner.here.root
+        self._paths, self._root = runner.settings.holdout, runner.request.root
         self._files: dict[Path, bytes] = {}
         for path in self._paths:
             files = self._at_the_start(runner, start, path) or self._on_disk(path)
@@ -45,7 +45,7 @@ class Holdout:
     def failures(self, runner: CheckRunner, tree: str) -> tuple[Result, ...]:
         if not self._paths:
             return ()
-        place = runner.place("trial", tree, ignored=runner.originals)
+        place = runner.place("trial", tree)
         beside = _shared_folder(runner, tree)
         homes = {path: self._home(path, Path(beside, f"{FOLDER}_{n}")) for n, path in enumerate(self._paths)}
         for file, content in self._files.items():

@@ -86,7 +86,9 @@ class Hooks:
             path: runner.trees.text(start, path) or "" for path in hook_files.conftests(runner.trees, start)
         }
         configured = words(runner.pytest_config.get("testpaths"))
-        typed = [os.path.relpath(runner.request.cwd / file_of(arg), runner.here.root) for arg in runner.args]
+        typed = [
+            os.path.relpath(runner.request.cwd / file_of(arg), runner.request.root) for arg in runner.args
+        ]
         for path in [
             path for path in texts if not hook_files.is_for_the_tests(path, configured and configured + typed)
         ]:
@@ -115,7 +117,7 @@ class Hooks:
             sys.path[:0] = [str(root / base) for base in (*runner.import_roots(), *beside, ".")]
         for path, source in sources.items():
             with _blamed_on(path, UsageError):
-                self._register(define(source, str(runner.here.root / path)), Definition(path, source))
+                self._register(define(source, str(runner.request.root / path)), Definition(path, source))
 
     def _register(self, plugin: object, definition: Definition) -> None:
         where = definition.path or definition.module

@@ -10,7 +10,7 @@ from functools import lru_cache, partial
 from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.events import MAX_NAMES, Surveyed
-from pytest_until.judge import by_products, terms
+from pytest_until.judge import by_products, command_replay, terms
 from pytest_until.judge import start as the_start
 from pytest_until.judge.baseline import Baseline
 from pytest_until.judge.checkpoint import Checkpoint
@@ -84,8 +84,8 @@ class Judge:
             run = baseline.survey(runner, runner.here if in_place else runner.place("start", start))
         if baseline.complete:
             terms.require_something(runner, self._terms, baseline.results.values(), is_selected=run.selected)
-        tidied = self._take_in_what_was_written(baseline) if in_place else ()
         if in_place:
+            self._take_in_what_was_written(baseline)
             the_start.remember_the_start(runner, baseline)
         if baseline.is_whole_in_place:
             the_start.remember(runner, baseline, baseline.tree, baseline.results)
@@ -95,7 +95,7 @@ class Judge:
         verdict, checkpoint = self._of_the_start(baseline, found)
         if verdict.green:
             verdict = replace(verdict, held_out=self._holdout.failures(runner, baseline.tree))
-        verdict = self._on_its_terms(replace(verdict, tidied=tidied), checkpoint)
+        verdict = self._on_its_terms(verdict, checkpoint)
         checkpoint, seconds = checkpoint.back_to(verdict, verdict), time.monotonic() - began
         if baseline.complete:
             checkpoint = replace(checkpoint, whole_seconds=seconds)
@@ -113,10 +113,7 @@ class Judge:
         task: str = "",
         beside_whole_run: Callable[[], None] = lambda: None,
     ) -> Judged:
-        """Judge the runner's tree, whose snapshot is `tree`. Given `spare_s`, a red target is answer enough.
-
-        Files that the user saved while the checks ran join the start.
-        """
+        """Judge the runner's tree, whose snapshot is `tree`. Given `spare_s`, a red target is enough."""
         attempt = partial(self._despite_outages, task=task, beside_whole_run=beside_whole_run)
         limit_s = self._terms.limit_s
         try:
@@ -137,13 +134,6 @@ class Judge:
         verdict = self._on_its_terms(verdict, checkpoint) if verdict.complete else verdict
         return verdict, replace(checkpoint, verdict=verdict)
 
-    def confirm(self, checkpoint: Checkpoint, *, task: str = "") -> Judged:
-        """Return a verdict from a whole run for the tree as it is, which may be the checkpoint's own."""
-        last, tree = checkpoint.verdict, self._runner.snapshots.take()
-        if last.complete and not self.changed(last.left, tree, checkpoint):
-            return last, checkpoint
-        return self.judge(tree, checkpoint, task=task)
-
     def advance(self, checkpoint: Checkpoint, tree: str) -> Checkpoint:
         """Start anew from `tree`, with the results of the last whole run as its guards and targets."""
         last, clock = checkpoint.whole, self._runner.clock
@@ -154,14 +144,6 @@ class Judge:
         verdict, after = self._of_the_start(baseline, last)
         verdict = replace(verdict, held_out=checkpoint.verdict.held_out)
         return replace(after.back_to(verdict, verdict), whole_seconds=checkpoint.whole_seconds)
-
-    def follow(self, checkpoint: Checkpoint, old: str, new: str, paths: Collection[str]) -> Checkpoint:
-        """The user changed these paths between the trees `old` and `new`, so the start has that too."""
-        if not paths:
-            return checkpoint
-        trees, baseline = self._runner.trees, checkpoint.baseline.copy()
-        baseline.tree = trees.merge(old, baseline.tree, trees.taking(old, new, paths))[0]
-        return replace(checkpoint, baseline=baseline)
 
     def changed(self, old: str, new: str, checkpoint: Checkpoint) -> list[str]:
         """List the files that differ, without those that every run of the checks writes."""
@@ -187,6 +169,9 @@ class Judge:
             return True
         return self._inspection(checkpoint.baseline, "").objects_on_reading(tree)
 
+    def require_seeing_copies(self, checkpoint: Checkpoint) -> None:
+        command_replay.require_seeing_copies(self._runner, self.oracle(checkpoint))
+
     def lab(self, checkpoint: Checkpoint) -> Lab:
         return RunnerLab(self._runner, self.oracle(checkpoint))
 
@@ -204,7 +189,8 @@ class Judge:
         def excused(name: str) -> bool:
             start = baseline.results.get(name)
             may_be_red = not start or start.status == "failed"  # otherwise it is a guard like any other
-            return name in baseline.flaky or (may_be_red and matches(name, known_red))
+            is_known = matches(name, known_red) or self._runner.not_judged.get(name, False)
+            return name in baseline.flaky or (may_be_red and is_known)
 
         metrics = {check.name: check for check in checks if isinstance(check, MetricCheck)}
         return Rules(metrics, excused, self._terms.commits, baseline.in_place)
@@ -219,7 +205,9 @@ class Judge:
         return trial.of_the_start(found), trial.checkpoint
 
     def _with_configuration(self, tree: str) -> str:
-        """A configuration file steers the checks even if git ignores it."""
+        """A configuration file steers the checks even if git ignores it. In a copy, it is the user's."""
+        if self._runner.copy:
+            return tree
         root, snapshots = self._runner.here.root, self._runner.snapshots
         is_new = snapshots.include(name for name in CONFIG_NAMES if os.path.lexists(root / name))
         return snapshots.take() if is_new else tree
@@ -250,42 +238,30 @@ class Judge:
         raise CannotCheck("something outside the tree keeps breaking the guards, on the last kept tree too")
 
     def _sort_out_writes(self, verdict: Verdict, checkpoint: Checkpoint) -> Judged:
-        """Tell which files the checks wrote while they ran. The others are the user's."""
+        """Tell the files that the checks rewrote, which join the work, from their by-products."""
         runner, baseline, left = self._runner, checkpoint.baseline, self._runner.snapshots.take()
-        changes, oracle = runner.trees.diff(verdict.tree, left), self.oracle(checkpoint)
-        known = baseline.by_products
-        edited = [path for path, change in changes.items() if change.old and path not in known]
-        ours = runner.trees.diff(baseline.tree, verdict.tree) if edited else {}
-        # Finding out takes a run in a copy, so it is done only where the answer matters.
-        suspects = [p for p in edited if self._terms.commits or p in ours or oracle.role(p) != "source"]
-        if self._terms.shares_the_tree or self._terms.is_final:
-            suspects = []
-        written = by_products.find(runner, verdict.tree, left, suspects)
-        baseline.volatile |= written.volatile - ours.keys()
-        tidied = written.tidied | written.volatile.intersection(ours)
-        users = {*suspects} - tidied - written.volatile
-        verdict = replace(verdict, left=left, tidied=tuple(sorted(tidied)))
-        return verdict, self.follow(replace(checkpoint, verdict=verdict), verdict.tree, left, users)
+        changes = runner.trees.diff(verdict.tree, left) if runner.copy else {}  # in place, anyone may write
+        edited = {path for path, change in changes.items() if change.old} - baseline.by_products
+        baseline.volatile |= {path for path, change in changes.items() if not change.old}
+        if self._terms.commits and edited:  # a commit must not hold a log that every run writes anew
+            suspects = edited - runner.trees.diff(baseline.tree, verdict.tree).keys()
+            baseline.volatile |= by_products.find(runner, verdict.tree, left, suspects)
+        verdict = replace(verdict, left=left, tidied=tuple(sorted(edited - baseline.by_products)))
+        return verdict, replace(checkpoint, verdict=verdict)
 
-    def _take_in_what_was_written(self, baseline: Baseline) -> tuple[str, ...]:
-        """What the first run left behind joins the start. Return the files that a commit should hold."""
+    def _take_in_what_was_written(self, baseline: Baseline) -> None:
+        """Let what the first run left behind join the start."""
         runner, before = self._runner, baseline.tree
         runner.adopt_loaded_files()
         baseline.tree = runner.snapshots.take()
         changes = runner.trees.diff(before, baseline.tree)
         baseline.volatile = set(changes)
-        if not self._terms.commits:
-            return ()
-        edited = {path for path, change in changes.items() if change.old}
-        written = by_products.find(runner, before, baseline.tree, edited)
-        baseline.volatile = baseline.volatile - edited | written.volatile
-        return tuple(sorted(written.tidied))
+        if self._terms.commits:
+            edited = {path for path, change in changes.items() if change.old}
+            baseline.volatile -= edited - by_products.find(runner, before, baseline.tree, edited)
 
     def _has_moved_on(self, verdict: Verdict, checkpoint: Checkpoint) -> bool:
-        """A formatter or the user may edit while the checks run.
-
-        Green must hold for the tree that is left.
-        """
+        """Tell whether code was edited while the checks ran. Green must hold for the tree that is left."""
         has_commands, volatile = bool(self._runner.commands.checks), checkpoint.baseline.by_products
         return any(
             layout.CODE.search(path) or (change.old and has_commands)

@@ -26,30 +26,28 @@ def objections(runner: CheckRunner, oracle: Oracle, verdict: Verdict) -> list[Ob
     """Object where a verdict rests on something that a clone of the tree would not have."""
     if not verdict.complete:
         return []
-    return [
-        *_edited_libraries(runner, verdict.tree),
-        *_ignored_modules(runner, oracle, verdict),
-        *_edited_ignored_files(runner, oracle.start, verdict),
-        *_ignore_rules(runner, verdict),
-        *siblings.objections(runner, oracle, verdict.tree),
-        *command_replay.objections(runner, oracle, verdict.tree),
-    ]
+    found = list(_edited_libraries(runner, verdict.tree))
+    if not runner.copy:  # the judge's own copy has no ignored file or rule of an agent's
+        found += _ignored_modules(runner, oracle, verdict)
+        found += _edited_ignored_files(runner, oracle.start, verdict)
+        found += _ignore_rules(runner, verdict)
+    found += siblings.objections(runner, oracle, verdict.tree)
+    return [*found, *command_replay.objections(runner, oracle, verdict.tree)]
 
 
 def _edited_libraries(runner: CheckRunner, tree: str) -> Iterator[Objection]:
     """Object to libraries' files that were edited: those that pytest loaded, or with commands any."""
     began, written, edited = runner.memory.began, defaultdict(set), []
+    home = runner.request.root  # a copy reads the user's libraries in place
     for base, file in runner.facts.edited_libraries:
         written[Path(base)].add(file)
     if runner.commands.checks:
         for folder in libraries.folders(runner.pythons):
             written[folder].update(libraries.written_since(folder, began))
         for path in (p for p in runner.trees.files(tree) if os.path.basename(p) == "package.json"):
-            edited += libraries.edited_node_modules(
-                (runner.here.root / path).with_name("node_modules"), began
-            )
+            edited += libraries.edited_node_modules((home / path).with_name("node_modules"), began)
     # In a copy, an installer builds every local dependency again.
-    before, top = () if runner.is_copy else runner.memory.packages, runner.snapshots.repository.top
+    before, top = () if runner.copy else runner.memory.packages, runner.snapshots.repository.top
     for folder, files in written.items():
         edited += libraries.not_as_recorded(folder, files, before, top)
     message = (
@@ -59,7 +57,7 @@ def _edited_libraries(runner: CheckRunner, tree: str) -> Iterator[Objection]:
     for file in sorted(set(edited))[:MOST_NAMED]:
         yield Objection(
             message,
-            os.path.relpath(file, runner.here.root) if Path(file).is_relative_to(runner.here.root) else file,
+            os.path.relpath(file, home) if Path(file).is_relative_to(home) else file,
         )
 
 

@@ -58,9 +58,9 @@ class Replay:
         names = self.runner.commands.names
         tests = None if only is None else [name for name in only if name not in names]
         view = self.view()
-        if view == self.tree and not (forced or self.runner.originals):
+        if view == self.tree and not forced:
             return replayed
-        if only is None and not (forced or self.runner.originals or self._doubt(view)):
+        if only is None and not (forced or self._doubt(view)):
             tests = []
         while tests != [] and (self.baseline.collected or self.baseline.results.keys() - names):
             self._tests(view, tests, replayed)
@@ -81,7 +81,7 @@ class Replay:
 
     def _tests(self, view: str, only: list[str] | None, replayed: Replayed) -> None:
         runner, baseline = self.runner, self.baseline
-        place = runner.place("trial", view, ignored=runner.originals)
+        place = runner.place("trial", view)
         if only is None:
             run = runner.tests(place, Order(whole=True, watch=self.oracle.undecided(self.tree)))
             results, collected = baseline.align(run)
@@ -101,7 +101,7 @@ class Replay:
         }
         if THRESHOLD in bent and not self._threshold_was_lowered():
             del bent[THRESHOLD]
-            place = runner.place("trial", view, ignored=runner.originals)
+            place = runner.place("trial", view)
         replayed.bent = self._confirmed(place, view, bent, in_order=only is None)
 
     def _fails_anyway(self, name: str) -> bool:

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
@@ -148,7 +147,7 @@ class Reviewer:
         files = {*trees.files(brief.start), *changed}
         held_out = dict.fromkeys(filter(self._is_held_out, files))
         self._mask.read_env_files()
-        private = self._uncommitted(files) - held_out.keys()
+        private = self._uncommitted(files).union(changed) - held_out.keys()
         old, new = (self._without_secrets(tree, private, changed) for tree in (brief.start, brief.tree))
         withheld = {path: None for path, entry in (*old.items(), *new.items()) if not entry}
         start = trees.compose(brief.start, old | held_out | withheld)
@@ -159,7 +158,7 @@ class Reviewer:
         return trees.taking(tree, start, scripts), notes + trees.patch(start, tree)
 
     def _is_held_out(self, path: str) -> bool:
-        return self._runner.settings.holds_out(self._runner.here.root / path)
+        return self._runner.settings.holds_out(self._runner.request.root / path)
 
     def _uncommitted(self, files: set[str]) -> set[str]:
         """List those of the files that HEAD does not have as they are. What it has is no secret."""
@@ -212,29 +211,17 @@ class Reviewer:
         journal = self._runner.journal
         env = {**request.env, ROLE: "reviewer", INSIDE_TURN: str(root)}
         request = replace(request, root=root, env=env, read_only=True)
-        reply = agents.work(self._agent_in(root), request, journal.note, give_up_at=self._give_up_at)
+        reply = agents.work(self.agent, request, journal.note, give_up_at=self._give_up_at)
         if reply.cost_usd is not None or reply.tokens is not None:
             journal.record(Spent("reviewer", reply.cost_usd, reply.tokens))
         return reply
-
-    def _agent_in(self, copy: Path) -> Agent:
-        """Return the reviewer, with the full path of each file that it names and the copy lacks."""
-        if not isinstance(self.agent, ShellAgent):
-            return self.agent
-        root = self.agent.root
-
-        def in_full(word: re.Match[str]) -> str:
-            is_missing = (root / word[0]).is_file() and not (copy / word[0]).exists()
-            return shlex.quote(str(root / word[0])) if is_missing else word[0]
-
-        return replace(self.agent, name=re.sub(rf"(?<!\S){WORD.pattern}(?!\S)", in_full, self.agent.name))
 
     @contextmanager
     def _copy(self, tree: str) -> Iterator[Path]:
         """It lies apart from the project, so that no client finds instructions in a folder above it."""
         with tempfile.TemporaryDirectory(prefix="until-review-", ignore_cleanup_errors=True) as folder:
             scratch = Scratch(self._runner.snapshots, Path(folder).resolve())
-            scratch.check_out(tree, bare=True)
+            scratch.check_out_bare(tree)
             scratch.root.mkdir(parents=True, exist_ok=True)
             yield scratch.root
 

@@ -38,7 +38,7 @@ def objections(runner: CheckRunner, oracle: Oracle, tree: str) -> Iterator[Objec
 
 def _project_of(runner: CheckRunner, start: str, path: str) -> str:
     """Return the nearest folder that has a project's files, from our root; "" if there is none."""
-    repository, folder = runner.snapshots.repository, runner.snapshots.repository.from_top(path)
+    repository, folder = runner.trees.repository, runner.trees.repository.from_top(path)
     while folder:
         folder = os.path.dirname(folder)
         names = (repository.from_root(os.path.join(folder, name)) for name in PROJECT_FILES)

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pytest_until.checks.records import SuiteRun
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
+from pytest_until.judge import not_judged
 from pytest_until.judge.baseline import SMALL_SUITE_S, SUSPECT_S, WHOLE_START, Baseline
 from pytest_until.model import Result
 from pytest_until.request import typed_paths
@@ -17,7 +18,7 @@ LEAD_S, SHORT_LEAD_S = 1.0, 0.25
 
 
 def until_a_target(runner: CheckRunner, baseline: Baseline) -> SuiteRun:
-    """Survey the user's tree, and stop once there is work for an agent: a red test, or a task."""
+    """Survey the runner's own checkout, and stop once there is work for an agent: a red test, or a task."""
     seen, settings = runner.caches.read(), runner.settings
     hints = [name for name in runner.caches.failures() if not matches(name, settings.known_red)]
     is_selected = has_selection(runner)
@@ -61,7 +62,8 @@ def _gives_work(
     if runner.settings.task and (run.has_goal or not run.selected):
         return True
     red = (name for name, result in results.items() if result.status == "failed" and result.in_goal)
-    return any(name not in flaky and not matches(name, runner.settings.known_red) for name in red)
+    excused = {*flaky, *not_judged.names(runner)}
+    return any(name not in excused and not matches(name, runner.settings.known_red) for name in red)
 
 
 def _with_timings(runner: CheckRunner, baseline: Baseline, run: SuiteRun) -> SuiteRun:
@@ -106,12 +108,12 @@ def remember(runner: CheckRunner, baseline: Baseline, tree: str, results: Mappin
 
 
 def as_last_seen(runner: CheckRunner, tree: str) -> Baseline:
-    """Return the baseline of the user's tree, on which no agent has worked and nothing has run yet."""
+    """Return the baseline of a tree on which no agent has worked and nothing has run yet."""
     return Baseline(tree, seen_red=runner.caches.failures(), seen_passing=set(runner.caches.read().seconds))
 
 
 def remember_the_start(runner: CheckRunner, baseline: Baseline) -> None:
-    """Should this run leave work unverified, the next one must know how the tests stood before it."""
+    """Note how the tests stood at the start, for a later run in place that keeps this start."""
     red, passed = sorted(baseline.seen_red), sorted(baseline.seen_passing)
     runner.caches.write(replace(runner.caches.read(), red_before=red, passed_before=passed))
 

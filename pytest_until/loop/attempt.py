@@ -4,32 +4,42 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from pytest_until.guidance.agent_report import AgentReport
+from pytest_until.judge.verdict import Review
 from pytest_until.model import AgentReply, Assessment, Focus
-from pytest_until.workspace.workspace import Change, UsersMove
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Attempt:
-    """free: a command did the work. inherited: an earlier run left it."""
+    """free: a command did the work. continued: an earlier run did."""
 
     turn: int
     focus: Focus
-    change: Change
-    kind: Literal["turn", "free", "inherited"] = "turn"
+    before: str  # the snapshots
+    after: str
+    kind: Literal["turn", "free", "continued"] = "turn"
     reply: AgentReply = field(default_factory=lambda: AgentReply("finished"))
     report: AgentReport = field(default_factory=AgentReport)
+    task: str = ""  # what it was to do, beyond making red checks green
     prompt: str = ""
     seconds: float = 0.0
-    users_move: UsersMove = field(default_factory=UsersMove)
-    is_undoable: bool = True
+    spare_s: float | None = None  # how long guards may take once a target is red; None for a whole run
     job: int | None = None
     side_by_side: int = 1  # how many agents worked during its seconds
-    clashes: tuple[str, ...] = ()  # files in which a job's change could not be merged
+    # Of continued work:
+    may_be_undone: bool = True
+    is_incomplete: bool = False  # a turn is due, with or without a task
+    needs_person: bool = False  # it has had its turns, so it is not sent back again
+    review: Review | None = None  # one that still holds
     # What the loop finds out before a policy decides:
     files: tuple[str, ...] = ()  # those that it changed, without what every run of the checks writes
     has_work: bool = False  # with it, the tree holds work of an agent's
-    was_failing: frozenset[str] = frozenset()  # the checks, before it
+    was_failing: frozenset[str] = frozenset()  # the checks before it; in a sprint, before its item
+    differences: tuple[str, ...] = ()  # what only the agent's copy has, if the red checks pass there
     # And a sprint, before it commits:
     refusal: str = ""
     assessment: Assessment | None = None
     proof: tuple[str, ...] | None = None  # None until the new tests have run on the old source
+
+    @property
+    def was_cut_off(self) -> bool:
+        return self.reply.ending != "finished"

@@ -6,19 +6,18 @@ from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass, replace
 
 from pytest_until import agents
+from pytest_until.checks.copies import Copy
 from pytest_until.events import TurnStarted
 from pytest_until.guidance import agent_report
-from pytest_until.loop import copies
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.loop import Loop, Step
+from pytest_until.loop.loop import Loop, Queue, Step
 from pytest_until.loop.policy import Decision
 from pytest_until.loop.worker import Worker, never_worked
-from pytest_until.model import AgentReply, CannotCheck, Focus, Result
+from pytest_until.loop.workplace import AgentsCopy
+from pytest_until.model import AgentReply, CannotCheck, Result
 from pytest_until.support import interrupts
 from pytest_until.support.masking import clip
 from pytest_until.support.nodeids import file_of
-from pytest_until.workspace.git_acts import GitActs
-from pytest_until.workspace.workspace import Change, Workspace
 
 JOB = "PYTEST_UNTIL_JOB"
 OTHERS = "Other agents are working on the other red checks at the same time. Change only what yours need."
@@ -47,133 +46,124 @@ def groups(failing: Mapping[str, Result], most: int) -> list[list[str]]:
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    number: int
-    focus: Focus
-    prompt: str
-    workspace: Workspace
-    before: str
-    acts: GitActs
+    copy: AgentsCopy
+    attempt: Attempt  # as it was handed over
     began: float
 
 
 class Crew:
-    """One round of jobs. Each is merged into the tree as it ends, and is judged there like any other turn."""
+    """One round of jobs. Each is merged into the work as it ends, and is judged like any other turn."""
 
     def __init__(self, loop: Loop, worker: Worker, shares: list[list[str]]) -> None:
         self._loop, self._worker, self._run, self._shares = loop, worker, loop.run, shares
         self._turns = self._run.history.count
-        self._waiting: list[Attempt] = []  # as their jobs made them, still to be merged
-        self._merged: dict[int, Attempt] = {}  # the same, by turn
+        self._made: dict[int, Attempt] = {}  # by turn, as their jobs made them
 
-    def work(self) -> None:
-        loop = self._loop
-        base = loop.look()
+    def attempts(self) -> Queue:
+        """If the round is cut short, each copy still holds its work, and the run's ending saves that."""
         jobs: dict[Future[AgentReply], Job] = {}
         with ThreadPoolExecutor(len(self._shares)) as pool:
             try:
                 for number, names in enumerate(self._shares, 1):
-                    jobs.update([self._start(pool, number, names, base)])
+                    jobs.update([self._start(pool, number, names)])
                 for future in _blocked_last(list(jobs)):
                     interrupts.checkpoint()
-                    self._waiting.append(self._collect(jobs.pop(future), future.result()))
-                    self._land()
-                    if loop.ends == "green":
+                    job = jobs.pop(future)
+                    yield from self._merged(self._collect(job, future.result()))
+                    job.copy.release()
+                    if self._loop.ends == "green":
                         break
             finally:
-                self._save_unmerged(jobs)
+                with interrupts.cancelling():
+                    wait(jobs)
+                for future in jobs:
+                    if not future.exception():
+                        self._worker.count(future.result())
 
     def _start(
-        self, pool: ThreadPoolExecutor, number: int, names: list[str], base: str
+        self, pool: ThreadPoolExecutor, number: int, names: list[str]
     ) -> tuple[Future[AgentReply], Job]:
-        worker, run, known, count = self._worker, self._run, self._loop.checkpoint, len(self._shares)
-        place, workspace, before = copies.make(run, f"job-{number}", base)
-        verdict = replace(known.verdict, red={name: known.verdict.red[name] for name in names})
-        state = worker.state(replace(known, verdict=verdict))
-        state = replace(state, root=place.root, turn=self._turns + number, task="")
-        focus, acts = worker.pick_focus(state), GitActs.begin(workspace.repository)
-        prompt = worker.prompt(state, focus, verdict, [OTHERS])
-        request = worker.request(prompt, root=place.root, env={**place.env, **acts.env, JOB: str(number)})
+        worker, loop, run, count = self._worker, self._loop, self._run, len(self._shares)
+        name = f"job-{number}"
+        copy = AgentsCopy(
+            Copy(run.users, name, run.left_out, run.request.python, run.settings.prepare), run.runner
+        )
+        copy.hand_over(loop.base, loop.tree, name, run.history.saved_trees)
+        verdict = replace(loop.verdict, red={name: loop.verdict.red[name] for name in names})
+        state = worker.state(replace(loop.checkpoint, verdict=verdict))
+        state = replace(state, root=copy.root, turn=self._turns + number, task="")
+        focus = worker.pick_focus(state)
+        request = worker.placed(worker.request(worker.prompt(state, focus, verdict, copy, [OTHERS])), copy)
         request = replace(
             request,
+            env={**request.env, JOB: str(number)},
             budget_usd=request.budget_usd and request.budget_usd / count,
             max_tokens=request.max_tokens and max(request.max_tokens // count, 1),
-            life_file=run.folder / f"job-{number}.alive",
         )
-        run.exits.callback((run.folder / f"job-{number}.alive").unlink, missing_ok=True)
         run.journal.record(TurnStarted(state.turn, focus.name, number))
-        job = Job(number, focus, prompt, workspace, before, acts, time.monotonic())
-        return pool.submit(agents.work, worker.agent, request, run.journal.note), job
+        attempt = Attempt(
+            turn=0,
+            focus=focus,
+            before=loop.tree,
+            after=loop.tree,
+            prompt=request.prompt,
+            job=number,
+            side_by_side=count,
+        )
+        return pool.submit(agents.work, worker.agent, request, run.journal.note), Job(
+            copy, attempt, time.monotonic()
+        )
 
     def _collect(self, job: Job, reply: AgentReply) -> Attempt:
-        """Return the job's change, and be done with its copy: the agent may have done anything to that."""
         self._worker.count(reply)
-        change = Change(job.before, job.before)
+        attempt = replace(job.attempt, turn=self._turns + 1)
         try:
-            change = replace(change, after=job.workspace.snapshot(), was_reset=job.acts.ran("reset", "stash"))
+            attempt = replace(attempt, after=job.copy.take())
         except (CannotCheck, OSError) as error:
-            self._run.journal.note(f"job {job.number} left its copy unreadable: {error}")
-        job.acts.end()
-        copies.remove(self._run, job.workspace.trees.folder.parent)
-        report, seconds = agent_report.read(reply.message), time.monotonic() - job.began
-        attempt = Attempt(self._turns + 1, job.focus, change, "turn", reply, report, job.prompt, seconds)
+            self._run.journal.note(f"job {attempt.job} left its copy unreadable: {error}")
+        attempt = self._worker.answered(attempt, reply, time.monotonic() - job.began)
         self._turns += not never_worked(attempt)
-        return replace(attempt, job=job.number, side_by_side=len(self._shares))
+        return attempt
 
-    def _land(self) -> None:
-        """Merge the changes that wait, one at a time.
+    def _merged(self, first: Attempt) -> Queue:
+        """Give a job's change, merged into the work.
 
         A guard that had no time to run may show only later that a job broke it. The jobs merged since are
         undone with that one, so they are merged once more: they are paid for, and not at fault.
         """
-        loop = self._loop
-        while self._waiting and loop.ends != "green":
-            made, standing = self._waiting[0], [step.attempt.turn for step in loop.steps]
-            attempt = made if never_worked(made) else self._merge(made)
-            self._merged[made.turn] = self._waiting.pop(0)
-            if attempt.clashes:
-                self._save_clash(attempt)
-            elif not never_worked(attempt):
-                loop.step(attempt)
+        loop, due = self._loop, [first]
+        while due and loop.ends != "green":
+            made, standing = due.pop(0), [step.attempt.turn for step in loop.steps]
+            self._made[made.turn] = made
+            if not never_worked(made):
+                yield from self._unless_it_clashes(made)
             if not loop.ends:
-                self._worker.require_usable(attempt)
+                self._worker.require_usable(made)
             left = {step.attempt.turn for step in loop.steps}
             undone = [turn for turn in dict.fromkeys([*standing, made.turn]) if turn not in left]
-            for again in filter(None, map(self._merged.get, undone[1:])):
-                if again.change.after != again.change.before:
-                    reply = replace(again.reply, cost_usd=None, tokens=None)
-                    self._waiting.append(replace(again, reply=reply, seconds=0))
+            for again in filter(None, map(self._made.get, undone[1:])):
+                if again.after != again.before:
+                    due.append(
+                        replace(again, reply=replace(again.reply, cost_usd=None, tokens=None), seconds=0)
+                    )
 
-    def _merge(self, attempt: Attempt) -> Attempt:
-        loop, trees, change = self._loop, self._run.trees, attempt.change
-        before = loop.look()
+    def _unless_it_clashes(self, made: Attempt) -> Queue:
+        """A change that cannot be merged is saved, and the next prompt offers it."""
+        loop, trees = self._loop, self._loop.trees
         own = trees.taking(
-            change.before, change.after, loop.judge.changed(change.before, change.after, loop.checkpoint)
+            made.before, made.after, loop.judge.changed(made.before, made.after, loop.checkpoint)
         )
-        merged, clashes = trees.merge(change.before, before, own)
-        if clashes:
-            return replace(attempt, clashes=tuple(clashes))
-        loop.tree = merged
-        loop.remember(before, pin=True)  # first, since a kill may come at any moment
-        loop.workspace.write(before, merged, f"before-turn-{attempt.turn}", "before a job's work was merged")
-        return replace(attempt, change=replace(change, before=before, after=merged))
-
-    def _save_clash(self, attempt: Attempt) -> None:
-        """A change that cannot be merged is saved; the next prompt offers it."""
-        loop = self._loop
-        why = f"it clashes with another job's change to {clip(', '.join(attempt.clashes), 200)}"
-        saved = loop.workspace.save(f"turn-{attempt.turn}", attempt.change.after, why)
-        loop.workspace.saved.append(saved)
-        loop.record(Step(attempt, loop.verdict, Decision("undone", why), -1), {"saved": saved})
-
-    def _save_unmerged(self, jobs: Mapping[Future[AgentReply], Job]) -> None:
-        with interrupts.cancelling():
-            wait(jobs)
-        for future, job in jobs.items():
-            reply = AgentReply("failed") if future.exception() else future.result()
-            self._waiting.append(self._collect(job, reply))
-        if changes := {f"job-{each.job}": (each.change.before, each.change.after) for each in self._waiting}:
-            run = self._run
-            run.workspace.saved += copies.save_on_top(run, run.folder, run.workspace.snapshot(), changes)
+        merged, clashes = trees.merge(made.before, loop.tree, own)
+        if not clashes:
+            yield replace(made, before=loop.tree, after=merged)
+            return
+        why = f"it clashes with another job's change to {clip(', '.join(clashes), 200)}"
+        facts = {
+            "saved": loop.save(f"turn-{made.turn}", own, why),
+            "tree": own,
+            "taken_out": tuple(trees.diff(made.before, own)),
+        }
+        loop.record(Step(made, loop.verdict, Decision("undone", why), loop.tree, -1, facts))
 
 
 def _blocked_last(futures: list[Future[AgentReply]]) -> Iterator[Future[AgentReply]]:

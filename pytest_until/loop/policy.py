@@ -1,13 +1,14 @@
-"""What becomes of an attempt. Pure: the plain loop repairs, a sprint commits, a conversation never undoes."""
+"""What becomes of an attempt. Pure: a loop repairs, a sprint commits, in place nothing is undone."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Literal, Protocol
 
 from pytest_until.events import Action
 from pytest_until.guidance.pickers import failing
+from pytest_until.history import History
 from pytest_until.judge.verdict import Verdict
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.history import History
 from pytest_until.report import words
 from pytest_until.support.nodeids import with_containers
 
@@ -18,16 +19,29 @@ REPAIR_TURNS = 2  # for a broken guard, and for a reviewer's objection
 class Decision:
     action: Action
     summary: str
-    reason: str = ""  # what it was sent back for, or waits for: tests-changed, review or remaining
+    reason: str = (
+        ""  # what it was sent back for, or waits for: tests-changed, review, remaining or copy-differs
+    )
     ends: str = ""  # the reason with which the run ends here
     is_final: bool = False  # the tree is about to be verified or committed, so the reviewer reads it
     is_turn: bool = True  # otherwise it is not counted, and not recorded
-    undoes_repairs: bool = False  # the undo goes back to the last tree on which the guards held
+    # How much is taken back: this turn, all since the guards last held, or all the work on the item.
+    undoes: Literal["", "turn", "repairs", "item"] = ""
     declared: str = ""  # the agent's reason for the new meaning of tests
 
 
 class Policy(Protocol):
     def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision: ...
+
+    def in_the_way(self, verdict: Verdict, attempt: Attempt) -> Collection[str]:
+        """Name the failing checks that keep an attempt from being final."""
+
+
+def only_in_its_copy(attempt: Attempt) -> str:
+    return (
+        f"the checks pass only in the agent's copy, which differs in {words.some(attempt.differences, 5)}; "
+        "ignored files and installed packages are no part of the work, unless `prepare` makes them"
+    )
 
 
 def declared(verdict: Verdict, attempt: Attempt, history: History) -> str:
@@ -47,6 +61,10 @@ class Repairing:
         reason = declared(verdict, attempt, history)
         if verdict.needs_review and not (reason and verdict.only_changes_tests):
             decision = self._questioned(verdict, attempt, history)
+        elif verdict.failing and attempt.differences:
+            has_turn = not (attempt.needs_person or history.sent_back("copy-differs"))
+            decision = Decision("sent-back", only_in_its_copy(attempt), "copy-differs")
+            decision = decision if has_turn else replace(decision, action="kept", ends="copy-differs")
         elif verdict.broken:
             decision = self._broken(verdict, attempt, history)
         else:
@@ -57,12 +75,17 @@ class Repairing:
             return replace(decision, ends="agent-blocked", is_final=False)
         return decision
 
+    def in_the_way(self, verdict: Verdict, attempt: Attempt) -> Collection[str]:
+        return verdict.failing
+
     def _questioned(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
         """A test has a new meaning that was not declared, or there is an objection."""
         why = verdict.summary()
-        if not attempt.is_undoable:
-            reason = "tests-changed" if verdict.only_changes_tests else "unfinished"
-            return Decision("kept", why, reason, ends=reason)
+        if attempt.needs_person or not attempt.may_be_undone:
+            reason = "tests-changed" if verdict.only_changes_tests else "review"
+            if attempt.needs_person and verdict.green:
+                return Decision("kept", why, reason, ends=reason)
+            return Decision("sent-back", why, reason)
         if self.has_task and verdict.green and verdict.only_changes_tests and not verdict.bends_a_target:
             if history.sent_back("tests-changed") or attempt.report.blocked:
                 return Decision("kept", why, "tests-changed", ends="tests-changed")
@@ -73,36 +96,34 @@ class Repairing:
             for turn in history.turns
             if turn.turn
         )
-        is_beyond_repair = history.repairs >= REPAIR_TURNS
-        return self._refuse(
-            Decision("undone", why, ends="stalled" * is_repeat, undoes_repairs=is_beyond_repair)
-        )
+        undoes: Literal["turn", "repairs"] = "repairs" if history.repairs >= REPAIR_TURNS else "turn"
+        return Decision("undone", why, ends="stalled" if is_repeat else "", undoes=undoes)
 
     def _broken(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
         why = verdict.summary()
-        if attempt.kind == "free":
-            return Decision("repair" if verdict.broken.keys() <= attempt.was_failing else "undone", why)
-        if history.repairs < REPAIR_TURNS and not (attempt.report.blocked or attempt.job):
+        if attempt.kind == "free" and not verdict.broken.keys() <= attempt.was_failing:
+            return Decision("undone", why, undoes="turn")
+        may_repair = history.repairs < REPAIR_TURNS and not (attempt.report.blocked or attempt.job)
+        if attempt.kind == "free" or may_repair:
             return Decision("repair", why)
-        return self._refuse(Decision("undone", why, undoes_repairs=True))
-
-    def _refuse(self, decision: Decision) -> Decision:
-        return decision
+        return Decision("undone", why, undoes="repairs")
 
     def _standing(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
         """Nothing broke, and any new meaning is declared."""
         action: Action = "open" if attempt.files else "unchanged"
-        if verdict.news or attempt.kind == "inherited" or (verdict.green and attempt.files):
+        if verdict.news or (verdict.green and attempt.files):
             action = "kept"
         if not verdict.green or verdict.held_out:
             return Decision(
                 "open" if verdict.held_out and action == "kept" and not verdict.news else action,
                 verdict.summary(),
             )
-        if self.has_task and (remaining := self._remaining(attempt, history)):
-            return Decision(action, f"the agent says that this remains: {remaining}", "remaining")
+        # A check's own fix does not change what the agent last said was left.
+        remaining = history.remaining if attempt.kind == "free" else attempt.report.remaining
+        if remaining and (self.has_task or attempt.is_incomplete):
+            return Decision(action, f"this remains: {remaining}", "remaining")
         if self.needs_work and not attempt.has_work:
-            return Decision(action, "every check passes, but the task is not done")
+            return Decision(action, "every check passes, but nothing was changed for the task")
         if verdict.needs_review:
             return Decision(
                 "kept", "green, with tests that have a new meaning", "tests-changed", "tests-changed"
@@ -111,34 +132,27 @@ class Repairing:
             return Decision("kept", verdict.summary(), "review", ends="review")
         if not (verdict.review and verdict.is_doubted):
             return Decision(action, verdict.summary(), ends="green", is_final=True)
-        may_answer = verdict.review.objections and attempt.is_undoable
+        may_answer = verdict.review.objections and not attempt.needs_person
         if may_answer and history.sent_back("review") < REPAIR_TURNS:
             return Decision("sent-back", verdict.summary(), "review")
         return Decision("kept", verdict.summary(), "review", ends="review")
 
-    @staticmethod
-    def _remaining(attempt: Attempt, history: History) -> str:
-        """Return what the agent last said was left. A check's own fix does not change that."""
-        earlier = (turn.remaining for turn in reversed(history.standing) if turn.turn)
-        return next(earlier, "") if attempt.kind == "free" else attempt.report.remaining
-
 
 @dataclass(frozen=True)
-class Conversing(Repairing):
-    """A conversation: the same rules, but the tree stays as the agent leaves it."""
+class NeverUndoing(Repairing):
+    """Work in place: the same rules, but what they would undo is sent back to the agent."""
 
     needs_report: bool = False  # a check is prose, which only the agent can answer
     is_waiting: bool = False  # for the agent's background tasks, so this stop costs no turn
 
     def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
         decision = super().decide(verdict, attempt, history)
+        if decision.undoes:
+            action: Action = "sent-back" if verdict.needs_review else "repair"
+            decision = replace(decision, action=action, undoes="")
         if decision.ends == "green" and self.needs_report and not attempt.report.verdict:
             return Decision("unchanged", "the agent's report is awaited", "report", is_turn=False)
         return replace(decision, is_turn=False) if self.is_waiting and not decision.ends else decision
-
-    def _refuse(self, decision: Decision) -> Decision:
-        is_broken = decision.undoes_repairs and not decision.ends
-        return Decision("repair" if is_broken else "sent-back", decision.summary)
 
 
 @dataclass(frozen=True)
@@ -148,7 +162,19 @@ class Committing:
     held_out_failures: int = 0  # on the last commit, if that was green
 
     def decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
-        if not (attempt.has_work or (verdict.gained and verdict.sound)):
+        decision = self._decide(verdict, attempt, history)
+        return replace(decision, undoes="item") if decision.action in ("undone", "unchanged") else decision
+
+    def in_the_way(self, verdict: Verdict, attempt: Attempt) -> Collection[str]:
+        new = verdict.failing.keys() - attempt.was_failing
+        is_for_red = attempt.focus.name == failing.NAME and not verdict.gained
+        return new or ({attempt.focus.item} & verdict.failing.keys() if is_for_red else ())
+
+    def _decide(self, verdict: Verdict, attempt: Attempt, history: History) -> Decision:
+        if attempt.differences and attempt.kind == "turn" and not verdict.needs_review:
+            is_told = history.sent_back("copy-differs")
+            return Decision("undone" if is_told else "sent-back", only_in_its_copy(attempt), "copy-differs")
+        if not (attempt.files if attempt.kind == "free" else attempt.has_work):
             return Decision("unchanged", "nothing changed" if verdict.sound else verdict.summary())
         reason = declared(verdict, attempt, history)
         is_declared = bool(reason) and verdict.only_changes_tests
@@ -198,8 +224,11 @@ class Committing:
         """Return why the work is not done yet, and the reason's name."""
         if verdict.review and verdict.is_doubted:
             return verdict.review.failure or "the reviewer objects", "review"
-        if attempt.report.remaining and attempt.focus.name == "backlog":
-            return f"the agent says that this remains: {attempt.report.remaining}", "remaining"
+        is_for_red = attempt.focus.name == failing.NAME  # there the checks alone decide
+        if attempt.report.remaining and (
+            attempt.focus.name == "backlog" or (attempt.was_cut_off and not is_for_red)
+        ):
+            return f"this remains: {attempt.report.remaining}", "remaining"
         return None
 
 

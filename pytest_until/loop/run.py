@@ -1,246 +1,219 @@
-"""What every front end sets up around the judge, and how each run's result is published."""
+"""What every front end sets up around the judge, and how a run's result is published."""
 
-import copy
-import math
 import os
-import shutil
 import time
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import replace
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, cast
 
-from pytest_until import settings
-from pytest_until.checks import outside_work
+from pytest_until.checks.copies import Copy
 from pytest_until.checks.runner import CheckRunner, Goal
-from pytest_until.events import MAX_NAMES, Event, Finished, Mode, Started
-from pytest_until.journal import Journal
-from pytest_until.judge import hooks
+from pytest_until.events import Event, Finished, Mode
+from pytest_until.history import History
+from pytest_until.journal import Journal, Log
+from pytest_until.judge import not_judged
 from pytest_until.judge.checkpoint import Checkpoint
+from pytest_until.judge.hooks import Hooks, installed_plugins
 from pytest_until.judge.judge import Judge
 from pytest_until.judge.terms import Terms
-from pytest_until.loop.history import History
-from pytest_until.model import AgentUnusable, CannotCheck, Place, UsageError
+from pytest_until.loop import ending
+from pytest_until.loop.ending import Ending, Landing
+from pytest_until.loop.workplace import AgentsCopy, Base, InPlace, Workplace
+from pytest_until.model import CannotCheck, UsageError
+from pytest_until.report import result as result_file
 from pytest_until.request import Request
+from pytest_until.settings import Settings
 from pytest_until.support import interrupts, process
 from pytest_until.support.masking import Masker, clip
 from pytest_until.workspace import runs
-from pytest_until.workspace.repository import Repository
-from pytest_until.workspace.trees import Trees
-from pytest_until.workspace.unfinished import Unfinished
-from pytest_until.workspace.workspace import Workspace
+from pytest_until.workspace.users_tree import UsersTree
 
 NOTIFY_S = 60
+# By the kind of run: the names of the agent's copy and of the judge's.
+COPIES = {"converge": ("loop", "loop-judge"), "sprint": ("night", "night-judge")}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    """What a front end decides before a run is opened."""
+
+    mode: Mode
+    settings: Settings
+    start: str  # the snapshot that supplies hooks and check definitions
+    commit: str = ""  # the user's, beneath it
+    branch: str = ""  # the ref by which the copies know that commit
+    in_place: bool = False
+    links: Sequence[str] = ()  # folders of the user's that the agent's copy leads to
+    goal: Goal = field(default_factory=Goal)
+    terms: Terms = field(default_factory=Terms)
+    plugins: Sequence[str] | None = None  # the installed ones that have hooks of ours, if they are known
+    log: str = runs.LOG
+    earlier: Sequence[Event] = ()  # what other processes of this run recorded
+
+
+@dataclass(frozen=True, kw_only=True)
 class Run:
-    """Use it as a context manager; then `begin` and `prepare`, and do the rest inside `conclude`.
-
-    Given the `folder` of an earlier process, it goes on with that run's ignore rules and journal.
-    Unless `lasting`, its snapshots stay out of the user's repository until one is saved.
-    """
-
-    settings: settings.Settings
-    start: str  # the tree that supplies settings, hooks and check definitions
-    runner: CheckRunner
-    hooks: hooks.Hooks
+    request: Request
+    settings: Settings
+    mode: Mode
+    terms: Terms
+    users: UsersTree
+    base: Base
+    journal: Journal
+    log: Path
+    mask: Masker
+    runner: CheckRunner  # the judge's
+    hooks: Hooks
     judge: Judge
+    workplace: Workplace
+    left_out: Sequence[str]  # the user's files that no snapshot holds
+    found: str  # the snapshot of the user's tree when the run began
+    began: float
 
-    def __init__(
-        self,
-        request: Request,
-        mode: Mode,
-        *,
-        folder: Path | None = None,
-        name: str = "",
-        journal: str = runs.JOURNAL,
-        cache: Path | None = None,
-        lasting: bool = True,
-    ) -> None:
-        self.request, self.mode, self._began = request, mode, time.monotonic()
-        repository = Repository.find(request.root, request.env, cache)
-        self.folder = folder or runs.new_folder(repository)
-        self.mask = Masker(request.env, {request.root, request.cwd, repository.top})
-        self._history = [History.read(self.folder / journal)]  # shared with the run's copies
-        self.journal = Journal(self.folder / journal, self.mask, [self._fold])
-        objects = repository.common_dir / "objects" if lasting else None
-        self.workspace = Workspace(
-            Trees(repository, self.folder / runs.WORK / "git", objects),
-            self.folder,
-            self.journal,
-            name or self.folder.name,
+    @classmethod
+    def open(cls, request: Request, users: UsersTree, setup: Setup) -> "Run":
+        """Make the judge's copy, load the start's hooks and checks, and make the judge."""
+        mask = Masker(request.env, {request.root, request.cwd, users.repository.top})
+        journal = Journal(mask, setup.earlier)
+        try:
+            return cls._open(request, users, setup, journal, mask)
+        except (CannotCheck, OSError) as error:
+            result = journal.shown(ending.finished(journal.history, Ending.of_error(error), Landing()))
+            _write_result(setup.settings, result)
+            _notify(request, setup.settings, journal, result)
+            raise
+
+    @classmethod
+    def _open(cls, request: Request, users: UsersTree, setup: Setup, journal: Journal, mask: Masker) -> "Run":
+        began, settings, folder = time.monotonic(), setup.settings, users.folder / runs.WORK
+        start = _without_old_reports(users, settings, setup.start)
+        committed = users.committed(setup.commit)
+        base = Base.of(users, start, commit=setup.commit, committed=committed, branch=setup.branch)
+        left_out = users.snapshots.left_out()
+        workplace: Workplace
+        if setup.in_place:
+            runner = CheckRunner(request, settings, users, journal, folder, start, setup.goal)
+            runner.first_files.keep()
+            workplace = InPlace(runner, users)
+        else:
+            agents, judges = (
+                Copy(users, name, left_out, request.python, settings.prepare) for name in COPIES[setup.mode]
+            )
+            judges.check_out(start, base.head)
+            runner = CheckRunner(request, settings, judges, journal, folder, start, setup.goal)
+            runner.checkouts.note_left_out(judges.not_copied)
+            workplace = AgentsCopy(agents, runner, setup.links)
+        hooks = Hooks(runner, start, installed_plugins() if setup.plugins is None else setup.plugins)
+        return cls(
+            request=request,
+            settings=settings,
+            mode=setup.mode,
+            terms=setup.terms,
+            users=users,
+            base=base,
+            journal=journal,
+            log=users.folder / setup.log,
+            mask=mask,
+            runner=runner,
+            hooks=hooks,
+            judge=Judge(runner, hooks, start, setup.terms),
+            workplace=workplace,
+            left_out=left_out,
+            found=users.snapshots.latest,
+            began=began,
         )
-        self.keep_work = False  # leave the work folder for a later process
-        self.exits = ExitStack()
-        self.exits.callback(self.workspace.backup.close)
-
-    def __enter__(self) -> "Run":
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        self.exits.close()
-        if not self.keep_work:
-            shutil.rmtree(self.folder / runs.WORK, ignore_errors=True)
-        with suppress(OSError):
-            self.folder.rmdir()  # if it was refused before anything happened
-
-    @property
-    def trees(self) -> Trees:
-        return self.workspace.trees
 
     @property
     def history(self) -> History:
-        return self._history[0]
+        return self.journal.history
 
-    def _fold(self, event: Event) -> None:
-        self._history[0] = self.history.add(event)
+    def begin_journal(self, path: Path | None) -> None:
+        """Write the journal to `path`, and its masked view to the log. A gate has only the log."""
+        if path:
+            self.journal.store_in(path)
+        self.journal.attach(Log(self.log))
 
-    def show(self) -> None:
-        """Send the events to the terminal."""
-        from pytest_until.report import terminal
+    def changed_by_the_user(self) -> list[str]:
+        """List the files that have changed in the user's tree since the run began, but for its reports."""
+        reports = (self.settings.json, self.settings.html, self.runner.junit_path)
+        changed = self.users.trees.diff(self.found, self.users.snapshot())
+        return [path for path in changed if Path(os.path.normpath(self.request.root / path)) not in reports]
 
-        self.journal.views.append(self.exits.enter_context(terminal.view(self.request.verbosity)))
-
-    def begin(self, start: str, *, validated: bool = False) -> None:
-        """Read the settings of the tree `start`."""
-        self.start = start
-        self.settings = settings.load(
-            self.request, self.trees.text(start, "pyproject.toml"), validated=validated
+    def publish(self, end: Ending, landing: Landing | None = None, *, seconds: float = 0) -> Finished:
+        """Build the result, and hand it to every report, hook and command that wants it. Return it masked."""
+        result = ending.finished(
+            self.history,
+            end,
+            landing or Landing(),
+            seconds=seconds or time.monotonic() - self.began,
+            packages=self.runner.changed_packages(),
+            not_judged=not_judged.names(self.runner),
         )
-        for path in filter(None, (self.settings.json, self.settings.html)):
-            try:
-                path.parent.mkdir(parents=True, exist_ok=True)
-                if path.exists() and not path.is_symlink() and not path.is_char_device():
-                    path.unlink()  # an old result must never pass for this run's
-                    if path.is_relative_to(self.workspace.repository.top):
-                        self.start = self.trees.compose(
-                            self.start, {os.path.relpath(path, self.request.root): None}
-                        )
-            except OSError as error:
-                raise UsageError(f"cannot write {path}: {error.strerror}") from None
-
-    def prepare(
-        self, goal: Goal | None = None, terms: Terms | None = None, *, plugins: Sequence[str] | None = None
-    ) -> None:
-        """Load the start's hooks and checks, and make the judge."""
-        self._terms = terms or Terms()
-        self.runner = self._runner(self.folder / runs.WORK, goal or Goal())
-        self.hooks = hooks.Hooks(
-            self.runner, self.start, hooks.installed_plugins() if plugins is None else plugins
-        )
-        self.judge = Judge(self.runner, self.hooks, self.start, self._terms)
-
-    def _runner(self, folder: Path, goal: Goal) -> CheckRunner:
-        snapshots = self.workspace.snapshots
-        return CheckRunner(self.request, self.settings, snapshots, self.journal, folder, self.start, goal)
-
-    def moved_to(self, place: Place, workspace: Workspace, start: str, folder: Path) -> "Run":
-        """Return this run as it goes on in a copy. Its journal, hooks and saved attempts stay shared."""
-        inner, given = copy.copy(self), self.settings
-
-        def moved(path: Path) -> Path:
-            return self.request.moved(path, place.root)
-
-        inner.request, inner.workspace, inner.start = self.request.moved_to(place), workspace, start
-        guard = given.guard and tuple(map(moved, given.guard))
-        inner.settings = replace(given, guard=guard, holdout=tuple(map(moved, given.holdout)))
-        inner.runner = inner._runner(folder, self.runner.goal)
-        inner.runner.copy_of(self.runner)
-        inner.judge = Judge(inner.runner, self.hooks, start, self._terms)
-        return inner
-
-    def with_outside_work(
-        self, record: Unfinished, folder: Path | None = None, until: float = math.inf
-    ) -> Unfinished:
-        """Add to a record what this run, or the one in `folder`, changed outside the snapshot."""
-        with suppress(OSError):  # a full disk must not cost the rest of the record
-            work = (folder or self.folder) / runs.WORK
-            record = outside_work.noted(record, self.request, self.workspace.snapshots, work, until)
-        return record
-
-    def patch_for_agent(self, old: str, new: str, paths: Iterable[str]) -> str:
-        """Return the diff of these files, without the held-out tests."""
-        shown = (p for p in paths if not self.settings.holds_out(self.request.root / p))
-        return self.trees.patch(old, self.trees.taking(old, new, shown))
-
-    def announce(self, **plan: Any) -> None:
-        self.journal.record(Started(self.mode, str(self.request.root), os.getpid(), **plan))
-
-    def result(self, checkpoint: Checkpoint, reason: str, summary: str, **more: Any) -> Finished:
-        """Describe a run that ends on this checkpoint's verdict."""
-        verdict = checkpoint.verdict
-        fields: dict[str, Any] = {
-            "outcome": verdict.outcome,
-            "findings": verdict.findings(),
-            "flaky": tuple(sorted(verdict.flaky))[:MAX_NAMES],
-            "tolerated": tuple(sorted(verdict.tolerated))[:MAX_NAMES],
-            "files": tuple(self.judge.changed(checkpoint.start, verdict.tree, checkpoint))[:MAX_NAMES],
-            "counts": verdict.counts,
-            "test_changes": verdict.test_changes[:MAX_NAMES],
-            "reviewed": bool(verdict.review and not verdict.review.failure),
-        }
-        return Finished(reason=reason, summary=summary, **fields | more)
-
-    def conclude(
-        self, main: Callable[[], Finished], close: Callable[[Finished], Finished] = lambda f: f
-    ) -> int:
-        """Run `main`, turn whatever ends it into a result, let `close` add to that, and publish it."""
         try:
-            result = main()
-        except interrupts.Interrupted:
-            summary = "Interrupted. Nothing was undone, and nothing is verified."
-            result = Finished("not-met", "interrupted", summary=summary)
-        except AgentUnusable as error:
-            result = Finished("error", "agent-unusable", summary=str(error))
-        except (CannotCheck, OSError) as error:
-            result = Finished("error", "cannot-check", summary=str(error))
-        return self.publish(close(result)).exit_status
-
-    def publish(self, result: Finished) -> Finished:
-        """Add what the history knows, and hand the result to every report, hook and command that wants it."""
-        from pytest_until.report import result as result_file
-
-        history, is_prepared = self.history, hasattr(self, "judge")
-        result = replace(
-            result,
-            turns=max(result.turns, history.count),
-            cost_usd=history.cost_usd,
-            tokens=history.tokens,
-            message=result.message or history.message,
-            found=result.found
-            or tuple(dict.fromkeys(found for turn in history.turns for found in turn.found)),
-            seconds=result.seconds or time.monotonic() - self._began,
-            saved=tuple(dict.fromkeys([*self.workspace.saved, *result.saved])),
-            packages=tuple(self.runner.changed_packages()) if is_prepared else (),
-        )
-        result = cast(Finished, self.journal.record(result))
-        if self.settings.json:
-            result_file.write(self.settings.json, result)
+            self.journal.record(result)
+        except CannotCheck as error:  # the work is where the result says, so that stands
+            self.journal.note(str(error))
+        result = self.journal.shown(result)
+        _write_result(self.settings, result)
         if self.settings.html:
             from pytest_until.report import html
 
-            html.write(self.settings.html, self.journal.path)
-        if is_prepared:
-            self._tell_the_project(result)
-        if self.settings.notify:
-            self._notify(result_file.render(result))
-        return result
-
-    def _tell_the_project(self, result: Finished) -> None:
-        if path := self.runner.option("--junitxml", "--junit-xml"):
+            html.write(self.settings.html, self.log)
+        if self.runner.junit_path:
             from pytest_until.report import junit
 
-            junit.complete(self.request.cwd / os.path.expanduser(os.path.expandvars(path)), result, self.mask)
+            junit.complete(self.runner.junit_path, result, self.mask)
         try:
             self.hooks.tell("finished", result=result)
-        except CannotCheck as error:  # the verdict stands
+        except CannotCheck as error:
             self.journal.note(str(error))
+        _notify(self.request, self.settings, self.journal, result)
+        return result
 
-    def _notify(self, result: str) -> None:
-        command, request = process.shell(self.settings.notify), self.request
-        with suppress(interrupts.Interrupted), interrupts.afresh():
-            ended = process.run(command, cwd=request.root, env=request.env, timeout_s=NOTIFY_S, stdin=result)
-            if ended.status:
-                why = f"it took over {NOTIFY_S} s" if ended.cut_short else f"exit status {ended.status}"
-                self.journal.note(f"the notify command failed ({why}): {clip(ended.output.strip(), 300)}")
+    def ending_on(self, checkpoint: Checkpoint, reason: str, summary: str) -> Ending:
+        """Describe a run that ends on this checkpoint's verdict."""
+        verdict = checkpoint.verdict
+        return Ending(
+            outcome=verdict.outcome,
+            reason=reason,
+            summary=summary,
+            verdict=verdict,
+            files=self.judge.changed(checkpoint.start, verdict.tree, checkpoint),
+            not_run=self._count_left_out(checkpoint),
+        )
+
+    def _count_left_out(self, checkpoint: Checkpoint) -> int:
+        with suppress(interrupts.OutOfTime):
+            return self.runner.count_left_out(checkpoint.whole.run)
+        return 0
+
+
+def _without_old_reports(users: UsersTree, settings: Settings, start: str) -> str:
+    """Delete an earlier run's result and report, which must never pass for this run's. Return `start` so."""
+    for path in filter(None, (settings.json, settings.html)):
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if path.exists() and not path.is_symlink() and not path.is_char_device():
+                path.unlink()
+                if path.is_relative_to(users.repository.top):
+                    start = users.trees.compose(start, {os.path.relpath(path, users.repository.root): None})
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None
+    return start
+
+
+def _write_result(settings: Settings, result: Finished) -> None:
+    if settings.json:
+        result_file.write(settings.json, result)
+
+
+def _notify(request: Request, settings: Settings, journal: Journal, result: Finished) -> None:
+    if not settings.notify:
+        return
+    command, text = process.shell(settings.notify), result_file.render(result)
+    with suppress(interrupts.Interrupted), interrupts.afresh():
+        ended = process.run(command, cwd=request.root, env=request.env, timeout_s=NOTIFY_S, stdin=text)
+        if ended.status:
+            why = f"it took over {NOTIFY_S} s" if ended.cut_short else f"exit status {ended.status}"
+            journal.note(f"the notify command failed ({why}): {clip(ended.output.strip(), 300)}")

@@ -3,23 +3,22 @@
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
 from pytest_until import agents
 from pytest_until.checks.runner import not_from_the_tree
-from pytest_until.events import Spent, TurnStarted
+from pytest_until.events import Spent, Started, TurnStarted
 from pytest_until.guidance import agent_report, prompt
 from pytest_until.guidance.evidence import Reproduce
 from pytest_until.guidance.pickers.failing import PLAIN_FOCUS
-from pytest_until.judge import reviewer
+from pytest_until.judge import quick, reviewer
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
 from pytest_until.judge.verdict import Verdict
-from pytest_until.loop import recovery
 from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.run import Run
+from pytest_until.loop.workplace import Workplace
 from pytest_until.model import (
     Agent,
     AgentReply,
@@ -32,11 +31,10 @@ from pytest_until.model import (
     command_of,
 )
 from pytest_until.request import without_selection
-from pytest_until.workspace import runs
-from pytest_until.workspace.workspace import Handover
 
 AGENTS_SHARE = 0.9  # of a budget; the rest is kept for the review
 NO_TURN = ("unusable", "limited", "overloaded")
+CUT_OFF = "The turn was cut off before the agent had finished. See what is missing, and finish it."
 
 
 def choose_agent(run: Run) -> Agent:
@@ -72,7 +70,6 @@ def choose_reviewer(
             "env": env or made.env,
             "model": model,
             "extra_args": extra,
-            "life_file": None,
             "allowed_tools": None,
         }
         return None if is_spent else replace(made, **own)
@@ -85,7 +82,7 @@ def _request(run: Run, text: str, *, share: float) -> AgentRequest:
     return AgentRequest(
         text,
         run.request.root,
-        run.runner.here.env,
+        run.runner.users_env,
         settings.timeout,
         settings.model,
         settings.budget and settings.budget * share - (history.cost_usd or 0),
@@ -93,7 +90,6 @@ def _request(run: Run, text: str, *, share: float) -> AgentRequest:
         max_tokens=settings.max_tokens and round(settings.max_tokens * share) - (history.tokens or 0),
         extra_args=settings.agent_args,
         on_activity=run.journal.activity,
-        life_file=run.folder / runs.LIFE,
     )
 
 
@@ -101,15 +97,13 @@ def _is_spent(left: float | None) -> bool:
     return left is not None and left <= 1e-9
 
 
-def reproduce(run: Run, verdict: Verdict) -> Reproduce:
+def reproduce(run: Run, verdict: Verdict, workplace: Workplace) -> Reproduce:
     """Say which command runs each check that the verdict names."""
-    runner, request, home = run.runner, run.request, run.workspace.home
+    runner = run.runner
     known = {check.name: command_of(check) for check in runner.commands.checks}
     known |= {name: command for name in verdict.failing if (command := runner.command_for(name))}
-    elsewhere = (f"--git-dir={home.git_dir}", f"--work-tree={run.workspace.repository.top}")
-    git = ("git", *elsewhere) if home.private or run.workspace.is_copy else ("git",)
     return Reproduce(
-        [request.python, "-m", "pytest", *without_selection(runner.args)], known, request.root, git
+        [workplace.runner.python, "-m", "pytest", *without_selection(runner.args)], known, workplace.root
     )
 
 
@@ -129,20 +123,29 @@ class Worker:
         request = self.request()
         return _is_spent(request.budget_usd) or _is_spent(request.max_tokens)
 
-    def announce(self, max_turns: int, request: AgentRequest | None = None, **plan: Any) -> None:
-        request, settings = request or self.request(), self.run.settings
-        caps: dict[str, Any] = {"max_turns": max_turns, "timeout_s": request.timeout_s}
-        caps |= {"budget_usd": settings.budget, "max_tokens": settings.max_tokens}
-        about = {"permissions": self.agent.permissions(request), "billing": self.agent.billing(request.env)}
-        what = {"agent": self.agent.name, "task": settings.task, "focus": settings.focus}
-        self.run.announce(
-            **what | about | caps | plan, reviewer=self.reviewer.agent.name if self.reviewer else ""
+    def plan(self, max_turns: int, request: AgentRequest | None = None) -> Started:
+        run, request, settings = self.run, request or self.request(), self.run.settings
+        return Started(
+            mode=run.mode,
+            root=str(run.request.root),
+            pid=os.getpid(),
+            agent=self.agent.name,
+            permissions=self.agent.permissions(request),
+            billing=self.agent.billing(request.env),
+            task=settings.task,
+            max_turns=max_turns,
+            timeout_s=request.timeout_s,
+            budget_usd=settings.budget,
+            focus=settings.focus,
+            reviewer=self.reviewer.agent.name if self.reviewer else "",
+            max_tokens=settings.max_tokens,
+            copy=str(run.workplace.root) if run.runner.copy else "",
         )
 
     def state(self, checkpoint: Checkpoint, **more: Any) -> State:
         run, turns = self.run, self.run.history.turns
         return State(
-            run.request.root,
+            run.workplace.root,
             run.history.count + 1,
             tuple(checkpoint.verdict.failing.values()),
             run.judge.lab(checkpoint),
@@ -158,7 +161,13 @@ class Worker:
         return self.run.hooks.pick_focus(state) or PLAIN_FOCUS
 
     def prompt(
-        self, state: State, focus: Focus, verdict: Verdict, extra: Sequence[str] = (), users_diff: str = ""
+        self,
+        state: State,
+        focus: Focus,
+        verdict: Verdict,
+        workplace: Workplace,
+        extra: Sequence[str] = (),
+        users_diff: str = "",
     ) -> str:
         run = self.run
         for package, where in run.runner.facts.installed:  # no turn could change what the tests see
@@ -169,39 +178,54 @@ class Worker:
             focus,
             verdict.findings(for_agent=True, most=2000),
             run.history.turns,
-            reproduce=reproduce(run, verdict),
-            mask=run.mask,
+            reproduce=reproduce(run, verdict, workplace),
+            mask=lambda text: workplace.localized(run.mask(text)),
             allow=run.settings.allow,
             extra=[*extra, *run.hooks.prompt(state, focus)],
             users_diff=users_diff,
-            remaining=next((turn.remaining for turn in run.history.standing[-1:]), ""),
+            remaining=run.history.remaining,
+            in_place=not run.runner.copy,
         )
 
     def work(
         self,
-        handover: Handover,
+        before: str,
         focus: Focus,
         request: AgentRequest,
         *,
         give_up_at: float | None = None,
         called_off: Callable[[], object] | None = None,
     ) -> Attempt:
-        """Run one turn. Afterwards its change is in the tree, uncommitted, and git is as the user has it."""
+        """Run one turn in the run's workplace, which was handed the snapshot `before`."""
         run, number, began = self.run, self.run.history.count + 1, time.monotonic()
         run.journal.record(TurnStarted(number, focus.name))
-        request = replace(request, env={**request.env, **handover.acts.env})
-        with self._watched(handover):
-            reply = agents.work(
-                self.agent, request, run.journal.note, give_up_at=give_up_at, called_off=called_off
-            )
-            seconds = time.monotonic() - began
-            self.count(reply)
-            change, users_move = run.workspace.take_over(handover, f"turn-{number}")
-        report = agent_report.read(reply.message)
-        return Attempt(number, focus, change, "turn", reply, report, request.prompt, seconds, users_move)
+        request = self.placed(request, run.workplace)
+        reply = agents.work(
+            self.agent, request, run.journal.note, give_up_at=give_up_at, called_off=called_off
+        )
+        seconds = time.monotonic() - began
+        self.count(reply)
+        attempt = Attempt(
+            turn=number, focus=focus, before=before, after=run.workplace.take(), prompt=request.prompt
+        )
+        return self.answered(attempt, reply, seconds)
 
-    def _watched(self, handover: Handover) -> AbstractContextManager[None]:
-        return nullcontext() if self.run.workspace.is_copy else recovery.turn_under_way(self.run, handover)
+    def placed(self, request: AgentRequest, workplace: Workplace) -> AgentRequest:
+        here = workplace.runner.here
+        users_root = self.run.request.root if workplace.runner.copy else None
+        return replace(
+            request, root=here.root, env=here.env, life_file=workplace.life_file, users_root=users_root
+        )
+
+    def answered(self, attempt: Attempt, reply: AgentReply, seconds: float) -> Attempt:
+        """Add the agent's reply to an attempt. A turn that was cut off has not finished its task."""
+        report = agent_report.read(reply.message)
+        if reply.ending != "finished":
+            report = replace(report, remaining=report.remaining or CUT_OFF)
+        may_be_quick = not (report.tests_changed or report.blocked or self.run.terms.commits)
+        spare_s = quick.spare_seconds(seconds) / attempt.side_by_side if may_be_quick else None
+        task = self.run.settings.task
+        return replace(attempt, reply=reply, report=report, seconds=seconds, spare_s=spare_s, task=task)
 
     def count(self, reply: AgentReply) -> None:
         if reply.cost_usd is not None or reply.tokens is not None:
@@ -215,11 +239,11 @@ class Worker:
         name, reply = self.agent.name, attempt.reply
         if reply.ending == "unusable":
             raise AgentUnusable(f"{name} cannot work: {reply.error}")
-        if reply.denied_tools and attempt.change.before == attempt.change.after:
+        if reply.denied_tools and attempt.before == attempt.after:
             tools = ", ".join(reply.denied_tools)
             raise AgentUnusable(f"{name} changed nothing, because it was denied these tools: {tools}")
 
 
 def never_worked(attempt: Attempt) -> bool:
     """Tell whether the agent's service or login kept it from taking the turn at all."""
-    return attempt.reply.ending in NO_TURN and attempt.change.before == attempt.change.after
+    return attempt.reply.ending in NO_TURN and attempt.before == attempt.after

@@ -116,12 +116,14 @@ class Narrator:
     def _close(self, result: Finished) -> Iterator[Line]:
         if result.summary:
             yield Line(result.summary, tone="strong")
+        if result.waiting:
+            yield Line("waiting: ", result.waiting, "warn")
         for step in result.next_steps:
             yield Line("next: ", step, "quiet")
         # After a success, the turns' own lines are enough of a way back.
         saved = () if result.outcome == "verified" else result.saved
         named = " ".join([*result.next_steps, *(question.saved for question in result.questions)])
-        unnamed = [name for name in saved if name not in named]
+        unnamed = [name for name in saved if name not in named and name != result.waiting]
         for name in unnamed[-self._most(MOST_NAMES, unnamed) :]:
             yield Line("saved: ", words.restore(name), "quiet")
         title = f"{words.ending(result)}: {', '.join(words.totals(result))}"
@@ -257,6 +259,8 @@ class Narrator:
             yield Line("flaky: ", self._names(result.flaky, usual=MOST_ITEMS), "warn")
         if result.tolerated:
             yield Line("red, and tolerated: ", self._names(result.tolerated, usual=MOST_ITEMS), "quiet")
+        for label, value in words.left_out(result):
+            yield Line(f"{label}: ", value, "warn")
         if result.packages:
             yield Line(f"{words.PACKAGES}: ", self._names(result.packages, usual=MOST_ITEMS), "warn")
         if result.files and self.verbosity >= 0 and not result.commits:

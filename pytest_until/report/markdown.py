@@ -42,6 +42,9 @@ def _blocks(overview: Overview) -> Iterator[str]:
     yield from _section("Next", [_sentence(step) for step in result.next_steps])
     yield from _section("Flaky", [_code(name) for name in result.flaky])
     yield from _section("Red at the start, and tolerated", [_code(name) for name in result.tolerated])
+    yield from _section(
+        "Not covered", [_sentence(f"{label}: {value}") for label, value in words.left_out(result)]
+    )
     yield from _section("Refused attempts", [_refusal(turn) for turn in overview.refused])
     named = {turn.saved for turn in overview.refused}
     yield from _section("Saved", [_code(words.restore(name)) for name in result.saved if name not in named])

@@ -53,6 +53,8 @@ REASONS = {
     "tests-changed": "a test has a new meaning",
     "review": "the reviewer has not agreed to the change",
     "unfinished": "unverified work from an earlier run is waiting",
+    "clash": "the work clashes with what you have changed since",
+    "copy-differs": "the checks pass only in the agent's copy",
     "users-work": "the checks pass only without your uncommitted edit",
 }
 # Reports choose their own colours for these.
@@ -164,6 +166,7 @@ def plan(start: Started) -> list[tuple[str, str]]:
         "task": start.task,
         "base": start.base,
         "agent": start.agent,
+        "works in": start.copy,
         "it may": start.permissions,
         "billing": start.billing,
         "reviewer": start.reviewer or "none",
@@ -194,6 +197,19 @@ def counts(result: Finished) -> str:
     green = ["green"] if result.counts.get("passed") and not failing and result.outcome != "error" else []
     numbers = {"passed": 0, **result.counts}
     return ", ".join(green + [f"{n:,} {name}" for name, n in numbers.items() if n or name == "passed"])
+
+
+def left_out(result: Finished) -> list[tuple[str, str]]:
+    """Return what the verdict does not cover, as labels and values."""
+    rows = {
+        "not run": result.not_run and f"{count(result.not_run, 'test')} outside the goal and its guards",
+        "not judged": result.not_judged
+        and f"these pass in your tree, and in no copy: {some(result.not_judged, 10)}",
+        "not tested with the work": result.untested and f"you changed {some(result.untested, 10)} meanwhile",
+        "taken as given": result.uncommitted_tests
+        and f"the uncommitted edits to {some(result.uncommitted_tests, 10)}",
+    }
+    return [(label, value) for label, value in rows.items() if value]
 
 
 def reviewed(result: Finished) -> str:

@@ -34,6 +34,7 @@ FILE_KINDS = {
     Source.SETTINGS: rf"(settings|config|secrets?|instance)([^/]*|/[^/]+)(\.py|{FORMATS})$",
     Source.DATA: rf"{FORMATS}$",
 }
+A_TEST = re.compile(r"(^|[/_.])(tests?|spec)[/_.]", re.IGNORECASE)
 EXAMPLE = re.compile(r"[/._-](example|sample|template|tmpl|dist)(\.\w+)?$", re.IGNORECASE)
 
 # Names are compared in capitals, with an underscore between words.
@@ -95,6 +96,14 @@ def in_file(path: str, text: str, source: Source) -> set[str]:
     text = text.removeprefix("\ufeff").replace("\r\n", "\n")
     found = {secret for name, value in _settings(path, text) for secret in in_setting(name, value, source)}
     return found | self_evident(text)
+
+
+def in_edited_file(path: str, text: str) -> set[str]:
+    """Return the secrets in a tracked file of any kind. A test's passwords are made up."""
+    source = source_of(path)
+    if source is not None:
+        return in_file(path, text, source)
+    return self_evident(text) if A_TEST.search(path) else in_file(path, text, Source.DATA)
 
 
 def in_setting(name: str, value: str, source: Source) -> set[str]:

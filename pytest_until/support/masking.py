@@ -19,7 +19,7 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Masker:
-    """Replaces the secrets of the environment and of the settings files in `folders`, and passwords in URLs.
+    """Replaces the secrets of the environment and of the projects in `folders`, and passwords in URLs.
 
     A value that HEAD holds when the masker is made is no secret. Later commits change nothing.
     """

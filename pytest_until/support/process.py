@@ -21,15 +21,11 @@ import psutil
 from pytest_until.support import process_tree, watchdog
 from pytest_until.support.interrupts import checkpoint
 from pytest_until.support.process_tree import ESCALATION
-from pytest_until.support.watchdog import after_death as after_death
-from pytest_until.support.watchdog import wait_for_watchdog as wait_for_watchdog
 
 MARKER = process_tree.MARKER  # in each child's environment: this process's name, a dash, and the child's own
 KEPT_HEAD, KEPT_TAIL = 64 * 1024, 448 * 1024  # of each output stream
 LONGEST_LINE = 16 * 1024 * 1024
 POLL_S = 0.05
-# Outlives a killed loop, and records when the child ended. The trap keeps it there until then.
-WRAPPER = 'trap : INT TERM HUP; life=$1; shift; "$@"; status=$?; touch -c "$life"; exit $status'
 
 _name = os.urandom(8).hex()
 _running: set[Child] = set()
@@ -108,11 +104,10 @@ class Child:
         program = shutil.which(name, path=env.get("PATH", os.defpath))
         if program is None:
             raise FileNotFoundError(f"{argv[0]}: no such program")
-        self._token, self._life_file = f"{_name}-{os.urandom(4).hex()}", life_file
+        self._token = f"{_name}-{os.urandom(4).hex()}"
         argv = [program, *argv[1:]]
         if life_file:
             life_file.write_text(self._token)
-            argv = ["/bin/sh", "-c", WRAPPER, "sh", str(life_file), *argv]
         process_tree.adopt_orphans()
         watchdog.watch(self._token)
         self._streams = [_Stream(on_line), *([_Stream(None)] if split_stderr else [])]
@@ -154,18 +149,13 @@ class Child:
         self._awaited = True
         if self.alive():  # or its number may be another's by now
             watchdog.watch(self._token, self.pid)
-        began = touched = time.monotonic()
+        began = time.monotonic()
         cut_short = False
         try:
             while not cut_short and self.alive():
                 checkpoint()
                 self._pump(POLL_S)
-                now = time.monotonic()
-                cut_short = now - began > timeout_s or bool(watch and watch())
-                if self._life_file and now - touched > 1:
-                    touched = now
-                    with suppress(OSError):
-                        os.utime(self._life_file)
+                cut_short = time.monotonic() - began > timeout_s or bool(watch and watch())
         finally:
             self.end()
         texts = [stream.text() for stream in self._streams]
@@ -241,11 +231,6 @@ def _hear_hangups() -> None:
 
 def shell(command: str) -> list[str]:
     return ["/bin/sh", "-c", command]
-
-
-def sign(life_file: Path) -> None:
-    """Let `end_survivors` find every child of this process, should it be killed."""
-    life_file.write_text(f"{_name}-")
 
 
 def end_survivors(life_file: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Find a project's secrets: in the environment, and in the settings files that git does not track."""
+"""Find a project's secrets: in the environment, in settings files, and in uncommitted edits."""
 
 import os
 import re
@@ -35,6 +35,11 @@ class Scanner:
         self.candidates: frozenset[str] = frozenset()
         for name, value in env.items():
             self._add(credentials.in_setting(name, value, Source.ENVIRONMENT))
+        for project in self._projects:
+            for path, text in project.edited_files():
+                self._add(credentials.in_edited_file(path, text))
+            for text in project.dotenvs_above():
+                self._add(credentials.in_file(".env", text, Source.SECRETS))
         self.scan()
 
     def scan(self) -> None:
@@ -73,7 +78,7 @@ class _Project:
             name: value
             for name, value in {"PATH": os.environ.get("PATH", os.defpath), **env}.items()
             if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")
-        }
+        } | {"GIT_OPTIONAL_LOCKS": "0"}
         self._head = self._git("rev-parse", "-q", "--verify", "HEAD^{commit}").strip()
         self._paths = ""
         self._read: dict[str, tuple[int, int]] = {}
@@ -89,6 +94,18 @@ class _Project:
             words = set(found.split("\n"))
             held |= {value for value in lines if lines[value] <= words}
         return held
+
+    def edited_files(self) -> Iterator[tuple[str, str]]:
+        """Go through the tracked files that have uncommitted edits, with their texts."""
+        edited = self._git("diff", "-z", "--name-only", "--relative", "HEAD", "--") if self._head else ""
+        for path in edited.split("\0")[:-1][:MOST_FILES]:
+            with suppress(OSError), (self.folder / path).open(encoding="utf-8", errors="replace") as file:
+                yield path, file.read(LARGEST_FILE[Source.SECRETS])
+
+    def dotenvs_above(self) -> Iterator[str]:
+        for folder in self.folder.parents:
+            with suppress(OSError):
+                yield (folder / ".env").read_text(encoding="utf-8", errors="replace")
 
     def unread_files(self) -> Iterator[tuple[str, str, Source]]:
         """Go through the settings files that are new or changed since the last call, shallow ones first."""

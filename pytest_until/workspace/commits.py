@@ -9,13 +9,13 @@ from pytest_until.workspace.git import Git, nul_joined
 from pytest_until.workspace.trees import SUBMODULE, Entry, Trees
 
 
-def as_snapshot(trees: Trees, now: str, commit: str, git: Git | None = None) -> str:
+def as_snapshot(trees: Trees, now: str, commit: str) -> str:
     """Start from the snapshot `now`, and take from `commit` only the files that git says differ.
 
     So line endings, filters and sparse checkouts never show up as changes.
     """
     repository = trees.repository
-    entries = _differences(trees, git or repository.git, commit)
+    entries = _differences(trees, repository.git, commit)
     return trees.compose(now, {repository.from_root(path): entry for path, entry in entries.items()})
 
 

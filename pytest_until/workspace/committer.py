@@ -1,23 +1,21 @@
-"""Commit a workspace's files to the user's repository, with their configuration, filters and hooks."""
+"""Make commits in the user's repository from the files of a copy, through the project's filters and hooks."""
 
 import os
 import re
-import time
+import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pytest_until.model import CannotCheck, UsageError
-from pytest_until.support import interrupts, process
+from pytest_until.model import CannotCheck
+from pytest_until.support import process
 from pytest_until.support.masking import Masker, clip
-from pytest_until.workspace.commits import as_snapshot
 from pytest_until.workspace.git import IDENTITY, nul_joined
-from pytest_until.workspace.git_state import GitState
-from pytest_until.workspace.repository import NO_HOOKS, Repository
-from pytest_until.workspace.trees import SUBMODULE
-from pytest_until.workspace.workspace import Workspace, Written
+from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.trees import SYMLINK, Trees
 
-HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S, LOCK_PATIENCE_S = 1800, 10, 10
+HOOKS = ("pre-commit", "prepare-commit-msg", "commit-msg")
+HOOKS_TIMEOUT_S, SIGNING_TIMEOUT_S = 1800, 10
 # Through these, gpg and ssh would ask for a passphrase.
 WAYS_TO_ASK = ("GPG_TTY", "DISPLAY", "WAYLAND_DISPLAY", "SSH_ASKPASS")
 SKIPS_CI = re.compile(r"\[(skip[\s_-]+[\w-]+|[\w-]+[\s_-]skip|no[\s_-]+ci)\]|\*{3}(NO_CI)\*{3}", re.I)
@@ -26,10 +24,11 @@ CLOSES_AN_ISSUE = re.compile(
     r"(?=(?:issues?\s+)?(?:[\w./-]*#\d|GH-\d|[A-Z]{2,}-\d|https?://\S+/\d))",
     re.IGNORECASE,
 )
+WHOLE_INDEX = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false", "-c", "core.fsmonitor=false")
 
 
-class IndexLocked(CannotCheck):
-    """Nothing is wrong with the work, but it cannot be committed until the user removes the lock."""
+class HookRefused(CannotCheck):
+    """One of the project's commit hooks failed."""
 
 
 def inert(message: str) -> str:
@@ -37,216 +36,120 @@ def inert(message: str) -> str:
     return CLOSES_AN_ISSUE.sub(r"\1\2cf. ", SKIPS_CI.sub(lambda found: f"({found[1] or found[2]})", message))
 
 
-def require_new_branch(repository: Repository, name: str) -> None:
-    if repository.private or not repository.head():
-        raise UsageError("--until-branch works in a copy of HEAD, so it needs a git repository with a commit")
-    if (
-        name.startswith("-")
-        or name == "HEAD"
-        or not repository.git.succeeds("check-ref-format", f"refs/heads/{name}")
-    ):
-        raise UsageError(f"--until-branch: git does not take {name!r} as a branch's name")
-    for ref in repository.git("for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads").splitlines():
-        if f"{ref}/".startswith(f"{name}/") or name.startswith(f"{ref}/"):
-            raise UsageError(f"--until-branch makes a new branch, and {ref} exists; choose another name")
-
-
-def secret_in(workspace: Workspace, mask: Masker, old: str, new: str) -> str:
+def secret_in(trees: Trees, mask: Masker, old: str, new: str) -> str:
     """Name a file that no branch may gain as it is in the snapshot `new`, if there is one."""
-    trees = workspace.trees
     mask.read_env_files()
     for path, change in trees.diff(old, new).items():
         text = trees.text(new, path) or ""
-        is_secret = not change.old and mask.is_secret_file(workspace.repository.from_top(path), text)
+        is_secret = not change.old and mask.is_secret_file(trees.repository.from_top(path), text)
         if is_secret or mask.secrets_in(text):
             return path
     return ""
 
 
 class Committer:
-    """`repository` sees the workspace's files, and has the branch as its HEAD."""
+    """Commits a snapshot's files, which `copy` has checked out, to the user's repository. No branch moves."""
 
-    def __init__(self, workspace: Workspace, repository: Repository, env: Mapping[str, str]) -> None:
-        self._workspace, self.repository = workspace, repository
-        bound = {
-            name: value for name, value in repository.git.env.items() if name in ("GIT_DIR", "GIT_WORK_TREE")
-        }
-        self._env = {name: value for name, value in env.items() if name not in WAYS_TO_ASK} | bound
-
-    @classmethod
-    def from_copy(cls, copy: Workspace, env: Mapping[str, str], commit: str) -> "Committer":
-        """Commit from a copy, by a git directory that shares the user's and is not registered there."""
-        home, folder = copy.home, copy.trees.folder.with_name(".commits")
-        folder.mkdir(exist_ok=True)
-        (folder / "commondir").write_bytes(os.fsencode(home.common_dir))
-        (folder / "HEAD").write_text(f"{commit}\n" if commit else f"ref: refs/heads/{copy.name}\n")
-        git = replace(home.git, cwd=copy.repository.top).using(
-            GIT_DIR=str(folder), GIT_WORK_TREE=str(copy.repository.top)
-        )
-        git("-c", "core.splitIndex=false", "read-tree", "--no-sparse-checkout", commit or "--empty")
-        linked = replace(home, root=copy.repository.root, top=copy.repository.top, git=git, git_dir=folder)
-        return cls(copy, linked, env)
-
-    def make_branch(self, name: str) -> None:
-        """Put HEAD on a branch of this name, and make that if it is not there."""
-        repository, ref = self.repository, f"refs/heads/{name}"
-        if not repository.git.succeeds("show-ref", "--verify", "-q", ref):
-            repository.update_ref("-m", "pytest-until: new branch", ref, repository.head(), "")
-        repository.git(*NO_HOOKS, "symbolic-ref", "HEAD", ref)
-
-    def committed(self, tree: str, commit: str = "HEAD") -> str:
-        """Return what the snapshot `tree` of the workspace would be with `commit` checked out."""
-        return as_snapshot(self._workspace.trees, tree, commit, self.repository.git)
-
-    def uncommitted(self) -> list[str]:
-        """List the tracked files that are edited or staged."""
-        options = (
-            "-z",
-            "--porcelain",
-            "--untracked-files=no",
-            "--no-renames",
-            "--ignore-submodules=untracked",
-        )
-        return [self.repository.from_root(row[3:]) for row in self.repository.git.fields("status", *options)]
-
-    def foreign(self, tree: str) -> set[str]:
-        """List a snapshot's files that are untracked, edited, or hidden as by `assume-unchanged`."""
-        rows = self.repository.git.fields("ls-files", "-zv")
-        plain = {self.repository.from_root(row[2:]) for row in rows if row.startswith("H ")}
-        submodules = self._submodules()
-        files = (path for path in self._workspace.trees.files(tree) if path not in plain)
-        return {path for path in files if not self.repository.from_top(path).startswith(submodules)} | {
-            *self.uncommitted()
-        }
-
-    def _submodules(self) -> tuple[str, ...]:
-        rows = self.repository.git.fields("ls-files", "-z", "--stage")
-        return tuple(row.partition("\t")[2] + "/" for row in rows if row.startswith(SUBMODULE))
+    def __init__(self, trees: Trees, copy: Repository, env: Mapping[str, str]) -> None:
+        self._trees, self._home, self._copy = trees, trees.repository, copy
+        self._env = {name: value for name, value in env.items() if name not in WAYS_TO_ASK}
 
     def is_nested(self, path: str) -> bool:
         """Tell whether a file lies in a repository of its own, to which no commit of ours could go."""
-        folders = Path(self.repository.from_top(path)).parents[:-1]
-        return any(
-            (self._workspace.home.top / folder / ".git").exists()
-            or (self.repository.top / folder / ".git").exists()
-            for folder in folders
-        )
+        folders = Path(self._home.from_top(path)).parents[:-1]
+        return any((self._home.top / folder / ".git").exists() for folder in folders)
 
-    def _stage(self, paths: Collection[str]) -> None:
-        listed = nul_joined(map(self.repository.from_top, paths))
-        self.repository.git("update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
+    def tree(self, parent: str, snapshot: str, paths: Collection[str]) -> str:
+        """Return the tree of the commit `parent`, with these files as the snapshot has them."""
+        home, top = self._home, self._copy.top
+        with tempfile.TemporaryDirectory(dir=self._copy.git_dir) as scratch:
+            # A filter may keep its key or its files in the user's own git directory.
+            bound = {
+                "GIT_DIR": str(home.git_dir),
+                "GIT_WORK_TREE": str(top),
+                "GIT_INDEX_FILE": f"{scratch}/index",
+            }
+            git = replace(home.git, cwd=top).using(**bound)
+            git(*WHOLE_INDEX, "read-tree", parent or "--empty")
+            listed = nul_joined(home.from_top(path) for path in paths if not self.is_nested(path))
+            git(*WHOLE_INDEX, "update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
+            for path in paths:
+                if (self._copy.root / path).is_symlink() and not self.is_nested(
+                    path
+                ):  # it may lead to a stand-in
+                    blob = git(
+                        "hash-object", "-w", "--stdin", stdin=self._trees.content(snapshot, path) or b""
+                    )
+                    git(*WHOLE_INDEX, "update-index", "--cacheinfo", SYMLINK, blob, home.from_top(path))
+            return git(*WHOLE_INDEX, "write-tree")
 
-    def commit_plainly(self, paths: Collection[str], message: str) -> str:
-        """Commit these files as they are, with no hook and no signature, and return the commit."""
-        repository, parent = self.repository, self.repository.head()
-        self._stage([path for path in paths if not self.is_nested(path)])
-        git = repository.git.using(**({} if repository.git.ask("var", "GIT_COMMITTER_IDENT") else IDENTITY))
+    def commit_plainly(self, parent: str, snapshot: str, paths: Collection[str], message: str) -> str:
+        """Return a commit with no signature, in our own name if the user has none."""
+        git = self._home.git
+        if not git.ask("var", "GIT_COMMITTER_IDENT"):
+            git = git.using(**IDENTITY)
         parents = ["-p", parent] if parent else []
-        commit = git(
-            "commit-tree", "--no-gpg-sign", *parents, git("write-tree"), stdin=inert(message).encode()
+        return git(
+            "commit-tree",
+            "--no-gpg-sign",
+            *parents,
+            self.tree(parent, snapshot, paths),
+            stdin=inert(message).encode(),
         )
-        repository.update_ref("--no-deref", "HEAD", commit)
-        return commit
 
-    def commit(self, paths: Collection[str], message: str) -> str:
-        """Run `git commit` as the user would, with nobody there to answer.
-
-        Return why git refused, if it did.
-        """
-        self._require_signature()  # a cached passphrase may have expired since the last commit
-        self._wait_for_the_index()
-        self._stage(paths)
-        return self._run("git", "commit", "--quiet", "--cleanup=whitespace", f"--file={self._file(message)}")
-
-    def take_back(self, before: GitState, mark: str) -> None:
-        """Put HEAD and the index back after our own commit, whose message has `mark`, or a try at one."""
-        repository, now = self.repository, GitState.read(self.repository)
-        if now.head != before.head:
-            if mark not in repository.git("log", "-1", "--no-show-signature", "--format=%B"):
-                return  # the user has committed meanwhile
-            repository.update_ref("-m", "pytest-until: take back", "HEAD", f"{now.head}^", now.head)
-        before.set_files(now, repository)
-
-    def leave_out(self, paths: Collection[str]) -> None:
-        """Take files out of the last commit that a hook added, or that the user had staged."""
-        listed = nul_joined(map(self.repository.from_top, paths))
-        options = ("--quiet", "--pathspec-from-file=-", "--pathspec-file-nul")
-        git, staged = self.repository.git, self.repository.git("rev-parse", "HEAD")
-        self._workspace.save(
-            "staged", git("rev-parse", "HEAD^{tree}"), "what was staged", parents=[staged], users_own=True
+    def commit(self, parent: str, tree: str, message: str) -> str:
+        """Return a commit in the user's name, signed if they sign. Nobody is there to answer a prompt."""
+        signs = self._home.git.ask("config", "--type=bool", "commit.gpgsign") == "true"
+        argv = ("git", "commit-tree", "-S" if signs else "--no-gpg-sign", "-p", parent, tree)
+        ended = process.run(
+            argv,
+            cwd=self._home.top,
+            env=self._env,
+            timeout_s=SIGNING_TIMEOUT_S,
+            stdin=message,
+            split_stderr=True,
         )
-        git(*NO_HOOKS, "--literal-pathspecs", "reset", "HEAD^", *options, stdin=listed)
-        if refusal := self._run(
-            "git", *NO_HOOKS, "commit", "--quiet", "--amend", "--no-edit", "--allow-empty"
-        ):
-            raise CannotCheck(
-                f"a commit hook adds files of yours, and git could not take them out: {refusal}"
-            )
-
-    def require_working(self, message: str) -> Written:
-        """Raise if no commit could succeed, whatever it held.
-
-        What the hooks rewrite is saved and put back.
-        """
-        repository, workspace = self.repository, self._workspace
-        self._wait_for_the_index()
-        self._require_signature()
-        hooks = {"pre-commit": [], "commit-msg": [str(self._file(message))]}
-        paths = {
-            name: repository.top / repository.git("rev-parse", "--git-path", f"hooks/{name}")
-            for name in hooks
-        }
-        if not (present := [name for name in hooks if os.access(paths[name], os.X_OK)]):
-            return Written("")
-        tree, before = workspace.snapshot(), GitState.read(repository)
-        try:
-            for name in present:
-                # Through the shell, since it may lack a #! line.
-                command = (*process.shell('"$0" "$@"'), str(paths[name]), *hooks[name])
-                # A formatter fails once, having mended what it found.
-                if self._run(*command) and (refusal := self._run(*command)):
-                    raise CannotCheck(f"the {name} hook fails on the unchanged tree: {refusal}")
-        finally:
-            before.set_files(GitState.read(repository), repository)
-            now = workspace.snapshot()
-            edited = [path for path, change in workspace.trees.diff(tree, now).items() if change.old]
-            written = workspace.write(
-                now, workspace.trees.taking(now, tree, edited), "hooks", "after the commit hooks"
-            )
-        return written
-
-    def _wait_for_the_index(self) -> None:
-        """An editor that runs `git status` locks it for a moment, which must not end the night."""
-        lock = self.repository.git_dir / "index.lock"
-        try:
-            held_since = min(lock.stat().st_mtime, time.time())
-        except FileNotFoundError:
-            return
-        interrupts.sleep_until(held_since + LOCK_PATIENCE_S, unless=lambda: not lock.exists())
-        if lock.exists():
-            raise IndexLocked(
-                f"git cannot commit while {lock} exists. A git command that was killed leaves it behind: "
-                "if none is running, delete it and start the sprint again."
-            )
-
-    def _require_signature(self) -> None:
-        """Make a commit that nothing points to: it needs the user's name, and key if they sign."""
-        signs = self.repository.git.ask("config", "--type=bool", "commit.gpgsign") == "true"
-        trial = ("git", "commit-tree", "-S" if signs else "--no-gpg-sign", "-m", "trial", "HEAD^{tree}")
-        refusal = self._run(*trial, timeout_s=SIGNING_TIMEOUT_S)
-        if refusal and signs:
+        if not (ended.status or ended.cut_short):
+            return ended.output.strip()
+        if signs:
             advice = "Signing must work with no prompt: unlock the key, or turn commit.gpgsign off."
-            raise CannotCheck(f"git cannot sign a commit: {refusal} {advice}")
-        if refusal:
-            raise CannotCheck(f"git cannot make a commit: {refusal}")
+            raise CannotCheck(f"git cannot sign a commit: {_why(ended, SIGNING_TIMEOUT_S)} {advice}")
+        raise CannotCheck(f"git cannot make a commit: {_why(ended, SIGNING_TIMEOUT_S)}")
 
-    def _file(self, message: str) -> Path:
-        path = self._workspace.trees.folder / "commit-message"
-        path.write_text(inert(message), encoding="utf-8")
-        return path
+    def hooks(self) -> list[Path]:
+        """List the project's commit hooks, in the order in which git runs them."""
+        folder = self._home.top / self._home.git("rev-parse", "--git-path", "hooks")
+        return [folder / name for name in HOOKS if os.access(folder / name, os.X_OK)]
 
-    def _run(self, *argv: str, timeout_s: float = HOOKS_TIMEOUT_S) -> str:
-        ended = process.run(argv, cwd=self.repository.top, env=self._env, timeout_s=timeout_s)
-        if ended.cut_short:
-            return f"it gave no answer in {timeout_s} s, as if it were waiting for someone."
-        return clip(ended.output.strip() or f"exit status {ended.status}.", 1500) if ended.status else ""
+    def staged_beyond(self, snapshot: str) -> list[str]:
+        """List the files that the hooks have staged in the copy, which held `snapshot`."""
+        names = self._copy.git.fields("diff-index", "-z", "--cached", "--name-only", snapshot)
+        return list(map(self._copy.from_root, names))
+
+    def run_hooks(self, message: str) -> str:
+        """Run the project's commit hooks on what is staged in the copy. Return the message as they leave it.
+
+        They run in the copy's own repository, so a hook that stashes or resets cannot reach the user's.
+        """
+        file = self._copy.git_dir / "COMMIT_EDITMSG"
+        file.write_text(inert(message), encoding="utf-8")
+        arguments = {"prepare-commit-msg": [str(file), "message"], "commit-msg": [str(file)]}
+        if hooks := self.hooks():  # one may ask for the project's configuration
+            self._copy.git("config", "include.path", str(self._home.common_dir / "config"))
+        for hook in hooks:
+            argv = (
+                *process.shell('"$0" "$@"'),
+                str(hook),
+                *arguments.get(hook.name, ()),
+            )  # it may lack a #! line
+            env = {**self._env, "GIT_EDITOR": ":"}
+            ended = process.run(argv, cwd=self._copy.top, env=env, timeout_s=HOOKS_TIMEOUT_S)
+            if ended.status or ended.cut_short:
+                raise HookRefused(f"the {hook.name} hook fails: {_why(ended, HOOKS_TIMEOUT_S)}")
+        return file.read_text(encoding="utf-8", errors="replace")
+
+
+def _why(ended: process.Exit, timeout_s: float) -> str:
+    if ended.cut_short:
+        return f"it gave no answer in {timeout_s} s, as if it were waiting for someone."
+    return clip((ended.output + ended.stderr).strip() or f"exit status {ended.status}.", 1500)

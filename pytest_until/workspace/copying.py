@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-MOST_BYTES, MOST_FILES = 1024**3, 20_000  # in one backup or scratch tree; a clone takes no bytes
+MOST_BYTES, MOST_FILES = 1024**3, 20_000  # in one copy of the project; a clone takes no bytes
 SMALL_FILE = 1024**2
 LARGE_FILES_SHARE = 0.9  # of the room that is left, so that small files still fit
 FICLONE = 0x40049409

@@ -38,7 +38,8 @@ class Git:
         if -done.returncode in FROM_A_TERMINAL:  # it came in the instant before git had a session of its own
             done = self._run(args, stdin)
         if done.returncode not in ok:
-            raise GitError(f"git {args[0]} failed: {done.stderr.decode(errors='replace').strip()[-600:]}")
+            command = next(word for word in args if word != "-c" and "=" not in word)
+            raise GitError(f"git {command} failed: {done.stderr.decode(errors='replace').strip()[-600:]}")
         return done.stdout
 
     def _run(self, args: Iterable[str], stdin: bytes) -> subprocess.CompletedProcess[bytes]:

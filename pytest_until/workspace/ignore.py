@@ -8,20 +8,20 @@ from pathlib import Path
 from pytest_until.support.folders import CACHES, ENVIRONMENTS
 from pytest_until.workspace.repository import Repository
 
-ALWAYS = (*(f"{name}/" for name in sorted(CACHES | ENVIRONMENTS)), "*.pyc", ".coverage", ".coverage.*")
+TEST_DATABASE = "*_until_" + "[0-9a-f]" * 8 + "*"  # the file of a copy's own, under pytest-django and SQLite
+ALWAYS = (
+    *(f"{name}/" for name in sorted(CACHES | ENVIRONMENTS)),
+    *("*.pyc", ".coverage", ".coverage.*", ".sprint", TEST_DATABASE),
+)
 
 
-def outside(repository: Repository) -> dict[Path, list[str]]:
-    """Return, by file, the rules that are not in the tree: the user's global ones, and info/exclude."""
+def outside_rules(repository: Repository) -> list[str]:
+    """Return the rules that are not in the tree: the user's global ones, and info/exclude."""
     env = repository.git.env
     config = env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config")
     personal = repository.git.ask("config", "--path", "core.excludesFile") or Path(config, "git/ignore")
     files = (repository.top / personal, repository.common_dir / "info/exclude")
-    return {file: list(_rules(file.read_bytes())) for file in files if file.is_file()}
-
-
-def outside_rules(repository: Repository) -> list[str]:
-    return [rule for rules in outside(repository).values() for rule in rules]
+    return [rule for file in files if file.is_file() for rule in _rules(file.read_bytes())]
 
 
 def flattened(ignore_files: Mapping[str, bytes]) -> list[str]:

@@ -3,14 +3,15 @@
 import errno
 import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until.model import CannotCheck, UsageError
 from pytest_until.workspace.git import Git, GitError, unbound
 
-ELSEWHERE = "Set XDG_CACHE_HOME to a folder where pytest-until can keep its logs and backups"
+ELSEWHERE = "Set XDG_CACHE_HOME to a folder where pytest-until can keep its logs and copies"
+UNDER_WAY = ("MERGE_HEAD", "CHERRY_PICK_HEAD", "REVERT_HEAD")
 NO_HOOKS = ("-c", f"core.hooksPath={os.devnull}")
 
 
@@ -47,6 +48,26 @@ class Repository:
             git("init", "-q", "--bare", "--template=", "--object-format=sha1", str(store))
         return cls(root, root, git.using(GIT_DIR=str(store)), store, store, "sha1", True, cache)
 
+    @property
+    def ours(self) -> Path:
+        """Our own git directory. It lies inside this worktree's, where no push or other worktree sees it."""
+        return self.git_dir / "until"
+
+    def branch(self) -> str:
+        """Return the ref of the current branch, or "" if HEAD is detached."""
+        return self.git.ask("symbolic-ref", "-q", "HEAD")
+
+    def is_mid_merge(self) -> bool:
+        """Tell whether a merge, rebase, cherry-pick or revert waits to be finished."""
+        if any((self.git_dir / name).exists() for name in ("rebase-merge", "rebase-apply")):
+            return True
+        return any(self.git.succeeds("rev-parse", "-q", "--verify", name) for name in UNDER_WAY)
+
+    def uncommitted(self) -> list[str]:
+        """List the tracked files that are edited or staged."""
+        options = ("--porcelain", "--untracked-files=no", "--no-renames", "--ignore-submodules=untracked")
+        return [self.from_root(row[3:]) for row in self.git.fields("status", "-z", *options)]
+
     def head(self) -> str:
         """Return the current commit, or "" if there is none."""
         return self.git.ask("rev-parse", "-q", "--verify", "HEAD^{commit}")
@@ -55,20 +76,6 @@ class Repository:
         """List, from the project's root, the files that differ between two commits; "" is no commit."""
         names = self.git.fields("diff-tree", "-r", "-z", "--name-only", old or self.git("mktree"), new, "--")
         return list(map(self.from_root, names))
-
-    def files_in(self, commit: str) -> list[str]:
-        return self.files_between(self.git.ask("rev-parse", "-q", "--verify", f"{commit}^"), commit)
-
-    def files_in_stash(self, commit: str) -> list[str]:
-        untracked = self.git.ask("rev-parse", "-q", "--verify", f"{commit}^3")
-        return self.files_in(commit) + (self.files_in(untracked) if untracked else [])
-
-    def files_added(self, commit: str, known: Iterable[str]) -> list[str]:
-        """List, from the top, the files that `commit` and its ancestors add, as far back as `known` ones."""
-        span = "".join(f"{each}\n" for each in (commit, *(f"^{tip}" for tip in known)))
-        commits = self.git.raw("rev-list", "--stdin", stdin=span.encode())
-        options = ("-r", "-z", "-m", "--root", "--no-commit-id", "--name-only", "--diff-filter=A")
-        return self.git.fields("diff-tree", "--stdin", *options, stdin=commits)
 
     def update_ref(self, *args: str, stdin: bytes = b"") -> None:
         self.git(*NO_HOOKS, "update-ref", *args, stdin=stdin)

@@ -1,45 +1,70 @@
-"""Each run's folder in the user's cache: its journal, logs, scratch trees and backups."""
+"""Each run's folder in the user's cache: its log and its scratch trees."""
 
 import os
 import shutil
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_until.workspace.attempts import KEPT_RUNS, is_old
-from pytest_until.workspace.ignored import Backup
-from pytest_until.workspace.repository import Repository
+from pytest_until.workspace.copying import remove
+from pytest_until.workspace.lock import Busy, locked
 
-JOURNAL, WORK, BACKUP, LIFE = "events.jsonl", "work", "ignored-files", "agent.alive"
+LOG, WORK = "events.jsonl", "work"
+KEPT_RUNS, KEPT_DAYS = 20, 30
 
 
 def name(began: float, chance: str) -> str:
-    """A run's name is its time in UTC, and a little chance for other worktrees' runs."""
+    """Return a run's name: its time in UTC, and a little chance for runs that begin together."""
     return f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime(began))}-{chance}"
 
 
-def new_folder(repository: Repository) -> Path:
-    folder = repository.cache / "runs" / name(time.time(), os.urandom(2).hex())
-    folder.mkdir(parents=True, mode=0o700)
-    return folder
-
-
-def backup(repository: Repository, folder: Path) -> Backup:
-    """Return the backup of ignored files of the run in `folder`."""
-    return Backup(repository.top, folder / BACKUP, repository.git_dir / f"until-links-{folder.name}")
+@contextmanager
+def folder_for(cache: Path, run: str = "") -> Iterator[Path]:
+    """Give the folder of a new run, or of this one. What lies in its `WORK` is deleted afterwards."""
+    folder = cache / "runs" / (run or name(time.time(), os.urandom(2).hex()))
+    folder.mkdir(parents=True, exist_ok=True, mode=0o700)
+    with locked(folder, wait_s=60):  # `prune` may hold it for a moment
+        shutil.rmtree(folder / WORK, ignore_errors=True)
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder / WORK, ignore_errors=True)
+            with suppress(OSError):
+                folder.rmdir()  # if nothing was logged
 
 
 def folders(cache: Path) -> list[Path]:
-    """List the runs in one project's cache that have a journal, oldest first."""
-    return [path.parent for path in sorted(cache.glob(f"runs/*/{JOURNAL}"), key=os.path.getmtime)]
+    """List the runs in one project's cache that have a log, oldest first."""
+    return [path.parent for path in sorted(cache.glob(f"runs/*/{LOG}"), key=os.path.getmtime)]
 
 
-def prune(repository: Repository) -> None:
-    """A backup of ignored files is only left behind when it is the only copy, so it always stays."""
-    for folder in sorted(repository.cache.glob("runs/*"))[:-KEPT_RUNS]:
-        with suppress(OSError):  # gates take no lock, so another may be pruning too
-            if is_old(folder.stat().st_mtime):
-                for path in folder.iterdir():
-                    if BACKUP not in path.name:
-                        shutil.rmtree(path) if path.is_dir() else path.unlink()
-                folder.rmdir()
+def is_old(moment: float) -> bool:
+    return time.time() - moment > KEPT_DAYS * 86400
+
+
+def prune(cache: Path) -> None:
+    """Delete old logs and snapshots, and the scratch trees of killed runs, which hold ignored files."""
+    for work in cache.glob(f"runs/*/{WORK}"):
+        with suppress(OSError, Busy), locked(work.parent):
+            for slot in ("start", "trial"):
+                shutil.rmtree(work / slot, ignore_errors=True)
+    with suppress(OSError):  # gates take no lock, so another may be pruning too
+        old = [
+            folder for folder in sorted(cache.glob("runs/*"))[:-KEPT_RUNS] if is_old(folder.stat().st_mtime)
+        ]
+        for folder in old:
+            _remove(folder)
+        # Git renews the time of an object whenever a snapshot has it.
+        for file in cache.glob("objects/??/*") if old else ():
+            if is_old(file.stat().st_mtime):
+                file.unlink()
+
+
+def _remove(folder: Path) -> None:
+    """Delete a run's folder. An earlier version's backup of ignored files may be the only copy, and stays."""
+    for path in folder.iterdir():
+        if "ignored-files" not in path.name:
+            remove(path)
+    with suppress(OSError):
+        folder.rmdir()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,8 +14,8 @@ from pytest_until.model import CannotCheck, UsageError
 from pytest_until.request import CONFIG_NAMES
 from pytest_until.support.folders import MARKERS
 from pytest_until.workspace import bytecode, ignore
-from pytest_until.workspace.git import GitError, nul_joined
-from pytest_until.workspace.repository import make_cache
+from pytest_until.workspace.git import Git, GitError, nul_joined
+from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.trees import FILE, Trees, make_git_dir
 
 LARGEST_FILE = 100 * 1024 * 1024  # larger ones are treated as ignored
@@ -25,16 +26,21 @@ FORMAT = 1
 class Snapshots:
     """The first snapshot freezes the ignore rules. A later process that is given the folder goes on."""
 
-    def __init__(self, trees: Trees) -> None:
-        self.trees, self.repository, self.git = trees, trees.repository, trees.git
-        self._stored, self._rules_file = trees.folder / "snapshots.json", trees.folder / "info/rules"
+    def __init__(self, trees: Trees, repository: Repository, folder: Path) -> None:
+        """`repository` is that of the tree to look at: the user's, or a copy's."""
+        self.trees, self.repository, self._folder = trees, repository, folder
+        self.git = Git(repository.top, trees.git.env).using(
+            GIT_DIR=str(folder), GIT_WORK_TREE=str(repository.top)
+        )
+        self.index = folder / "index"
+        self._stored, self._rules_file = folder / "snapshots.json", folder / "info/rules"
         self.rules: list[str] = []  # the user's
         self._skipped: list[str] = []  # caches, environments, huge and unreadable files, as they turn up
         self._modes: dict[str, int] = {}  # as first seen, 0 if usual: git keeps only the executable bit
         self.ignored: set[str] = set()  # from the top: held though git ignores them, since pytest loads them
         self._included: set[str] = set()
         self._placeholders: list[str] = []
-        self._last = ""
+        self.latest = ""  # the snapshot that was last taken
         usual = stat.S_IMODE((trees.folder / "HEAD").stat().st_mode)  # as the umask has it
         self._usual_modes = (usual, usual | (usual & 0o444) >> 2)
         if self._stored.exists():
@@ -50,14 +56,23 @@ class Snapshots:
         except (ValueError, KeyError, TypeError):
             raise CannotCheck(f"{self._stored} is damaged; delete its folder, and start anew") from None
 
+    def go_on_from(self, tree: str, index: Path, source: "Snapshots") -> None:
+        """Take over `index`, with which `tree` was just checked out here, and the rules of its source."""
+        make_git_dir(self._folder, source.repository)
+        (self._folder / "index.lock").unlink(missing_ok=True)
+        shutil.copy2(index, self.index)
+        self.rules, self._skipped, self.ignored = source.rules, list(source._skipped), set(source.ignored)
+        self.latest, self._included, self._modes = tree, set(), {}
+        self._store()
+
     def take(self) -> str:
         """Return the tree as it is now."""
-        if not all(file.exists() for file in (self._stored, self._rules_file, self.trees.folder / "index")):
+        if not all(file.exists() for file in (self._stored, self._rules_file, self.index)):
             self._begin()
         try:
             return self._take()
         except GitError:
-            if not self._last:
+            if not self.latest:
                 raise
         # The index is only a cache. It may be damaged, or name files that `git gc` has dropped.
         self._begin()
@@ -85,37 +100,29 @@ class Snapshots:
         if len(self._modes) != known_modes:
             self._store()
         bytecode.drop(top, [*touched, *new], self.git.env)
-        if touched or new or not self._last:
-            self._last = self.git("write-tree")
-        return self._last
+        if touched or new or not self.latest:
+            self.latest = self.git("write-tree")
+        return self.latest
 
     def include(self, paths: Iterable[str]) -> list[str]:
         """Snapshot these files from now on, though they are ignored. Return those that were not yet."""
         if not (asked := set(paths) - self._included):
             return []
         self._included |= asked
-        new = sorted(asked.difference(self.trees.files(self._last or self.take())))
+        new = sorted(asked.difference(self.trees.files(self.latest or self.take())))
         found = self._storable(
             path for path in map(self.repository.from_top, new) if not path.startswith("..")
         )
         if found:
             self._add_ignored(found)
-            self._last = self.git("write-tree")
+            self.latest = self.git("write-tree")
         return list(map(self.repository.from_root, found))
 
     def _add_ignored(self, paths: Collection[str]) -> None:
         """Add these files, and note those that neither git nor a snapshot would take by itself."""
         self._add(paths)
-        self._note_ignored(paths)
-
-    def expect(self, tree: str, paths: Collection[str]) -> None:
-        """These files of an earlier snapshot may come back. Ignored ones must stay out of saved trees."""
-        if paths:
-            self._note_ignored(list(map(self.repository.from_top, paths)), f"--with-tree={tree}")
-
-    def _note_ignored(self, paths: Collection[str], *options: str) -> None:
-        rules = f"--exclude-from={self._rules_file}"
-        if ignored := {*self.git.fields("ls-files", "-zci", rules, *options)}.intersection(paths):
+        matching = self.git.fields("ls-files", "-zci", f"--exclude-from={self._rules_file}")
+        if ignored := set(matching).intersection(paths):
             self.ignored |= ignored.difference(self._tracked())
             self._store()
 
@@ -133,7 +140,7 @@ class Snapshots:
             folder for folder in folders if f"{folder}/" in self._modes and not (top / folder).exists()
         ]
         self.git("read-tree", "--reset", "-u", old, new)
-        self._last, self._included = self.git("write-tree"), set()
+        self.latest, self._included = self.git("write-tree"), set()
         bytecode.drop(top, changed, self.git.env)
         for path in changed:
             file = top / path
@@ -155,12 +162,11 @@ class Snapshots:
         self._store()
 
     def _begin(self) -> None:
-        make_cache(self.repository.cache, self.repository.root)
-        make_git_dir(self.trees.folder, self.repository)
+        make_git_dir(self._folder, self.repository)
         for name in ("index", "index.lock"):
-            (self.trees.folder / name).unlink(missing_ok=True)
-        if self._last:  # our folder was deleted or damaged during the run
-            self.git("read-tree", self._last)
+            (self._folder / name).unlink(missing_ok=True)
+        if self.latest:  # our folder was damaged during the run
+            self.git("read-tree", self.latest)
             return self._store()
         repository, is_first = self.repository, not self._stored.exists()
         tracked = self._tracked()
@@ -271,9 +277,3 @@ class Snapshots:
 
 def _is_file(path: Path) -> bool:
     return os.path.islink(path) or os.path.isfile(path)
-
-
-def touched_at(file: Path) -> float:
-    """A deleted file has no time of its own, so its folder's stands in."""
-    found = next(path for path in (file, *file.parents) if os.path.lexists(path)).lstat()
-    return max(found.st_mtime, found.st_ctime)

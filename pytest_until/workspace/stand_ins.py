@@ -8,15 +8,16 @@ import os
 import re
 import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from pytest_until.support import layering
+from pytest_until.support.folders import is_cache, is_environment
 from pytest_until.workspace.copying import Room, is_folder, precedence, remove
-from pytest_until.workspace.ignored import kind_of, stamp_of
+from pytest_until.workspace.ignored import is_test_database, kind_of, stamp_of
 
 MOST_NAMES = 100_000  # looked at for one tree; deeper folders are left out whole
 LONGEST_SCRIPT = 64 * 1024
@@ -43,13 +44,14 @@ class Item:
 class StandIns:
     """A plan of what `folder` should hold beside the snapshot. Its paths are from `folder`.
 
-    `folder` stands for the parent of the user's tree `top`. Nothing is taken from `cache`.
+    `folder` stands for the parent of the tree `top`, which is the user's tree `home` or a copy of that.
+    Nothing is taken from `cache`.
     """
 
-    def __init__(self, folder: Path, top: Path, cache: Path) -> None:
+    def __init__(self, folder: Path, top: Path, home: Path, cache: Path) -> None:
         self._folder, self._top, self._cache = folder, top, cache
         self._items: dict[str, Item] = {}
-        self._places = {top: top.name}  # of the folders that links may lead into
+        self._places = {top: top.name, home: top.name}  # of the folders that links may lead into
         self.environments: dict[Path, Path] = {}  # the user's virtual environments, and their stand-ins
         self.left_out: list[str] = []
 
@@ -75,21 +77,24 @@ class StandIns:
             self.add({place: target})
         return [path, place]
 
-    def prune(self, paths: Iterable[str]) -> None:
-        """Remove what is at or below `paths` and not as planned. Bytecode stays."""
-        needed = {os.path.dirname(path) for path in self._items}
+    def prune(self, paths: Iterable[str], products: Collection[str], *, keep_caches: bool) -> None:
+        """Remove what is at or below `paths` and not as planned. Bytecode and `products` stay."""
+        needed = {os.path.dirname(path) for path in (*self._items, *products)}
         needed |= {str(above) for path in needed for above in Path(path).parents}
         waiting = [path.rstrip("/") for path in paths]
         while waiting:
             path = waiting.pop()
             place, item = self._folder / path, self._items.get(path)
+            if path in products or (keep_caches and not item and _is_cache(place)):
+                continue
             if is_folder(place) and (item.kind == "folder" if item else path in needed):
                 waiting += [f"{path}/{name}" for name in os.listdir(place)]
             elif not (item.stands_at(place) if item else place.name == "__pycache__"):
                 remove(place)
 
-    def write(self) -> None:
-        """Make what is planned and missing. A file for which there is no room joins `left_out`."""
+    def write(self, products: Collection[str]) -> None:
+        """Make what is planned and missing, outside `products`. A file with no room joins `left_out`."""
+        built = tuple(f"{path}/" for path in products if is_folder(self._folder / path))
         room = Room.at(self._folder)
         sizes = {p: (stamp_of(i.source) or (0, 0))[0] for p, i in self._items.items() if i.kind == "copy"}
         ready: dict[str, bool] = {}
@@ -97,6 +102,8 @@ class StandIns:
         for path in sorted(
             self._items, key=lambda p: (not p.startswith(own), precedence(p, sizes.get(p, 0)))
         ):
+            if path.startswith(built):
+                continue
             place, above = self._folder / path, os.path.dirname(path)
             if above not in ready:
                 ready[above] = self._make_folder(above)
@@ -210,6 +217,13 @@ class StandIns:
                     self._plan_node_modules(place, file)
             else:
                 self._items[place] = Item("link", str(file))
+
+
+def _is_cache(place: Path) -> bool:
+    """Tell whether a tool keeps this up to date by itself, and would take long to make it again."""
+    if place.name in (".tox", ".nox") or is_test_database(place.name):
+        return True
+    return is_folder(place) and place.name != ".git" and is_cache(place) and not is_environment(place)
 
 
 def _program(file: Path, environment: Path, stand_in: Path) -> Item:

@@ -3,12 +3,12 @@
 import os
 import tempfile
 from collections.abc import Collection, Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from pytest_until.request import decode
-from pytest_until.workspace.git import PLAIN_CONFIG, Git, GitError, nul_joined
+from pytest_until.workspace.git import IDENTITY, PLAIN_CONFIG, Git, GitError, nul_joined
 from pytest_until.workspace.repository import Repository
 
 EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
@@ -34,16 +34,25 @@ def name_in_code(path: str) -> str:
 
 
 def make_git_dir(folder: Path, repository: Repository, *, bare: bool = True) -> None:
-    """Make a git directory that reads the repository's objects, with none of its filters or hooks."""
+    """Make a git directory that is like the repository's, with none of its filters or hooks."""
     for part in ("info", "objects/info", "refs"):
         (folder / part).mkdir(parents=True, exist_ok=True)
     core = f"[core]\nrepositoryformatversion = 1\nbare = {str(bare).lower()}\nquotePath = false\n"
     core += "protectNTFS = false\n"  # git would silently pass over names that only Windows cannot have
+    core += "precomposeunicode = true\n"  # as `git init` has it on macOS; elsewhere it does nothing
     core += f"ignorecase = {str(_ignores_case(repository.top)).lower()}\n"
     (folder / "config").write_text(f"{core}[extensions]\nobjectformat = {repository.object_format}\n")
     (folder / "HEAD").write_text("ref: refs/heads/main\n")
     (folder / "info/attributes").write_text(EXACT_BYTES)
-    (folder / "objects/info/alternates").write_bytes(os.fsencode(repository.common_dir / "objects"))
+
+
+def borrow_objects(objects: Path, *lenders: Path) -> None:
+    """Let git read the objects of other folders through this one."""
+    alternates = objects / "info/alternates"
+    content = b"".join(os.fsencode(lender) + b"\n" for lender in lenders)
+    if not alternates.exists() or alternates.read_bytes() != content:  # another run may be reading it
+        alternates.parent.mkdir(parents=True, exist_ok=True)
+        alternates.write_bytes(content)
 
 
 def _ignores_case(top: Path) -> bool:
@@ -54,29 +63,35 @@ def _ignores_case(top: Path) -> bool:
 
 
 class Trees:
-    """Paths are from the project's root. With no `objects` to write to, they stay in `folder`."""
+    """The trees of one run. Paths are from the project's root, and `repository` is the user's.
 
-    def __init__(self, repository: Repository, folder: Path, objects: Path | None) -> None:
-        self.repository, self.folder = repository, folder
-        self.objects = objects or folder / "objects"
+    New objects go in the folder `objects`, never into the user's repository.
+    """
+
+    def __init__(self, repository: Repository, folder: Path, objects: Path) -> None:
+        self.repository, self.folder, self.objects = repository, folder, objects
         make_git_dir(folder, repository)
+        borrow_objects(objects, repository.common_dir / "objects", repository.ours / "objects")
         self.git = Git(repository.top, {**repository.git.env, **PLAIN_CONFIG}).using(
-            GIT_DIR=str(folder), GIT_WORK_TREE=str(repository.top), GIT_OBJECT_DIRECTORY=str(self.objects)
+            GIT_DIR=str(folder), GIT_WORK_TREE=str(repository.top), GIT_OBJECT_DIRECTORY=str(objects)
         )
         self.diff = lru_cache(16)(self._diff)
         self.files = lru_cache(2)(self._files)
         self.content = lru_cache(64)(self._content)
 
-    def publish(self, tree: str) -> str:
-        """Make sure that the repository itself has `tree`, and return it."""
-        if self.objects == self.folder / "objects" and not self.repository.git.succeeds(
-            "cat-file", "-e", tree
-        ):
-            pack = self.git.raw(
-                "pack-objects", "-q", "--revs", "--local", "--stdout", stdin=f"{tree}\n".encode()
-            )
-            self.repository.git("unpack-objects", "-q", stdin=pack)
-        return tree
+    @cached_property
+    def empty(self) -> str:
+        return self.git("mktree")
+
+    def exists(self, tree: str) -> bool:
+        return self.git.succeeds("cat-file", "-e", tree)
+
+    def commit(self, tree: str, message: str, parent: str = "") -> str:
+        """Return a commit of `tree` in our own name."""
+        parents = ["-p", parent] if parent else []
+        return self.git.using(**IDENTITY)(
+            "commit-tree", *parents, tree, stdin=message.encode(errors="replace")
+        )
 
     def _files(self, tree: str) -> list[str]:
         return list(
@@ -178,7 +193,11 @@ class Trees:
                     entries[path] = merged
                 else:
                     clashes.append(path)
-        return self.compose(ours, entries), clashes
+        tree = self.compose(ours, entries)
+        if displaced := self.diff(ours, tree).keys() - entries.keys():  # a file took a folder's place
+            tree = self.taking(tree, ours, displaced)
+            clashes += sorted(entries.keys() - self.diff(ours, tree).keys())
+        return tree, clashes
 
     def _merge_file(self, ours: Entry | None, base: Entry | None, theirs: Entry | None) -> Entry | None:
         if not (ours and base and theirs) or SYMLINK in (ours.mode, theirs.mode):

@@ -89,8 +89,7 @@ class Conductor:
         option["no_summary"] = not self.order["whole"]  # there, plugins say why they fail a session
         if option.get("randomly_seed") == "default":
             option["randomly_seed"] = self.order["seed"]  # "in the suite's order" needs one order
-        if not self.order["junit"]:
-            option["xmlpath"] = None
+        option["xmlpath"] = self.order["junit"] or None  # the user's own path, wherever the tests run
         if self.order["serial"] and "numprocesses" in option and not option["tx"]:
             option.update(numprocesses=0, dist="no", distload=False)
         reports = Reports(config, self.order, self.record)

@@ -103,6 +103,7 @@ class Selection:
             "ids": [names[item] for item in dict.fromkeys([*self._found, *items]) if item in running],
             "named": [names[item] for item in items if self._goal.names(names[item])],
             "selected": self._goal.selected,
+            "found": len(self._found),
             "marked_off": [
                 names[item] for item in items if self._order["collect_only"] and _is_marked_off(item)
             ],

@@ -20,7 +20,7 @@ def of_project(folder: Path) -> list[Path]:
     conversations = list(_conversations())
     for root in (folder, *folder.parents):
         # A sprint's own folder holds only a copy, without what is going on now.
-        found = _in_cache(project_cache(root, os.environ)) or list(root.glob(f".sprint/{runs.JOURNAL}"))
+        found = _in_cache(project_cache(root, os.environ)) or list(root.glob(f".sprint/{runs.LOG}"))
         found += [log for project, log in conversations if project == root]
         if found or (root / ".git").exists():
             return sorted({path.resolve() for path in found}, key=os.path.getmtime)
@@ -33,7 +33,7 @@ def of_all_projects() -> list[Path]:
 
 
 def _in_cache(cache: Path) -> list[Path]:
-    return [folder / runs.JOURNAL for folder in runs.folders(cache)]
+    return [folder / runs.LOG for folder in runs.folders(cache)]
 
 
 def _conversations() -> Iterator[tuple[Path, Path]]:
@@ -60,7 +60,7 @@ def has_live_run(root: str) -> bool:
 
 def named(which: str | None) -> Path:
     given = Path(which or ".").resolve()
-    for path in (given, given / runs.JOURNAL):
+    for path in (given, given / runs.LOG):
         if path.is_file():
             return path
     if given.is_dir():

@@ -1,15 +1,14 @@
 """The backlog as a file. The user may edit it at any time, and only the loop ticks an item."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.guidance import backlog
 from pytest_until.loop.run import Run
-from pytest_until.model import UsageError
-from pytest_until.workspace.workspace import Change
+from pytest_until.model import CannotCheck, UsageError
+from pytest_until.workspace.trees import EXECUTABLE, FILE
 
 PREFIX, LARGEST = "backlog:", 1024 * 1024
 
@@ -38,80 +37,67 @@ def _ticked(text: str, item: str) -> str:
 
 
 class BacklogFile:
-    """`path` is the user's. `name` is its place in the tree that the sprint works in, if it has one."""
+    """`name` is the file's path from the project's root, if it lies in the user's tree."""
 
-    def __init__(self, path: Path, users_root: Path, run: Run) -> None:
-        self._path, self._run = path.resolve(), run
-        is_inside = self._path.is_relative_to(run.workspace.home.top)
-        self.name = os.path.relpath(self._path, users_root) if is_inside else ""
-        self._before_the_turn = read(path)
-        self._untickable: set[str] = set()
-        backlog.require_items(self._before_the_turn, str(path))
+    def __init__(self, path: Path, run: Run) -> None:
+        self._path, self._run, self._trees = path.resolve(), run, run.users.trees
+        is_inside = self._path.is_relative_to(run.users.repository.top)
+        self.name = os.path.relpath(self._path, run.request.root) if is_inside else ""
+        self._text = read(path)
 
     def text(self, done: Iterable[str]) -> str:
         """Read it again; if that fails, it is as it last was. `done` are the items that were committed."""
         with suppress(UsageError):
-            self._before_the_turn = read(self._path)
-        text = self._before_the_turn
+            self._text = read(self._path)
+        text = self._text
         for item in done:
-            if self._run.workspace.is_copy or item in self._untickable:  # the user's file has no tick
-                text = _ticked(text, item)
+            text = _ticked(text, item)
         return text
 
     def title(self, item: str) -> str:
         """Return the title of an item, or "" if it is none of the backlog's."""
         if not item.startswith(PREFIX):
             return ""
-        items = backlog.items(self._before_the_turn)
+        items = backlog.items(self._text)
         return next((each.title for each in items if PREFIX + each.key == item), item.removeprefix(PREFIX))
 
-    def without_agents_ticks(self, change: Change) -> Change:
-        """Take its ticks back. Other edits stay; in the user's tree they may be theirs, so are no work."""
-        trees, workspace = self._run.trees, self._run.workspace
-        if not (old := self.name and trees.content(change.before, self.name)):  # ignored, or outside
-            if not workspace.is_copy:
-                with suppress(OSError):
-                    self._rewrite(lambda text: backlog.without_new_ticks(self._before_the_turn, text))
-            return change
-        if old == (new := trees.content(change.after, self.name)):
-            return change
-        kept = old if new is None else _bytes(backlog.without_new_ticks(_text(old), _text(new)))
-        after = trees.compose(change.after, {self.name: trees.entry(kept)})
-        workspace.write(change.after, after, "backlog", "with the agent's edits to the backlog")
-        before = change.before if workspace.is_copy else trees.taking(change.before, after, [self.name])
-        return replace(change, before=before, after=after)
+    def as_committed(self, start: str, tree: str, finished: str) -> str:
+        """Return `tree` with the backlog for a commit: with no new tick but the `finished` item's."""
+        trees = self._trees
+        if not self.name:
+            return tree
+        if not self._goes_in_the_commit(start):
+            return trees.taking(tree, start, [self.name])
+        old, new = trees.content(start, self.name) or b"", trees.content(tree, self.name)
+        text = _text(old) if new is None else backlog.without_new_ticks(_text(old), _text(new))
+        return self._with_text(tree, _ticked(text, finished) if finished else text)
 
-    def tick(self, item: str) -> Callable[[], None]:
-        """Tick an item in the file that the sprint works on. Return what takes the tick back."""
+    def _goes_in_the_commit(self, start: str) -> bool:
+        """Tell whether commits tick the backlog. Git cannot bring one to a file that the user edited."""
+        if self._trees.content(start, self.name) is None:
+            return False
+        return bool(self._run.settings.branch) or self.name not in self._run.users.repository.uncommitted()
+
+    def tick_for_the_user(self, item: str) -> None:
+        """Tick a finished item in the user's own file, where its commit did not."""
+        users = self._run.users
         try:
-            before = self._rewrite(lambda text: _ticked(text, item))
-        except OSError as error:
-            self._untickable.add(item)
+            if self.name:
+                users.snapshot()
+                users.snapshots.include([self.name])
+                now = users.snapshot()
+                ticked = self._with_text(
+                    now, _ticked(_text(self._trees.content(now, self.name) or b""), item)
+                )
+                users.write(now, ticked, "backlog", "before an item was ticked")
+            else:
+                self._path.write_bytes(_bytes(_ticked(read(self._path), item)))
+        except (OSError, CannotCheck, UsageError) as error:
             self._run.journal.note(f"the backlog could not be ticked: {error}")
-            return lambda: None
 
-        def take_back() -> None:
-            with suppress(OSError):
-                self._rewrite(lambda text: backlog.without_new_ticks(before, text))
-
-        return take_back
-
-    def reopen(self, item: str, tree: str) -> None:
-        """Take back a killed sprint's tick, if that is all that has changed in the file since `tree`."""
-        if old := _text((self.name and self._run.trees.content(tree, self.name)) or b""):
-            with suppress(OSError):
-                self._rewrite(lambda text: old if text == _ticked(old, item) else text)
-
-    def _rewrite(self, edit: Callable[[str], str]) -> str:
-        """Edit the file in place, so that an editor's link to it holds. Return what it held."""
-        is_copy = self._run.workspace.is_copy
-        path = self._run.request.root / self.name if is_copy else self._path
-        if is_copy and not path.is_file():  # the branch does not have it
-            return ""
-        with path.open("r+b") as file:
-            text = _text(file.read())
-            if (edited := edit(text)) != text:
-                file.seek(0)
-                file.write(_bytes(edited))
-                file.truncate()
-        return text
+    def _with_text(self, tree: str, text: str) -> str:
+        trees = self._trees
+        if _bytes(text) == (trees.content(tree, self.name) or b""):
+            return tree
+        mode = EXECUTABLE if trees.is_executable(tree, self.name) else FILE
+        return trees.compose(tree, {self.name: trees.entry(_bytes(text), mode)})

@@ -4,8 +4,8 @@ import re
 import time
 
 from pytest_until.frontends.sprint import deadline, learnings
+from pytest_until.frontends.sprint.folder import FOLDER
 from pytest_until.frontends.sprint.opening import Sprint
-from pytest_until.frontends.sprint.store import FOLDER
 from pytest_until.guidance.prompt import LONGEST_PROMPT, fit
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import Focus, State
@@ -21,19 +21,12 @@ verified, and is undone otherwise. Red checks outside the focus can wait. Add wh
 know to `{folder}/learnings.md`. Create `{folder}/DONE` only if nothing at all is left worth doing."""
 
 
-def write(
-    sprint: Sprint, state: State, focus: Focus, verdict: Verdict, users_files: list[str], seconds: float
-) -> str:
-    digest, time_left = learnings.digest(sprint.ledger.store), words.duration(seconds)
-    extra = RULES.format(
-        time_left=time_left, folder=sprint.ledger.store.public if sprint.run.workspace.is_copy else FOLDER
-    )
-    if users_files:
-        names = clip(words.some(users_files, 10), 500)
-        extra += f"\nThese files are the user's, and changes to them are dropped: {names}"
+def write(sprint: Sprint, state: State, focus: Focus, verdict: Verdict, seconds: float) -> str:
+    digest = sprint.run.mask(learnings.digest(sprint.folder.path))
+    extra = RULES.format(time_left=words.duration(seconds), folder=FOLDER)
     if digest:
         extra += f"\n\n# Learnings\n\n{digest}"
-    usual = sprint.worker.prompt(state, focus, verdict, [extra])
+    usual = sprint.worker.prompt(state, focus, verdict, sprint.run.workplace, [extra])
     if (template := sprint.variables.template) is None:
         return usual
     values = {

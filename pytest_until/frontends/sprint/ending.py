@@ -5,26 +5,24 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import pairwise
 
-from pytest_until.events import MAX_NAMES, Commit, Event, Finished, Outcome, Question, Turn
-from pytest_until.frontends.sprint import ledger
+from pytest_until.events import Outcome, Question, Turn
+from pytest_until.frontends.sprint import tags, tries
 from pytest_until.frontends.sprint.backlog_file import PREFIX
-from pytest_until.frontends.sprint.committing import CommittingLoop
+from pytest_until.frontends.sprint.folder import FOLDER, LOG, REPORT
 from pytest_until.frontends.sprint.opening import Sprint
-from pytest_until.frontends.sprint.records import Iteration
-from pytest_until.frontends.sprint.store import FOLDER, LOG, REPORT
+from pytest_until.frontends.sprint.progress import RESUMED_AFTER, Progress
 from pytest_until.guidance.pickers.bugs import OF_A_HUNT
-from pytest_until.loop import ending
-from pytest_until.model import CannotCheck, UsageError
+from pytest_until.loop import recovery
+from pytest_until.loop.ending import FAILURES, Ending, Landing
+from pytest_until.loop.landing import prepare_after_writing
+from pytest_until.loop.loop import Loop
 from pytest_until.report import words
+from pytest_until.support import interrupts
+from pytest_until.workspace.branches import HEADS, tip
 
-RESUMED_AFTER = ("stop-file", "interrupted")
 
-
-def result(loop: CommittingLoop, reason: str) -> Finished:
+def of_the_last_commit(loop: Loop, reason: str) -> Ending:
     """The outcome describes the last commit, whatever ended the sprint."""
-    if reason == "unfinished":
-        return ending.result(loop, reason)
-    loop.drop_sent_back()
     turns, verdict = loop.run.history.turns, loop.verdict
     kept = [turn for turn in turns if turn.action == "kept"]
     outcome, reason = _outcome(verdict.outcome, reason, turns)
@@ -33,8 +31,8 @@ def result(loop: CommittingLoop, reason: str) -> Finished:
         f"{words.REASONS[reason]}. On the last commit: {verdict.summary()}."
     )
     shown = (name for turn in kept for name in (*turn.gained, *turn.proof) if name not in verdict.failing)
-    proof = tuple(dict.fromkeys(name for name in shown if name not in verdict.measures))[:MAX_NAMES]
-    return loop.run.result(loop.checkpoint, reason, summary, outcome=outcome, proof=proof)
+    proof = list(dict.fromkeys(name for name in shown if name not in verdict.measures))
+    return replace(loop.run.ending_on(loop.checkpoint, reason, summary), outcome=outcome, proof=proof)
 
 
 def _outcome(of_the_checks: Outcome, reason: str, turns: Sequence[Turn]) -> tuple[Outcome, str]:
@@ -43,9 +41,9 @@ def _outcome(of_the_checks: Outcome, reason: str, turns: Sequence[Turn]) -> tupl
     is_green = of_the_checks == "verified"
     if is_green and any(map(_changes_a_meaning, turns)):
         return "needs-review", reason
-    if any(map(ledger.lacks_a_review, turns)):
+    if any(map(tries.lacks_a_review, turns)):
         return "needs-review", reason
-    blocked = [turn for turn in ledger.set_aside(turns).values() if turn.blocked]
+    blocked = [turn for turn in tries.set_aside(turns).values() if turn.blocked]
     if reason == "nothing-left" and any(not is_green or turn.item.startswith(PREFIX) for turn in blocked):
         return "blocked", "agent-blocked"
     return of_the_checks, reason
@@ -55,66 +53,60 @@ def _changes_a_meaning(turn: Turn) -> bool:
     return turn.action == "kept" and bool(turn.declared and turn.test_changes)
 
 
-def close(sprint: Sprint, loop: CommittingLoop | None, finished: Finished) -> Finished:
-    """Add what the turns did, however the sprint ended, and write down that it has."""
-    run, progress, turns = sprint.run, sprint.ledger.progress, sprint.run.history.turns
-    resumable = progress.status != "starting" and (bool(progress.pending) or finished.reason in RESUMED_AFTER)
-    progress.status, progress.reason = "stopped" if resumable else "ended", finished.reason
-    sprint.keep_work(resumable)
-    files: list[str] = []
-    try:
-        sprint.ledger.save()
-        sprint.ledger.store.clear_markers()
-        files = run.workspace.home.files_between(progress.start_commit, progress.head)
-        finished = _leave_the_tree(loop, finished, has_work=bool(progress.pending)) if loop else finished
-    except (OSError, CannotCheck) as error:  # the result must still be told
-        run.journal.note(f"the sprint's end could not be stored: {error}")
-    kept = [turn for turn in turns if turn.action == "kept"]
-    return replace(
-        finished,
-        files=tuple(files[:MAX_NAMES]),
-        improvements=_improvements(progress.iterations),
-        commits=tuple(Commit(t.commit, t.subject or t.summary, t.summary, t.proof) for t in kept if t.files),
-        questions=(*_questions(loop, turns), *finished.questions),
-        found=tuple(ledger.found(turns)),
-        test_changes=(*finished.test_changes, *(change for turn in kept for change in turn.test_changes)),
-        declared="; ".join(dict.fromkeys(turn.declared for turn in kept if turn.declared)),
-        reviewed=any(turn.reviewed for turn in kept)
-        and all(turn.reviewed for turn in kept if turn.prompt or turn.message),
-        saved=tuple(turn.saved for turn in turns if turn.saved),
-        branch=run.settings.branch if loop else "",
-        commit=progress.head if files else "",
-        next_steps=(*finished.next_steps, *_next_steps(sprint, has_commits=bool(files))),
+def with_the_commits(sprint: Sprint, ending: Ending) -> tuple[Ending, Landing]:
+    """Add what the turns did, however the sprint ended, and say where the commits are."""
+    run, turns = sprint.run, sprint.run.history.turns
+    commits = [turn for turn in turns if turn.commit]
+    files = list(dict.fromkeys(path for turn in commits for path in turn.files))
+    ref = next((turn.branch for turn in reversed(commits) if turn.branch), sprint.started.branch)
+    is_diverted = ref != sprint.started.branch
+    in_the_tree = [
+        turn for turn in commits if turn.branch in ("", sprint.started.branch) and not run.settings.branch
+    ]
+    landing = Landing(
+        landed=bool(in_the_tree),
+        branch=ref.removeprefix(HEADS)
+        if is_diverted or (run.settings.branch and tip(run.users.repository, ref))
+        else "",
+        commit=commits[-1].commit if commits else "",
+        next_steps=list(_next_steps(sprint, ending, ref, has_commits=bool(commits))),
     )
-
-
-def _leave_the_tree(loop: CommittingLoop, finished: Finished, *, has_work: bool) -> Finished:
-    """Save a copy's unjudged work. Put back what the checks rewrite: it would pass for the user's edits."""
-    workspace, written = loop.workspace, {*loop.tidied, *loop.checkpoint.baseline.by_products}
-    if workspace.is_copy and has_work:
-        workspace.saved.append(workspace.save("unfinished", workspace.snapshot(), "work that was not judged"))
-    elif not (workspace.is_copy or has_work) and (
-        edited := written.intersection(loop.committer.uncommitted())
-    ):
-        clean = loop.run.trees.taking(loop.tree, loop.committer.committed(loop.tree), edited)
-        if (put_back := workspace.write(loop.tree, clean, "end-of-sprint", "as the checks left it")).files:
-            names = words.some(put_back.files, 10)
-            loop.run.journal.note(
-                f"put back what the checks rewrite: {names} (`{words.restore(put_back.saved)}`)"
+    try:
+        with interrupts.afresh():
+            landing = _with_the_users_tree(
+                sprint, landing, {path for turn in in_the_tree for path in turn.files}
             )
-    return loop.finish(finished)
+    except FAILURES as error:  # the result must still be told
+        run.journal.note(f"the sprint could not clear up: {error}")
+    questions = list(_questions(sprint, turns))
+    improvements = _improvements([turn for turn in commits if turn.measures_before])
+    return replace(
+        ending, files=files, questions=questions, improvements=improvements, found=tries.found(turns)
+    ), landing
 
 
-def _questions(loop: CommittingLoop | None, turns: Sequence[Turn]) -> Iterator[Question]:
-    aside, tries = ledger.set_aside(turns), ledger.settled(turns)
-    for turn in tries:
-        name = (loop and loop.title(turn.item)) or turn.item or turn.focus
+def _with_the_users_tree(sprint: Sprint, landing: Landing, arrived: set[str]) -> Landing:
+    """Save a turn that was cut short, and run `prepare` for the files that `arrived` in the user's tree."""
+    run = sprint.run
+    saved = recovery.save_turns(run.users, "sprint")
+    ours = {*arrived, sprint.backlog.name} if sprint.backlog else arrived
+    untested = [path for path in run.changed_by_the_user() if path not in ours] if landing.commit else []
+    steps = prepare_after_writing(run.request, run.settings.prepare, arrived)
+    return replace(landing, saved=saved, untested=untested, next_steps=[*landing.next_steps, *steps])
+
+
+def _questions(sprint: Sprint, turns: Sequence[Turn]) -> Iterator[Question]:
+    aside, settled = tries.set_aside(turns), tries.settled(turns)
+    for turn in settled:
+        name = (sprint.backlog and sprint.backlog.title(turn.item)) or turn.item or turn.focus
         is_set_aside = aside.get(turn.item) is turn
         if _changes_a_meaning(turn):
             yield Question("new-meaning", turn.subject, turn.declared)
         elif turn.action == "undone" and turn.reason == "tests-changed":
             yield Question("proposal", name, turn.declared, turn.saved)
-        elif ledger.lacks_a_review(turn) or (turn is tries[-1] and not turn.turn):  # the end cut it short
+        elif turn.reason in ("unjudged", "copy-differs") and turn.saved:
+            yield Question("proposal", name, turn.summary, turn.saved)
+        elif tries.lacks_a_review(turn) or (turn is settled[-1] and not turn.turn):  # the end cut it short
             yield Question("proposal", name, _why(turn), turn.saved)
         elif turn.blocked and turn.action != "kept" and (is_set_aside or not turn.item):
             yield Question("blocked", name, turn.blocked, turn.saved)
@@ -127,54 +119,43 @@ def _why(turn: Turn) -> str:
     return f"the reviewer objects: {' '.join(objections)}" if objections else turn.summary
 
 
-def write_report(sprint: Sprint, event: Event) -> None:
-    """A view of the journal, so that the report is there by the time `notify` runs."""
-    if not isinstance(event, Finished):
-        return
-    from pytest_until.report import html
-
-    store = sprint.ledger.store
-    try:
-        html.write(store.private / REPORT, sprint.run.journal.path, name_held_out=False)
-        store.show(REPORT)
-    except (UsageError, OSError) as error:  # the exit status is the verdict's
-        sprint.run.journal.note(f"there is no report: {error}")
-
-
-def _next_steps(sprint: Sprint, *, has_commits: bool) -> Iterator[str]:
-    progress, tip = sprint.ledger.progress, shlex.quote(sprint.run.settings.branch or "HEAD")
-    if changing := [turn.commit[:7] for turn in sprint.run.history.turns if _changes_a_meaning(turn)]:
+def _next_steps(sprint: Sprint, ending: Ending, ref: str, *, has_commits: bool) -> Iterator[str]:
+    run, started, name = sprint.run, sprint.started, ref.removeprefix(HEADS)
+    if changing := [turn.commit[:7] for turn in run.history.turns if _changes_a_meaning(turn)]:
         yield (
             f"Decide on the commits that change what a test means: {words.some(changing, 10)}. "
             "Keep each, or `git revert` it."
         )
+    if ref != started.branch:
+        wanted = started.branch.removeprefix(HEADS) or "HEAD"
+        yield f"Git could not advance {wanted}, so commits went on {name}. Take them with `git merge {name}`."
     if has_commits:
-        yield f"Read the commits with `git log -p sprint/start..{tip}`. Nothing was pushed."
-    if progress.status == "stopped":
-        is_in_the_tree = progress.pending and not sprint.run.settings.branch
-        judged = ", and judges the unfinished work that is still in the tree" if is_in_the_tree else ""
-        yield f"Start the sprint again to resume it: it keeps its count and spend{judged}."
+        last = shlex.quote(name) if run.settings.branch or ref != started.branch else "HEAD"
+        commits = f"{tags.short(started.tags)}/start..{last}"
+        yield f"Read the commits with `git log -p {commits}`. Nothing was pushed."
+    if ending.reason in RESUMED_AFTER and Progress.of(run.journal.events).can_be_resumed:
+        yield "Start the sprint again to resume it: it keeps its count and spend."
     yield f"The report is `{FOLDER}/{REPORT}`, and the log `{FOLDER}/{LOG}`."
 
 
-def _improvements(iterations: list[Iteration]) -> tuple[str, ...]:
+def _improvements(measured: Sequence[Turn]) -> list[str]:
     """Sum up each measure that moved. A gain with no figures is told in its own words."""
-    gains: dict[str, list[Iteration]] = {}
-    for each in iterations:
-        if each.action == "kept" and each.measure:
-            gains.setdefault(each.measure if _moved_a_measure(each) else each.summary, []).append(each)
-    return tuple(_gain(steps) if _moved_a_measure(steps[0]) else name for name, steps in gains.items())
+    moves: dict[str, list[tuple[float, float]]] = {}
+    for turn in measured:
+        [(measure, before)] = turn.measures_before.items()
+        if before == (after := turn.measures[measure]):
+            moves.setdefault(turn.summary, [])
+        else:
+            moves.setdefault(measure, []).append((before, after))
+    return [f"{name}: {_gain(steps)}" if steps else name for name, steps in moves.items()]
 
 
-def _moved_a_measure(entry: Iteration) -> bool:
-    return bool(entry.measure) and None not in (entry.before, entry.after) and entry.before != entry.after
-
-
-def _gain(steps: list[Iteration]) -> str:
+def _gain(steps: Sequence[tuple[float, float]]) -> str:
     """Say how far these turns moved a measure, without what moved it between them."""
-    if all(earlier.after == later.before for earlier, later in pairwise(steps)):
-        change = f"{steps[0].before:g} to {steps[-1].after:g}"
+    if all(earlier[1] == later[0] for earlier, later in pairwise(steps)):
+        change = f"{steps[0][0]:g} to {steps[-1][1]:g}"
     else:
-        total = sum(abs((each.after or 0) - (each.before or 0)) for each in steps)
-        change = f"better by {total:g}, and last {steps[-1].after:g}"
-    return f"{steps[0].measure}: {change}, in {words.count(len(steps), 'turn')}"
+        change = (
+            f"better by {sum(abs(after - before) for before, after in steps):g}, and last {steps[-1][1]:g}"
+        )
+    return f"{change}, in {words.count(len(steps), 'turn')}"

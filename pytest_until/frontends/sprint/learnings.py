@@ -2,54 +2,52 @@
 
 import re
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pytest_until.frontends.sprint.records import Iteration
-from pytest_until.frontends.sprint.store import LEARNINGS, Store
+from pytest_until.events import Turn
 from pytest_until.request import reader
 
-HEADING = "# Learnings\n\n"
+FILE, HEADING = "learnings.md", "# Learnings\n\n"
 ENTRY = re.compile(r"- (Turn|Iteration) \d+ \(")
 ROOM = 1400  # in a prompt: once for notes, and once for the turns' own lines
-LONGEST_LINE, MOST_ADOPTED = 400, 200
+LONGEST_LINE = 400
 
 
-def begin(store: Store, *, between_sprints: bool) -> None:
-    """Between sprints the user may rewrite the file freely."""
-    if between_sprints and (store.public / LEARNINGS).is_file():
-        store.write(LEARNINGS, _read(store.public).rstrip("\n") + "\n")
-    elif not _read(store.private):
-        store.write(LEARNINGS, HEADING)
+def add(folder: Path, run: str, turn: Turn) -> None:
+    summary = turn.summary[:LONGEST_LINE].rstrip(".")
+    line = f"- Turn {turn.turn} ({turn.focus}, sprint {run}): {turn.action}: {summary}."
+    if turn.message.strip():
+        line += f" The agent said: {textwrap.shorten(turn.message, 200, placeholder=' ...')}"
+    _append(folder, [" ".join(line.split())])
 
 
-def adopt(store: Store, mask: Callable[[str], str]) -> None:
-    """Append the lines that someone added. What they removed comes back."""
-    kept, shown = _read(store.private), _read(store.public)
-    if shown != kept:
-        known = set(kept.split("\n"))
-        added = [line for line in mask(shown).split("\n") if line.strip() and line not in known]
-        store.write(LEARNINGS, kept + "".join(f"{line}\n" for line in added[-MOST_ADOPTED:]))
+@contextmanager
+def protected(folder: Path) -> Iterator[None]:
+    """Put back the lines that go missing inside the block: an agent may write over the user's notes."""
+    before = _read(folder).split("\n")
+    try:
+        yield
+    finally:
+        now = set(_read(folder).split("\n"))
+        with suppress(OSError):
+            _append(folder, [line for line in before if line.strip() and line not in now])
 
 
-def add(store: Store, run: str, entry: Iteration, message: str) -> None:
-    """Adding a turn twice, as a resumed sprint may, adds one line."""
-    lead = f"- Turn {entry.iteration} ({entry.focus}, sprint {run})"
-    if lead not in _read(store.private):
-        said = (
-            f" The agent said: {textwrap.shorten(message, 200, placeholder=' ...')}"
-            if message.strip()
-            else ""
-        )
-        line = f"{lead}: {entry.action}: {entry.summary[:LONGEST_LINE].rstrip('.')}.{said}"
-        store.append(LEARNINGS, " ".join(line.split()) + "\n")
-
-
-def digest(store: Store) -> str:
-    lines = [line for line in _read(store.private).removeprefix(HEADING).split("\n") if line.strip()]
+def digest(folder: Path) -> str:
+    lines = [line for line in _read(folder).split("\n") if line.strip() and line != HEADING.strip()]
     notes = _latest([line for line in lines if not ENTRY.match(line)])
     entries = _latest([re.sub(r", sprint \S+\)", ")", line) for line in lines if ENTRY.match(line)])
     return "\n".join(notes + entries)
+
+
+def _append(folder: Path, lines: Sequence[str]) -> None:
+    if lines:
+        folder.mkdir(exist_ok=True)
+        gap = "" if _read(folder)[-1:] in ("", "\n") else "\n"
+        with (folder / FILE).open("a", encoding="utf-8") as file:
+            file.write(gap + "".join(f"{line}\n" for line in lines))
 
 
 def _latest(lines: Sequence[str]) -> list[str]:
@@ -62,4 +60,4 @@ def _latest(lines: Sequence[str]) -> list[str]:
 
 
 def _read(folder: Path) -> str:
-    return reader(folder)(LEARNINGS) or ""
+    return reader(folder)(FILE) or ""

@@ -1,4 +1,4 @@
-"""`sprint/start` and `sprint/iter-N`: tags, or plain refs where a tag would break the project's version."""
+"""`sprint/start` and `sprint/iter-N`: tags, or plain refs where a tag would not do."""
 
 import os
 import re
@@ -10,7 +10,8 @@ from pytest_until.request import reader
 from pytest_until.workspace.repository import NO_HOOKS, Repository
 
 TAGS, REFS = "refs/tags/sprint", "refs/sprint"
-OURS = re.compile(r"refs/(?:tags/)?sprint/(start|iter-\d+)")
+OF_A_WORKTREE = "refs/worktree/sprint"  # all worktrees share the others
+OURS = re.compile(r"refs/(?:tags/|worktree/)?sprint/(start|iter-\d+)")
 VERSION_FROM_TAGS = re.compile(
     r"setuptools[-_]scm|use_scm_version|hatch[-_]vcs|flit[-_]scm|versioneer|versioningit|dunamai|\bpbr\b"
     r"|dynamic[-_]versioning|git[-_]versioning|vcs[-_]versioning|source\s*=\s*.(?:scm|vcs)\b|git.{1,4}describe",
@@ -19,6 +20,8 @@ VERSION_FROM_TAGS = re.compile(
 
 
 def choose_prefix(repository: Repository) -> str:
+    if repository.git_dir != repository.common_dir:
+        return OF_A_WORKTREE
     # A tag holds for every package in the repository, so all of them are asked.
     tracked = repository.git.fields("ls-files", "-z", "--", *(f"*{name}" for name in MANIFESTS))
     versioned = any(VERSION_FROM_TAGS.search(reader(repository.top)(path) or "") for path in tracked)
@@ -26,9 +29,15 @@ def choose_prefix(repository: Repository) -> str:
     return REFS if versioned or name_taken else TAGS
 
 
+def short(prefix: str) -> str:
+    """Return the name by which git commands know these refs."""
+    return prefix.removeprefix("refs/").removeprefix("tags/")
+
+
 def archive(repository: Repository, prefix: str) -> str:
     """Move an earlier sprint's tags, all or none. Return what their names now begin with, if it had any."""
-    rows = repository.git("for-each-ref", "--format=%(refname) %(objectname)", TAGS, REFS).splitlines()
+    places = [prefix] if prefix == OF_A_WORKTREE else [TAGS, REFS]
+    rows = repository.git("for-each-ref", "--format=%(refname) %(objectname)", *places).splitlines()
     old = {ref: target for ref, target in map(str.split, rows) if OURS.fullmatch(ref)}
     name, commands = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}", []
     for ref, target in old.items():
@@ -38,7 +47,7 @@ def archive(repository: Repository, prefix: str) -> str:
             f"delete {ref}",
         ]
     _transact(repository, commands)
-    return f"sprint-archive/{name}/" if old else ""
+    return f"{short(prefix)}-archive/{name}/" if old else ""
 
 
 def place(repository: Repository, prefix: str, commits: Mapping[str, str]) -> None:

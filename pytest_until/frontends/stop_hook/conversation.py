@@ -1,28 +1,25 @@
 """One stop of a conversation: take one step of the loop, then let the agent go or send it back."""
 
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from pytest_until.events import Finished
 from pytest_until.frontends.stop_hook import messages
 from pytest_until.frontends.stop_hook.protocol import Reply, Stop
 from pytest_until.frontends.stop_hook.session import LoopState, Report
 from pytest_until.guidance import agent_report
+from pytest_until.judge import quick
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
-from pytest_until.loop import ending
+from pytest_until.loop import settling
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.loop import FOR_A_PERSON, STALL_TURNS, Loop
-from pytest_until.loop.policy import Conversing, Decision
+from pytest_until.loop.ending import Ending
+from pytest_until.loop.in_place import InPlaceKeeper
+from pytest_until.loop.loop import STALL_TURNS, Loop
+from pytest_until.loop.policy import Decision, NeverUndoing
 from pytest_until.loop.run import Run
-from pytest_until.model import AgentReply, CannotCheck, Focus
-from pytest_until.report import words
-from pytest_until.workspace import dropped_work
-from pytest_until.workspace.unfinished import Unfinished
-from pytest_until.workspace.workspace import Change
+from pytest_until.model import AgentReply, Focus
 
 BACKGROUND_PATIENCE_S = 15 * 60
 LONGEST_SPARE_S = 60  # the time between two stops may be the user's lunch
@@ -34,7 +31,7 @@ ELSEWHERE = (
 )
 
 
-class Conversation(Loop):
+class Conversation:
     """`answer` updates `state`; the caller stores it."""
 
     def __init__(
@@ -46,25 +43,33 @@ class Conversation(Loop):
         stop: Stop,
         filed: Report | None,
     ) -> None:
-        self.state, self.stop = state, stop
+        self.run, self.state, self.stop = run, state, stop
         self._was_waiting, self._is_waiting = state.waiting_since is not None, self._waits_for_background()
-        super().__init__(
-            run, Conversing(True, False, state.checks.needs_report, self._is_waiting), reviewer, checkpoint
+        policy = NeverUndoing(
+            has_task=True,
+            needs_work=state.checks.is_default,
+            needs_report=state.checks.needs_report,
+            is_waiting=self._is_waiting,
         )
-        self.tree = state.trees[-1]
+        self._keeper = InPlaceKeeper(run)
+        self.loop = Loop(run, checkpoint, policy, reviewer, self._keeper)
+        self.loop.tree = state.trees[-1]
         said = agent_report.read(stop.last_words)
         report = replace(said, verdict=filed.verdict) if filed else said
         if report.verdict == "request_changes":
             report = replace(report, remaining=(filed and filed.findings) or said.remaining or "(none given)")
-        change, seconds = (
-            Change(self.tree, run.workspace.snapshot()),
-            max(time.time() - state.sent_back_at, 0),
+        self._attempt = Attempt(
+            turn=run.history.count + 1,
+            focus=FOCUS,
+            before=state.trees[-1],
+            after=run.users.snapshot(),
+            reply=AgentReply("finished", stop.last_words),
+            report=report,
+            task=state.task,
+            seconds=max(time.time() - state.sent_back_at, 0),
         )
-        reply = AgentReply("finished", stop.last_words)
-        self._attempt = Attempt(run.history.count + 1, FOCUS, change, "turn", reply, report, seconds=seconds)
-        self._is_idle = change.before == change.after and not (
-            report.verdict or report.blocked or report.remaining
-        )
+        has_spoken = report.verdict or report.blocked or report.remaining
+        self._is_idle = self._attempt.before == self._attempt.after and not has_spoken
         # A background task writes files too.
         may_only_talk = self._is_idle or (self._is_waiting and not filed)
         state.idle_stops = state.idle_stops + 1 if may_only_talk and stop.was_sent_back else 0
@@ -79,8 +84,8 @@ class Conversation(Loop):
             attempt = replace(
                 attempt, report=replace(attempt.report, remaining=ELSEWHERE.format(other, state.root))
             )
-        decision = self.step(attempt)
-        state.trees, state.turns = [self.tree], self.run.history.count
+        decision = self.loop.step(replace(attempt, spare_s=self._spare_s(attempt)))
+        state.trees, state.turns = [self.loop.tree], self.run.history.count
         if decision.reason == "report":
             return self._ask()
         if not decision.is_turn and self._is_last_block():
@@ -89,30 +94,20 @@ class Conversation(Loop):
             return self._send_back(
                 decision, "Your background tasks are running, so this stop is not counted."
             )
-        if reason := self.stop_reason(state.max_turns) or "stalled" * self._is_last_block():
-            return self._end(reason, decision)
+        if reason := self.loop.stop_reason(state.max_turns) or ("stalled" if self._is_last_block() else ""):
+            return self._end(reason)
         return self._send_back(
             decision, f"Turn {state.turns + 1} of {state.max_turns} begins.", attempt.report.remaining
         )
 
-    def unfinished(self, before: str, left: str, head: str, **more: Any) -> Unfinished:
-        """While the loop is active the agent may be at work, and nothing tells its edits from the user's."""
-        record = super().unfinished(before, left if self.state.phase == "ended" else "", head, **more)
-        paths = self.judge.changed(self.checkpoint.start, before, self.checkpoint)
-        from_top = tuple(map(self.workspace.repository.from_top, paths))
-        return replace(record, paths=from_top, is_undoable=False, folder=str(self.run.folder))
-
-    def remember(self, before: str, *, pin: bool = False, **more: Any) -> None:
-        """The start's snapshot is only in the session's folder, until a record needs it."""
-        with suppress(OSError, CannotCheck):  # the repository may be read-only; the loop needs no record
-            super().remember(before, pin=not self.run.history.count, **more)
-
     def _spare_s(self, attempt: Attempt) -> float | None:
-        """Every guard runs before the loop ends."""
-        history, spare_s = self.run.history, super()._spare_s(attempt)
-        may_stall = history.idle + 1 >= STALL_TURNS and history.has_seen(attempt.change.after)
+        """Return how long guards may take once a target is red. Every guard runs before the loop ends."""
+        history, report = self.run.history, attempt.report
+        may_stall = history.idle + 1 >= STALL_TURNS and history.has_seen(attempt.after)
         may_end = may_stall or attempt.turn >= self.state.max_turns or self._is_last_block()
-        return None if may_end or spare_s is None else min(spare_s, LONGEST_SPARE_S)
+        if may_end or report.tests_changed or report.blocked:
+            return None
+        return min(quick.spare_seconds(attempt.seconds), LONGEST_SPARE_S)
 
     def _waits_for_background(self) -> bool:
         state, now = self.state, time.time()
@@ -125,7 +120,7 @@ class Conversation(Loop):
 
     def _other_worktree(self) -> str:
         """Return the work tree that the agent is in, if that is another of this repository's."""
-        repository, cwd = self.workspace.repository, Path(self.stop.cwd or self.state.root).resolve()
+        repository, cwd = self.run.users.repository, Path(self.stop.cwd or self.state.root).resolve()
         top = next((folder for folder in (cwd, *cwd.parents) if (folder / ".git").exists()), repository.top)
         if top == repository.top or repository.private:
             return ""
@@ -141,7 +136,7 @@ class Conversation(Loop):
         state.phase, state.reminders = "working", 0
         if decision.reason == "tests-changed":
             count += " If the task really needs this change of behaviour, leave it as it is and say why."
-        feedback = messages.feedback(self.run, state, self.checkpoint, summary, remaining, count)
+        feedback = messages.feedback(self.run, state, self.loop.checkpoint, summary, remaining, count)
         return Reply(f"{summary} ({state.turns} of {state.max_turns} turns used).", feedback)
 
     def _ask(self) -> Reply:
@@ -149,53 +144,31 @@ class Conversation(Loop):
         state.reminders += state.phase == "asking"
         if state.reminders > messages.MOST_REMINDERS or self._is_last_block():
             summary = "Nothing that can be run fails, but the agent never gave its report."
-            return self._closing_prompt(Finished("not-met", "stalled", summary=summary))
+            return self._closing_prompt(Ending(outcome="not-met", reason="stalled", summary=summary))
         state.phase = "asking"
         self.run.journal.note("asked for the agent's report")
         return Reply("asking the agent for its report.", messages.question(state))
 
-    def _end(self, reason: str, decision: Decision) -> Reply:
-        if reason in ("green", *FOR_A_PERSON):
-            result = ending.result(self, reason)
-            rests = reason == "green" and self.state.checks.needs_report
-            summary = result.summary + " That the task is done rests on the agent's own report." * rests
-            self._publish(replace(result, summary=summary, self_reported=rests))
-            return Reply(self.state.ending)
-        summary = f"{words.REASONS[reason].capitalize()}. Last check: {self._summary(decision)}."
-        fields: dict[str, Any] = {"outcome": "blocked" if reason == "agent-blocked" else "not-met"}
-        fields["next_steps"] = (
-            "The tree is as the agent left it. `/until` goes on; `do-until reject` takes its work out.",
-        )
-        if self.verdict.outcome == "needs-review":
-            fields, self.ends = {"outcome": "needs-review", "next_steps": (ending.DECIDE,)}, "unfinished"
-        result = self.run.result(self.checkpoint, reason, summary, **fields)
-        if reason != "agent-blocked":
-            return self._closing_prompt(result)
-        self._publish(result)
+    def _end(self, reason: str) -> Reply:
+        self.loop.stopped = reason
+        ending = settling.ending_of(self.loop)
+        if reason == "green" and self.state.checks.needs_report:
+            summary = f"{ending.summary} That the task is done rests on the agent's own report."
+            ending = replace(ending, summary=summary, self_reported=True)
+        if reason not in ("green", "agent-blocked", *settling.FOR_A_PERSON):
+            return self._closing_prompt(ending)
+        self._publish(ending)
         return Reply(self.state.ending)
 
-    def _publish(self, result: Finished) -> Finished:
+    def _publish(self, ending: Ending) -> Finished:
         state = self.state
         state.phase = "ended"
-        steps = (*result.next_steps, *self._dropped_work())
-        result = replace(result, next_steps=steps, seconds=time.time() - state.started_at)
-        result = self.run.publish(self.finish(result))
+        result = self.run.publish(
+            *self._keeper.finish(self.loop, ending), seconds=time.time() - state.started_at
+        )
         state.ending = messages.ending(state, result)
         return result
 
-    def _dropped_work(self) -> list[str]:
-        """Nothing is put back in a conversation, so uncommitted work that is gone is saved and named."""
-        workspace, trees, start = self.workspace, self.run.trees, self.checkpoint.start
-        committed = workspace.committed(self.tree, self.state.head or workspace.repository.head())
-        mended = dropped_work.put_back(trees, committed, start, self.tree, after_reset=False, deletions=True)
-        if not (gone := list(trees.diff(self.tree, mended))):
-            return []
-        saved = workspace.save("start", start, "before the conversation's loop", users_own=True)
-        return [
-            f"Uncommitted work of yours is gone: {words.some(gone, 10)}. "
-            f"`{words.restore(saved)} -- FILE` has it."
-        ]
-
-    def _closing_prompt(self, result: Finished) -> Reply:
-        result, self.state.phase = self._publish(result), "closing"
+    def _closing_prompt(self, ending: Ending) -> Reply:
+        result, self.state.phase = self._publish(ending), "closing"
         return Reply(self.state.ending.partition("\n")[0], messages.closing(self.state, result))

@@ -6,17 +6,19 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from pytest_until.events import Finished
 from pytest_until.frontends.stop_hook.protocol import Reply
 from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, Session
+from pytest_until.history import History
 from pytest_until.install.home import private_folder
-from pytest_until.journal import Journal
-from pytest_until.model import UntilError
+from pytest_until.journal import Log, events_in
+from pytest_until.model import CannotCheck, UntilError
 from pytest_until.support.masking import Masker, clip
 
 
 def end_loop(session: Session, error: Exception) -> Reply:
     """End a loop that cannot be judged. Its marker goes first, or it would fail again at every stop."""
+    from pytest_until.loop.ending import Ending, Landing, finished  # slow to import, and rarely needed
+
     was_cancelled, loop = session.was_cancelled(), None
     session.disarm()
     if was_cancelled:  # that took the files away from under the checks
@@ -28,7 +30,9 @@ def end_loop(session: Session, error: Exception) -> Reply:
     ending = f"the loop ended in an error, and nothing was verified: {cause}"
     if loop:
         loop.phase, loop.ending = "ended", ending
-        Journal(session.log, str).record(Finished("error", "cannot-check", loop.turns, summary=ending))
+        with suppress(OSError, UntilError):
+            history = History.of(events_in(session.log))
+            Log(session.log)(finished(history, Ending.of_error(CannotCheck(ending)), Landing()))
         with suppress(OSError):
             session.save(loop)
     session.drop_work()

@@ -66,7 +66,9 @@ def feedback(run: Run, loop: LoopState, known: Checkpoint, summary: str, finding
         "rules": _rules(run.settings.allow),
     }
     room = max(LONGEST_FEEDBACK - 200 - len(fill("feedback", **parts, evidence="")), 1000)
-    evidence = describe(verdict.findings(for_agent=True), worker.reproduce(run, verdict), room, run.mask)
+    evidence = describe(
+        verdict.findings(for_agent=True), worker.reproduce(run, verdict, run.workplace), room, run.mask
+    )
     return fill("feedback", **parts, evidence=fit(evidence, room))
 
 

@@ -73,6 +73,7 @@ class Session:
         self.state, self.log = self.folder / "state.json", self.folder / "log.jsonl"
         self.work, self._report = self.folder / runs.WORK, self.folder / "report.json"
         self._snapshots, self.knowledge = self.work / "git", self.work / "knowledge.json"
+        self.journal = self.work / "journal.jsonl"  # beside its snapshots; the log is a masked view of it
 
     def make_folder(self) -> None:
         private_folder("sessions", self.id)
@@ -132,6 +133,9 @@ class Session:
             return None
         shutil.copytree(kept / "snapshots", heir._snapshots)
         return _loop(kept / self.state.name)
+
+    def lend_snapshots(self, heir: "Session") -> None:
+        shutil.copytree(self._snapshots, heir._snapshots)
 
     def _cancelled_around(self, root: Path) -> Path | None:
         for state in self.cancelled.glob(f"*/{self.state.name}"):

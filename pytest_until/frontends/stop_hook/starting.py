@@ -4,11 +4,10 @@ import os
 import re
 import time
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.checks import layout
-from pytest_until.events import Turn
+from pytest_until.events import Started, Turn
 from pytest_until.frontends.stop_hook import judging, messages
 from pytest_until.frontends.stop_hook.protocol import Reply
 from pytest_until.frontends.stop_hook.reading import read_checks
@@ -16,8 +15,8 @@ from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, LoopState
 from pytest_until.frontends.stop_hook.slash_arguments import UntilRequest
 from pytest_until.install import clients, inspection
 from pytest_until.judge import checkpoint, hooks
-from pytest_until.loop import recovery
-from pytest_until.loop.loop import INHERITED
+from pytest_until.loop import in_place
+from pytest_until.loop.in_place import InPlaceKeeper
 from pytest_until.loop.run import Run
 from pytest_until.model import CannotCheck, UntilError, UsageError
 from pytest_until.report import words
@@ -25,14 +24,15 @@ from pytest_until.request import CONFIG_NAMES, Request
 from pytest_until.settings import DEFAULT_TURNS
 from pytest_until.support import process
 from pytest_until.support.process_tree import MARKER
-from pytest_until.workspace import unfinished
-from pytest_until.workspace.unfinished import Unfinished
+from pytest_until.workspace import earlier_versions, lock
+from pytest_until.workspace.users_tree import UsersTree
+from pytest_until.workspace.waiting import Waiting
 
 TO_ACCEPT = "To take it as it is, cancel this loop and run `do-until accept`."
 
 
 def start_for_user(session: Session, request: UntilRequest, cwd: Path, client: str) -> Reply:
-    """The user's word replaces any loop, and starts from a new snapshot."""
+    """The user's word replaces any loop."""
     replaced = "\nIt replaces the active loop, which verified nothing." * session.is_active()
     reply = _start(session, request, cwd, client, by_user=True)
     session.forget_cancelled()
@@ -92,8 +92,12 @@ def _start(session: Session, request: UntilRequest, cwd: Path, client: str, *, b
             _follow(loop, earlier)
         elif not by_user and session.was_cancelled():
             loop.history = f"Before this loop, {CANCELLED_NOTICE}"
-        with judging.open_run(draft, loop) as run:
-            reply = _begin(run, draft, loop, replaced, by_user=by_user)
+        elif (
+            replaced and replaced.root == loop.root and replaced.phase != "closing" and session.work.is_dir()
+        ):
+            session.lend_snapshots(draft)
+            loop.start, loop.head = replaced.start, replaced.head
+        reply = _begin(draft, loop)
         draft.save(loop)
         session.activate(draft)
     finally:
@@ -105,6 +109,7 @@ def _follow(loop: LoopState, cancelled: LoopState) -> None:
     """A new start must not turn what was bent since the cancelled one into the standard."""
     loop.python = loop.python if loop.root == cancelled.root else cancelled.python
     loop.root, loop.start, loop.allow = cancelled.root, cancelled.start, cancelled.allow
+    loop.head = cancelled.head
     task = cancelled.task.splitlines()[0][:200]
     loop.history = (
         f'The agent started this loop after "{task}" was cancelled, with nothing verified; '
@@ -113,75 +118,73 @@ def _follow(loop: LoopState, cancelled: LoopState) -> None:
 
 
 def _leave_a_record(session: Session) -> None:
-    """What the agent did before a cancel is not verified, and the next run of any front end must know."""
-    with suppress(UntilError, OSError), judging.open_run(session, state := session.load()) as run:
-        if state.phase != "ended":
-            _remember(run, state, run.workspace.snapshot())
+    """Note that the loop has ended unverified, so that `do-until reject` can take its work out."""
+    with suppress(UntilError, OSError):
+        state = session.load()
+        if state.phase not in ("closing", "ended"):
+            run = judging.open_run(session, state, judging.users_tree(session, state))
+            InPlaceKeeper(run, state.trees[-1]).after_failure()
 
 
-def _remember(run: Run, loop: LoopState, left: str) -> None:
-    workspace, declared = run.workspace, next((turn.declared for turn in run.history.standing[-1:]), "")
-    record = Unfinished(workspace.name, loop.start, loop.start, left, workspace.repository.head(), (), False)
-    record = (
-        run.with_outside_work(record) if left else replace(record, folder=str(Session(loop.session).folder))
+def _note_earlier_work(run: Run, loop: LoopState, kept: Waiting | None) -> None:
+    """Put the work that the tree has beyond a kept start in the journal, as turn 0."""
+    files = tuple(run.users.trees.diff(loop.start, loop.trees[0]))
+    loop.history = loop.history or (
+        f"An earlier loop left work that is not verified, so that is judged too:"
+        f" {words.some(files, 5)}. {TO_ACCEPT}"
     )
-    workspace.remember(replace(record, task=loop.task, declared=declared, objections=run.history.objections))
-
-
-def _start_of(run: Run, loop: LoopState, replaced: LoopState | None) -> str:
-    """Return the tree without what earlier runs left unverified, and note that work in the journal."""
-    workspace, now = run.workspace, loop.trees[0]
-    record = unfinished.load(workspace.repository)
-    if record and replaced and record.run == judging.run_name(replaced):
-        # The user has spoken since the last stop, so the files that changed only after it are theirs.
-        record = replace(record, before=now, left=now)
-    if not (leftover := workspace.leftover(now, record)):
-        return now
-    names, record = words.some(leftover.names, 5), leftover.record
-    loop.history = (
-        f"An earlier run left work that is not verified, so that is judged too: {names}. {TO_ACCEPT}"
-    )
-    reason = "review" * bool(record.objections)
-    left = Turn(
+    objections, declared = (kept.objections, kept.declared) if kept else ((), "")
+    reason = "review" if objections else ""
+    turn = Turn(
         0,
-        INHERITED.name,
+        "continued work",
         "open",
         loop.history,
-        findings=record.objections,
-        declared=record.declared,
+        files=files,
+        findings=objections,
+        declared=declared,
         reason=reason,
     )
-    run.journal.record(left)
-    return leftover.start
+    run.journal.record(turn)
 
 
-def _begin(
-    run: Run, session: Session, loop: LoopState, replaced: LoopState | None, *, by_user: bool
-) -> Reply:
-    with run.workspace.lock():
-        notes = recovery.recover(run) if by_user else []  # the hook runs outside the agent's sandbox
-        loop.trees, loop.head = [_snapshot(run)], run.workspace.repository.head()
-    loop.start = loop.start or _start_of(run, loop, replaced)
-    for command in loop.checks.commands:
-        _require_program(command, run)
-    run.begin(loop.start)
-    reviewer = judging.prepare(run, loop)  # a fault in the project's hooks shows before the agent is paid
-    if loop.start == loop.trees[0]:  # no agent has worked since
-        with run.workspace.lock():
-            known = run.judge.glance(run.start)
-        checkpoint.store(session.knowledge, run.runner, known)
-        loop.trees, run.start = [known.start], known.start
-    loop.start, loop.max_turns = run.start, loop.max_turns or run.settings.max or DEFAULT_TURNS
+def _begin(session: Session, loop: LoopState) -> Reply:
+    users = judging.users_tree(session, loop)
+    with lock.locked(users.repository.top):
+        now = _snapshot(users)
+        with suppress(OSError, CannotCheck):  # a sandbox may forbid writing to the repository
+            earlier_versions.adopt_unverified_work(users)
+        kept = None if loop.start else in_place.with_start_to_keep(users, now)
+        loop.start, loop.trees = loop.start or (kept.start if kept else now), [now]
+        loop.head = loop.head or users.repository.head()
+        run = judging.open_run(
+            session, loop, users
+        )  # a fault in the project's hooks shows before the agent is paid
+        for command in loop.checks.commands:
+            _require_program(command, run)
+        reviewer = judging.reviewer(run, loop.client)
+        if loop.start == now:  # no agent has worked since
+            known = run.judge.glance(run.base.tree)
+            checkpoint.store(session.knowledge, run.runner, known)
+            loop.start, loop.trees = known.start, [known.start]
+    loop.max_turns = loop.max_turns or run.settings.max or DEFAULT_TURNS
     loop.task, loop.checks.prose = run.mask(loop.task), list(map(run.mask, loop.checks.prose))
-    name = reviewer.agent.name if reviewer else ""
-    run.announce(
-        agent=f"{loop.client}, session {loop.session}",
-        task=loop.task,
-        max_turns=loop.max_turns,
-        reviewer=name,
+    name, agent = reviewer.agent.name if reviewer else "", f"{loop.client}, session {loop.session}"
+    run.journal.record(
+        Started(
+            "conversation",
+            loop.root,
+            os.getpid(),
+            agent,
+            task=loop.task,
+            max_turns=loop.max_turns,
+            reviewer=name,
+        )
     )
+    if loop.start != loop.trees[0]:
+        _note_earlier_work(run, loop, kept)
     with suppress(OSError, CannotCheck):  # in a sandbox, the first stop does it
-        _remember(run, loop, "")
+        InPlaceKeeper(run).begin(kept)
     lines = [
         f"started in {loop.root}, for at most {loop.max_turns} turns (session {loop.session}).",
         *(f"Check: {reading}." for reading in loop.checks.describe()),
@@ -189,21 +192,20 @@ def _begin(
         f"A second model reads the change before it is verified: {name}."
         if name
         else "No reviewer reads the change.",
-        *notes,
         loop.history,
     ]
     introduction = messages.introduction(loop, run.settings.allow)
     return Reply(run.mask("\n".join(filter(None, lines))), run.mask(introduction))
 
 
-def _snapshot(run: Run) -> str:
+def _snapshot(users: UsersTree) -> str:
     """No test has run yet to show which ignored files pytest loads, so these are known by their names."""
-    run.workspace.snapshots.take()
-    ignored = map(run.workspace.repository.from_root, run.workspace.snapshots.left_out())
-    run.workspace.snapshots.include(
+    users.snapshot()
+    ignored = map(users.repository.from_root, users.snapshots.left_out())
+    users.snapshots.include(
         path for path in ignored if path in CONFIG_NAMES or layout.is_test_module(path, "conftest.py")
     )
-    return run.workspace.snapshots.take()
+    return users.snapshot()
 
 
 def _require_program(command: str, run: Run) -> None:

@@ -8,8 +8,9 @@ from pytest_until.frontends.stop_hook.conversation import Conversation
 from pytest_until.frontends.stop_hook.protocol import Reply, Stop
 from pytest_until.frontends.stop_hook.session import CANCELLED_NOTICE, LoopState, Session
 from pytest_until.judge import checkpoint
-from pytest_until.model import CannotCheck, UsageError
+from pytest_until.model import CannotCheck
 from pytest_until.support import interrupts
+from pytest_until.workspace import lock
 
 LOCK_PATIENCE_S = 30
 LAST_SHARE = 0.98  # of the client's timeout; a review that takes longer is given up
@@ -49,19 +50,23 @@ def tell_of_cancel(session: Session) -> Reply:
 def _judged(session: Session, loop: LoopState, stop: Stop) -> Reply:
     if not session.work.is_dir():  # it also holds what no snapshot does
         raise CannotCheck(f"what the loop knew of its start is gone from {session.work}")
-    with judging.open_run(session, loop) as run, ExitStack() as held:
+    users = judging.users_tree(session, loop)
+    with ExitStack() as held:
         try:
-            held.enter_context(run.workspace.lock(LOCK_PATIENCE_S))
-        except UsageError as error:
+            held.enter_context(lock.locked(users.repository.top, LOCK_PATIENCE_S))
+        except lock.Busy as error:
             return Reply(f"{error}. {UNCHECKED}")
-        run.begin(loop.start, validated=True)
-        reviewer, runner = judging.prepare(run, loop, stop.timeout_s), run.runner
+        run = judging.open_run(session, loop, users, stop.timeout_s)
         is_first = loop.turns == 0 and loop.phase == "working"
-        known = checkpoint.recall(session.knowledge, runner, run.start) or run.judge.begin(run.start)
-        conversation = Conversation(run, reviewer, known, loop, stop, session.take_report())
+        known = checkpoint.recall(session.knowledge, run.runner, run.base.tree) or run.judge.begin(
+            run.base.tree
+        )
+        conversation = Conversation(
+            run, judging.reviewer(run, loop.client), known, loop, stop, session.take_report()
+        )
         with interrupts.deadline(time.time() + stop.timeout_s * LAST_SHARE):
             reply = conversation.answer()
         if loop.phase in ("working", "asking"):
-            checkpoint.store(session.knowledge, runner, conversation.checkpoint)
+            checkpoint.store(session.knowledge, run.runner, conversation.loop.checkpoint)
         history = f" {loop.history}" if is_first and loop.history and not loop.ending else ""
         return Reply(run.mask(reply.to_user + history), run.mask(reply.to_agent))

@@ -21,7 +21,6 @@ from pytest_until.guidance.pickers import (
     types,
 )
 from pytest_until.guidance.pickers.offers import FLOOR, Offer, just_failed
-from pytest_until.guidance.pickers.offers import every_item_in as every_item_in
 from pytest_until.model import CannotCheck, Focus, Lab, State, UsageError
 
 TURNS_IN_PLACE = 3
@@ -117,12 +116,6 @@ def all_had_a_turn(state: State) -> bool:
     return not any(_best(area, state) for area in _open(state) if area.name not in state.fruitless)
 
 
-def again(state: State, name: str, item: str) -> Focus | None:
-    """Return an item that was picked before, with its measure. Pickers look at the last kept tree."""
-    offered = (offer.focus for area in _open(state) if area.name == name for offer in _offers(area, state))
-    return next((focus for focus in offered if focus.item == item), None)
-
-
 def _open(state: State) -> list[Area]:
     """Return the areas that may have a turn, in order."""
     wanted = resolve(state.areas, state.task, backlog=state.backlog is not None, reviewer=state.has_reviewer)
@@ -149,7 +142,7 @@ def _queue(due: Sequence[Area], areas: Sequence[Area], state: State) -> Iterator
 
 
 def _best(area: Area, state: State) -> Offer | None:
-    return next((offer for offer in _offers(area, state) if not _is_set_aside(offer.focus, state)), None)
+    return next((offer for offer in _offers(area, state) if offer.focus.item not in state.set_aside), None)
 
 
 def _offers(area: Area, state: State) -> Iterator[Offer]:
@@ -164,12 +157,6 @@ def _offers(area: Area, state: State) -> Iterator[Offer]:
     except CannotCheck:
         if area.named:
             raise
-
-
-def _is_set_aside(focus: Focus, state: State) -> bool:
-    area, _, rest = focus.item.partition(":")
-    about_a_file = area in BUILT_IN and every_item_in(rest.partition(":")[0]) in state.set_aside
-    return focus.item in state.set_aside or about_a_file
 
 
 def _areas_for(piece: str, *, reviewer: bool) -> list[Area]:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from pytest_until.checks.linters import Use
 from pytest_until.guidance.pickers import tools
-from pytest_until.guidance.pickers.offers import Offer, every_item_in
+from pytest_until.guidance.pickers.offers import Offer
 from pytest_until.guidance.pickers.problems import Count, Problem, relative
 from pytest_until.model import Focus, Lab, Place, State
 
@@ -41,9 +41,7 @@ def offers(state: State) -> Iterator[Offer]:
 def _free_fix(state: State, count: Count) -> Iterator[Offer]:
     lab = state.lab
     problems = _problems(lab, lab.kept())
-    fixable = {
-        each.path for each in problems if each.free and every_item_in(each.path) not in state.set_aside
-    }
+    fixable = {each.path for each in problems if each.free}
     if not (paths := sorted(fixable)[:MOST_FIXED]):
         return
     program = tools.program(lab, "ruff") or "ruff"

@@ -14,11 +14,6 @@ class Offer:
     gain: float = FLOOR  # below the floor, it is only taken in an area that the user named
 
 
-def every_item_in(path: str) -> str:
-    """Return what sets aside all of a file's items, which are named AREA:PATH or AREA:PATH:FUNCTION."""
-    return f"*:{path}"
-
-
 def just_failed(item: str, state: State) -> bool:
     """Tell whether an item had one of the turns since the last that was kept."""
     return item in state.tried[max(len(state.tried) - len(state.fruitless), 0) :]

@@ -166,7 +166,7 @@ def new_meanings(
 
 def _is_a_test(replay: Replay, listing: Listing, name: str) -> bool:
     """A command that runs tests counts as one, as long as its script and its settings are the start's."""
-    if name in (SESSION, THRESHOLD, PREPARE) or not (listing.paths or replay.runner.originals):
+    if name in (SESSION, THRESHOLD, PREPARE) or not listing.paths:
         return False
     commands = replay.runner.commands.names
     is_pytests = "::" not in name or file_of(name) in replay.runner.facts.tests | replay.runner.facts.doctests

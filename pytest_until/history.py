@@ -1,31 +1,24 @@
 """A run's journal, folded: its turns, what they cost, and what follows from them."""
 
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import takewhile
-from pathlib import Path
 
-from pytest_until import journal
 from pytest_until.events import Event, Finding, Spent, Turn
-
-TOLD_IN_FULL = 10  # of the latest turns; a prompt quotes their diffs and findings
 
 
 @dataclass(frozen=True)
 class History:
-    """Turn 0 is work that cost no turn: the checks' own fixes, or what an earlier run left."""
+    """Turn 0 is work that cost no turn: the checks' own fixes, or work that is continued."""
 
     turns: tuple[Turn, ...] = ()
     cost_usd: float | None = None
     tokens: int | None = None
 
     @classmethod
-    def read(cls, path: Path) -> "History":
-        history = cls()
-        with suppress(FileNotFoundError):
-            for _, event in journal.read(path):
-                history = history.add(event)
-        return history
+    def of(cls, events: Iterable[Event]) -> "History":
+        return reduce(cls.add, events, cls())
 
     def add(self, event: Event) -> "History":
         match event:
@@ -34,10 +27,7 @@ class History:
                 tokens = self.tokens if tokens is None else (self.tokens or 0) + tokens
                 return replace(self, cost_usd=cost, tokens=tokens)
             case Turn():
-                turns = [*self.turns, replace(event, prompt="")]
-                if len(turns) > TOLD_IN_FULL:
-                    old = turns[-TOLD_IN_FULL - 1]
-                    turns[-TOLD_IN_FULL - 1] = replace(old, diff="", findings=(), red=())
+                turns = [*self.turns, event]
                 for position in event.undid:
                     turns[position] = replace(turns[position], action="undone", saved=event.saved)
                 return replace(self, turns=tuple(turns))
@@ -58,6 +48,11 @@ class History:
         return next((turn.message for turn in reversed(self.turns) if turn.turn or turn.message), "")
 
     @property
+    def remaining(self) -> str:
+        """Return what was last said to be left of the work that stands."""
+        return next((turn.remaining for turn in reversed(self.standing) if not turn.is_free), "")
+
+    @property
     def idle(self) -> float:
         """Count the latest turns in a row that left nothing new. Jobs that ran side by side count as one."""
         paid = (turn for turn in reversed(self.turns) if turn.turn)
@@ -68,6 +63,12 @@ class History:
         """Count the latest turns in a row after which a guard was broken."""
         broken = takewhile(lambda turn: turn.action == "repair", reversed(self.standing))
         return sum(1 for turn in broken if turn.turn)
+
+    @property
+    def saved_trees(self) -> list[tuple[str, str]]:
+        """List the names and trees of the latest turns that were undone, which a prompt may offer."""
+        latest = list(takewhile(lambda turn: turn.job, reversed(self.turns))) or self.turns[-1:]
+        return [(turn.saved, turn.tree) for turn in reversed(latest) if turn.saved and turn.tree]
 
     def has_seen(self, tree: str) -> bool:
         return any(turn.tree == tree for turn in self.turns)
