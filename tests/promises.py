@@ -53,7 +53,7 @@ class Belongings:
         return set(git(self.shop, "rev-list", "--ignore-missing", *tips, *stashes).split())
 
     def require_none_lost(self):
-        """Each is where it was, or in a commit, a saved attempt or a folder of originals."""
+        """Each is where it was, or in a commit, or in what was saved before a landing."""
         shop = self.shop
         assert not self.commits - self._commits("--all"), "a commit of the user's is gone"
         moved = {
@@ -61,21 +61,17 @@ class Belongings:
         }
         if not moved:
             return
-        stores = [
-            [],
-            *(["--git-dir", store] for store in shop.home.glob(".cache/pytest-until/*/repository.git")),
-        ]
+        ours = Path(git(shop, "rev-parse", "--absolute-git-dir").strip(), "until")
+        without_git = shop.home.glob(".cache/pytest-until/*/repository.git")
+        stores = [[], *(["--git-dir", store] for store in (ours, *without_git))]
         saved = {
             line.split()[0]
             for at in stores
             for line in git(shop, *at, "rev-list", "--all", "--objects").split("\n")
             if line
         }
-        if unsaved := {path: old for path, old in moved.items() if saved.isdisjoint(blob_ids(old))}:
-            kept = {path.read_bytes() for path in files_in(shop.home) if "ignored-files" in str(path)}
-            assert not [path for path, old in unsaved.items() if old not in kept], (
-                "bytes of the user's are gone"
-            )
+        gone = [path for path, old in moved.items() if saved.isdisjoint(blob_ids(old))]
+        assert not gone, "bytes of the user's are gone"
 
 
 def require_plain_pytest_agrees(shop, options, tolerated, commit=""):
