@@ -49,7 +49,7 @@ def make_git_dir(folder: Path, repository: Repository, *, bare: bool = True) -> 
 def borrow_objects(objects: Path, *lenders: Path) -> None:
     """Let git read the objects of other folders through this one."""
     alternates = objects / "info/alternates"
-    content = b"".join(os.fsencode(lender) + b"\n" for lender in lenders)
+    content = b"".join(os.fsencode(lender) + b"\n" for lender in lenders if lender.is_dir())
     if not alternates.exists() or alternates.read_bytes() != content:  # another run may be reading it
         alternates.parent.mkdir(parents=True, exist_ok=True)
         alternates.write_bytes(content)
