@@ -8,11 +8,12 @@ The large project is the small one with many generated files beside it. The agen
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from statistics import median
 
 from speed import Trial
 from speed_projects import Project, environment
 
-FILES, FILES_PER_FOLDER = 50_000, 100
+FILES, FILES_PER_FOLDER, REPEATS = 50_000, 100, 3
 SMALL = Project(
     "toolz",
     "1.0.0",
@@ -34,6 +35,19 @@ def enlarge(trial: Trial) -> None:
     )
 
 
+def delay_of_the_copies(trial: Trial) -> float:
+    """Time a run up to its prompt, in copies that earlier runs made, less the same run in place."""
+
+    def to_the_prompt(options: str) -> float:
+        seconds = trial.waits(trial.mend, f"--until {trial.project.target} {options}")[0]
+        trial.sh("git checkout -q .")
+        return seconds
+
+    trial.reset("broken")
+    pairs = [(to_the_prompt(""), to_the_prompt("--until-in-place")) for _ in range(1 + REPEATS)]
+    return median(copied - in_place for copied, in_place in pairs[1:])
+
+
 def timings(trial: Trial) -> Iterator[tuple[str, float]]:
     yield "`pytest`", trial.time("pytest", 1)
     yield "`do-until init`", trial.time("do-until init < /dev/null", None)
@@ -45,13 +59,14 @@ def timings(trial: Trial) -> Iterator[tuple[str, float]]:
     yield "`do-until report-html`", trial.time("do-until report-html -o $W/report.html")
     yield "`do-until restore start`", trial.time("do-until restore start")
     trial.waits(f"{trial.mend}; echo 'REMAINING: more'", "--until --until-task=mend --until-max=1", 1)
-    yield "`do-until accept`", trial.time("do-until accept | grep Accepted")
+    yield "`do-until accept`", trial.time("do-until accept && ! git diff --quiet")
     trial.reset("broken")
     (trial.work / "action").write_text("Make the tests pass")
     yield "The start of `/until`", trial.time("do-until start --session bench --action-file $W/action")
     trial.sh("do-until cancel --session bench")
     trial.reset("broken")
     yield "That fix with `--until-branch`", sum(trial.waits(trial.mend, "--until --until-branch=fix"))
+    yield "What the copies add before the prompt, from the second run on", delay_of_the_copies(trial)
 
 
 def main() -> None:

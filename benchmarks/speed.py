@@ -68,7 +68,7 @@ class Trial:
 
     def reset(self, tag: str, *, after_red_pytest: bool = False) -> None:
         """Every row begins as a first use does, with nothing kept from the rows before."""
-        self.sh("do-until accept", None)
+        self.sh("do-until reject", None)
         self.sh(f"git checkout -qfB main {tag}; rm -rf .pytest_cache .sprint $W/cache")
         if after_red_pytest:
             self.sh("cp -R $W/after-red .pytest_cache")

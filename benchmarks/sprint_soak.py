@@ -38,9 +38,9 @@ def agent() -> None:
     loop = psutil.Process(int(Path(".sprint/.loop-lock").read_text()))
     sample = {"CPU seconds": sum(loop.cpu_times()[:4]), "memory in MB": loop.memory_info().rss / 1e6}
     sample |= {"prompt in bytes": len(prompt.encode()), "open files": loop.num_fds()}
-    with open("../samples.jsonl", "a") as samples:
+    with open(os.environ["SAMPLES"], "a") as samples:
         print(json.dumps(sample), file=samples)
-    mood = MOODS[(len(Path("../samples.jsonl").read_text().splitlines()) - 1) % len(MOODS)]
+    mood = MOODS[(len(Path(os.environ["SAMPLES"]).read_text().splitlines()) - 1) % len(MOODS)]
     n, text = int(re.search(r"Add plus_(\d+)", prompt)[1]), source.read_text()
     if mood == "breaks":
         source.write_text(text.replace("n * 2", "n * 3"))
@@ -85,8 +85,8 @@ def main(folder: Path, turns: int) -> int:
     script = shlex.join([sys.executable, str(Path(__file__).resolve())])
     options = [f"--agent={script} --agent", f"--reviewer={script} --review", f"--max-iterations={turns}"]
     command = shlex.join(["do-until", "sprint", "--backlog=TODO.md", "COOLDOWN=0", *options])
-    ended = sh(command, root, XDG_CACHE_HOME=str(folder / "cache"))
     samples = folder / "samples.jsonl"
+    ended = sh(command, root, XDG_CACHE_HOME=str(folder / "cache"), SAMPLES=str(samples))
     if ended.returncode or len(lines := samples.read_text().splitlines()) != turns:
         sys.exit(f"the sprint did not run its course:\n{ended.stdout[-2500:]}{ended.stderr}")
     compare(list(map(json.loads, lines)))
