@@ -6,6 +6,7 @@ import re
 import shlex
 import shutil
 import subprocess
+from fnmatch import fnmatch
 from pathlib import Path
 
 NOT_THE_USERS = {
@@ -41,11 +42,11 @@ def blob_ids(content: bytes):
 
 
 class Belongings:
-    """The user's bytes and commits, as they are now."""
+    """The user's bytes and commits, as they are now. Files that match `but` are never opened."""
 
-    def __init__(self, shop):
+    def __init__(self, shop, but=""):
         self.shop = shop
-        self.files = {path: path.read_bytes() for path in files_in(shop.root)}
+        self.files = {path: path.read_bytes() for path in files_in(shop.root) if not fnmatch(path.name, but)}
         self.commits = self._commits("--branches", "--tags", "HEAD")
 
     def _commits(self, *tips):
