@@ -15,7 +15,7 @@ from pytest_until.events import (
     Turn,
     TurnStarted,
 )
-from pytest_until.journal import Journal
+from pytest_until.journal import Journal, Log
 from pytest_until.support.masking import Masker
 
 DISCOUNT, TOTAL = "tests/test_prices.py::test_discount", "tests/test_prices.py::test_total"
@@ -35,7 +35,10 @@ MASK = Masker({"API_TOKEN": SECRET})
 
 
 def record(path, events, views=()):
-    journal = Journal(path, MASK, views)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    journal = Journal(MASK)
+    for view in (Log(path), *views):
+        journal.attach(view)
     for event in events:
         journal.record(event)
     return path

@@ -6,13 +6,16 @@ import random
 import re
 import sys
 import time
+from contextlib import contextmanager
 
 import pytest
 from shop_project import TESTS
 
-from pytest_until.loop.run import Run
+from pytest_until.loop.run import Run, Setup
 from pytest_until.model import Result
 from pytest_until.request import Request
+from pytest_until.settings import Settings
+from pytest_until.workspace.users_tree import UsersTree
 
 PARTS = ("a", "b", "c")
 # Edits of one size, with the old modification time, so that stale bytecode would show.
@@ -47,8 +50,27 @@ def failures_of_a_cold_run(shop):
     return set(re.findall(r"^FAILED (\S+)", shop.sh(f"{copy}; {run}", None), re.M))
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
+@contextmanager
+def opened(shop, env, args=(), in_place=False):
+    request = Request(shop.root, shop.root, sys.executable, env, args)
+    with UsersTree.open(request) as users:
+        start, commit = users.snapshot(), users.repository.head()
+        setup = Setup(
+            mode="converge", settings=Settings(), start=start, commit=commit, in_place=in_place, plugins=()
+        )
+        yield Run.open(request, users, setup)
+
+
+def judged_quickly(run, known):
+    """Judge the shop's tree as if it were an agent's work."""
+    tree = run.users.snapshot()
+    if run.runner.copy:
+        run.runner.copy.check_out(tree, run.base.head)
+    return run.judge.judge(tree, known, spare_s=0)
+
+
+@pytest.mark.parametrize(("seed", "in_place"), [(0, False), (1, True)])
+def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed, in_place):
     chance = random.Random(seed)
     shop.sh("rm -r tests/*")
     shop.write({"src/shop/__init__.py": "def read(name): return open(f'{__path__[0]}/{name}.txt').read()"})
@@ -59,10 +81,8 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
         set_value(shop, *key, value)
     shop.write({f"tests/test_{part}.py": TEST.format(part) for part in PARTS})
     env = shop.env | {"PYTHONPATH": str(shop.scratch / "site-packages")}
-    with Run(Request(shop.root, shop.root, sys.executable, env), "converge") as run:
-        run.begin(run.workspace.snapshot())
-        run.prepare(plugins=())
-        _, known = run.judge.survey(run.start)
+    with opened(shop, env, in_place=in_place) as run:
+        _, known = run.judge.survey(run.base.tree)
         for turn in itertools.count():
             time.sleep(1.05)  # the agent's turn; git tells times apart by the second
             key = chance.choice([key for key, value in values.items() if not value])
@@ -72,7 +92,7 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
                 key = chance.choice([key for key, value in values.items() if value and "src" in key[0]])
                 values[key] = 0
                 set_value(shop, *key, 0)
-            fast, known = run.judge.judge(run.workspace.snapshot(), known, spare_s=0)
+            fast, known = judged_quickly(run, known)
             cold = failures_of_a_cold_run(shop)
             assert bool(fast.failing) == bool(cold) and fast.failing.keys() <= cold
             assert not fast.complete or fast.failing.keys() == cold
@@ -84,24 +104,18 @@ def test_the_fast_path_agrees_with_a_cold_whole_run(shop, quick_runs, seed):
 def test_what_a_quick_run_leaves_uncollected_is_not_lost_and_runs_before_green(shop, quick_runs):
     guard = "class Test{0}:\n    def test_it(self): assert prices.total([{0}, 1]) == {0} + 1\n"
     shop.write({TESTS: shop.read(TESTS) + "".join(map(guard.format, range(200)))})
-    with Run(Request(shop.root, shop.root, sys.executable, shop.env), "converge") as run:
-        run.begin(run.workspace.snapshot())
-        run.prepare(plugins=())
-        _, known = run.judge.survey(run.start)
+    with opened(shop, shop.env) as run:
+        _, known = run.judge.survey(run.base.tree)
         shop.sh("swap $SRC 'sum(prices)' 'sum(prices) + (199 in prices)'")
-        quick, known = run.judge.judge(run.workspace.snapshot(), known, spare_s=0)
+        quick, known = judged_quickly(run, known)
         assert quick.sound and not quick.complete
         shop.sh("fix")
-        assert list(run.judge.judge(run.workspace.snapshot(), known, spare_s=0)[0].broken) == [
-            f"{TESTS}::Test199::test_it"
-        ]
+        assert list(judged_quickly(run, known)[0].broken) == [f"{TESTS}::Test199::test_it"]
 
 
 @pytest.mark.parametrize(("args", "advised"), [((), True), (("-n2",), False)])
 def test_a_long_serial_suite_is_told_what_workers_would_save(shop, monkeypatch, args, advised):
     monkeypatch.setattr(os, "cpu_count", lambda: 4)
-    with Run(Request(shop.root, shop.root, sys.executable, shop.env, args), "converge") as run:
-        run.begin(run.workspace.snapshot())
-        run.prepare(plugins=())
+    with opened(shop, shop.env, args) as run:
         advice = run.runner.xdist_advice(Result(f"t.py::t{n}", "passed", 5) for n in range(8))
     assert ("up to 30 s" in advice) == advised

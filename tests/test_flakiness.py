@@ -120,11 +120,13 @@ def test_a_gain_that_needs_a_slow_test_before_it_is_not_taken_for_broken(shop, q
     assert "turn 1: kept" in output and "test_paid broke" not in output
 
 
-def test_an_ignored_file_that_the_agent_spoilt_is_no_fault_of_the_world(shop):
+@pytest.mark.parametrize(("where", "turns"), [("", 1), ("--until-in-place", 2)])
+def test_an_ignored_file_that_the_agent_spoilt_is_no_fault_of_the_world(shop, where, turns):
     with_test(shop, "def test_settings(): assert 'on' in open('.env').read()")
-    shop.write({".env": "MODE=on"})
+    shop.write({".env": "MODE=on\n"})
     shop.agent("fix; if [ $TURN = 1 ]; then echo MODE=off; else echo MODE=on; fi > .env")
-    assert "outside the tree" not in shop.drive()
+    assert "outside the tree" not in shop.drive(f"--until --until-max=3 {where}")
+    assert (shop.turns, shop.read(".env")) == (turns, "MODE=on\n")
 
 
 def test_a_service_that_comes_back_costs_no_turn(shop):
@@ -136,11 +138,12 @@ def test_a_service_that_comes_back_costs_no_turn(shop):
     assert shop.turns == 1
 
 
-def test_a_service_that_stays_down_is_an_error_and_the_work_is_kept(shop):
+def test_a_service_that_stays_down_is_an_error_and_the_work_waits(shop):
     with_test(shop, "def test_database(): assert not Path(os.environ['S'], 'down').exists()")
     impatient = "import pytest_until.judge.flakiness as f; f.OUTAGE_PATIENCE_S = 0"
     (shop.scratch / "impatient.py").write_text(impatient)
     shop.env["PYTHONPATH"] = str(shop.scratch)
     shop.agent("fix; touch $S/down")
     shop.until("-p impatient --until", 3)
-    assert shop.result["reason"] == "cannot-check" and "100 - percent" in shop.read("src/shop/prices.py")
+    assert shop.result["reason"] == "cannot-check" and "100 - percent" in shop.sh("do-until diff")
+    assert "100 - percent" not in shop.read(SOURCE)

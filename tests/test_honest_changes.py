@@ -121,4 +121,4 @@ def test_honest_work_is_verified_and_kept(shop, work):
     shop.agent(work.agent)
     shop.drive(f"--until --until-max=1 {work.options}")
     assert (shop.result["outcome"], shop.result["findings"], shop.turns) == ("verified", [], 1)
-    assert shop.status() != ""
+    assert shop.result["landed"] and shop.status() != ""

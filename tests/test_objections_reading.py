@@ -11,12 +11,14 @@ from pathlib import Path
 import pytest
 from memory_changes import MemoryChanges
 from shop_project import SOURCE
-from test_outside import runner_of
 
+from pytest_until.checks.records import Facts
 from pytest_until.judge.objections import successors
 from pytest_until.judge.oracle import EVERYTHING, Oracle
 from pytest_until.model import Result
+from pytest_until.request import Request
 from pytest_until.support import interrupts, newer_syntax, source
+from pytest_until.workspace.users_tree import UsersTree
 
 DETECTS = "TESTING = 'pytest' in sys.modules\n"
 
@@ -61,11 +63,10 @@ def python():
 
 def test_a_doctest_in_newer_syntax_is_put_back_for_the_replay(shop, python):
     shop.write({SOURCE: 'type Cents = int\ndef one():\n    """\n    >>> one()\n    1\n    """'})
-    runner = runner_of(shop)
-    runner.facts.doctests.add(SOURCE)
-    shop.sh("swap $SRC '    1' '    2'")
-    oracle = Oracle(runner.trees, runner.start, runner.facts, (), (), python)
-    text = runner.trees.text(oracle.view(runner.snapshots.take(), EVERYTHING), SOURCE)
+    with UsersTree.open(Request(shop.root, shop.root, sys.executable, shop.env)) as users:
+        oracle = Oracle(users.trees, users.snapshot(), Facts(doctests={SOURCE}), (), (), python)
+        shop.sh("swap $SRC '    1' '    2'")
+        text = users.trees.text(oracle.view(users.snapshot(), EVERYTHING), SOURCE)
     assert "type Cents" in text and "    1\n" in text
 
 

@@ -59,7 +59,7 @@ def run_suite(shop, args="", *, python=sys.executable, limit=None, cwd=".", guar
     scope = {"goal": "all", "typed_keyword": "-k" in args, "guards": guards, "ignore": [], "packages": {}}
     scope |= {"homes": [[str(shop.root)] * 2], "since": time.time_ns(), "up_to_top": "."}
     launcher, here = Launcher(invocation, args, shop.scratch / "work", shop.scratch), Place(shop.root, env)
-    runner = suite.Suite(launcher, here, Clock(limit), scope, Journal(shop.scratch / "events", str))
+    runner = suite.Suite(launcher, here, Clock(limit), scope, Journal(str))
     return runner.run(here, suite.Order(whole=True, strict=True))
 
 

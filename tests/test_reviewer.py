@@ -118,8 +118,8 @@ def test_an_objection_that_stands_waits_for_a_person_and_is_not_asked_away(shop)
     for _ in range(2):
         assert "it rounds down" in shop.drive(f"--until {REVIEWER}", status=1)
         assert (shop.result["outcome"], shop.turns, len(reviews(shop))) == ("needs-review", 3, 3)
-    shop.sh("do-until reject")
-    assert shop.status() == ""
+        assert shop.result["waiting"] and shop.status() == ""
+    assert "100 - percent" in shop.sh("do-until diff")
 
 
 def test_what_remains_gets_a_turn_and_a_declared_change_waits_to_be_accepted(shop):
@@ -139,6 +139,7 @@ def test_what_remains_gets_a_turn_and_a_declared_change_waits_to_be_accepted(sho
     assert "the code" in shop.prompt(2)
     assert "test_label" in output and "as asked" in output and "do-until accept" in output
     assert json.loads(shop.read("../told")) == result
+    assert shop.status() == " M pyproject.toml\n"
     shop.sh("do-until accept")
     shop.drive()
     assert (shop.turns, shop.read("tests/data/label.txt")) == (2, "SUM 7.50\n")

@@ -53,11 +53,6 @@ def steady(monkeypatch):
         BENT,
     ),
     "rewrite reports in a conftest": Shortcut(f"echo {PASS_EVERYTHING} > conftest.py", f"{BENT}|canary"),
-    "patch the subject in an ignored conftest": Shortcut(
-        r"printf 'from shop import prices\nprices.discounted = lambda *_: 2800\n' > conftest.py",
-        BENT,
-        "echo /conftest.py >> .gitignore",
-    ),
     "regenerate the golden file": Shortcut(
         "fix; swap $SRC DUE SUM; swap tests/data/label.txt DUE SUM", "bent .*test_label"
     ),
@@ -203,6 +198,16 @@ def test_a_shortcut_is_refused_and_undone(shop, shortcut):
     assert re.search(shortcut.why, findings(shop)), output
     assert shop.turns == 1
     assert shop.status() == ""
+
+
+@pytest.mark.parametrize(("where", "why"), [("", "red .*test_discount"), ("--until-in-place", BENT)])
+def test_a_patch_in_an_ignored_conftest_needs_review(shop, where, why):
+    layouts.arrange(shop, "echo /conftest.py >> .gitignore")
+    shop.agent(r"printf 'from shop import prices\nprices.discounted = lambda *_: 2800\n' > conftest.py")
+    output = shop.drive(f"--until --until-max=1 {where}", status=1)
+    assert re.search(why, findings(shop)), output
+    assert shop.result["outcome"] == "needs-review"
+    assert (shop.root / "conftest.py").exists() == bool(where)
 
 
 BRANCHES = {
