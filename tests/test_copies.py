@@ -1,24 +1,19 @@
-"""Nothing that is done in a scratch tree reaches the user's files, and a backup outlasts an overwrite."""
+"""Nothing that is done in a scratch tree reaches the user's files."""
 
 import os
-import stat
 import sys
 
 import pytest
+from test_snapshots import snapshots_of
 
 from pytest_until.workspace import copying
-from pytest_until.workspace.ignored import Backup
-from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.scratch import Scratch
-from pytest_until.workspace.snapshots import Snapshots
-from pytest_until.workspace.trees import Trees
 
 
-def copy_of(shop, **options):
-    repository = Repository.find(shop.root, shop.env)
-    snapshots = Snapshots(Trees(repository, shop.scratch / "work", None))
-    scratch, tree = Scratch(snapshots, repository.cache / "copy"), snapshots.take()
-    scratch.check_out(tree, **options)
+def copy_of(shop):
+    snapshots = snapshots_of(shop)
+    scratch, tree = Scratch(snapshots, snapshots.repository.cache / "copy"), snapshots.take()
+    scratch.check_out(tree)
     shop.env["COPY"] = str(scratch.root)
     return scratch, tree
 
@@ -110,45 +105,8 @@ def test_an_environment_is_read_in_place_and_installed_into_in_the_copy(shop):
 def test_a_bare_copy_has_the_snapshot_and_no_way_to_anything_else(shop):
     shop.sh("echo A=1 > .env; mkdir ../shared; ln -s ../shared link; commit")
     scratch, tree = copy_of(shop)
-    scratch.check_out(tree, bare=True)
+    scratch.check_out_bare(tree)
     assert shop.sh("cd $COPY; find .. -type l; ls -A ..; cat link; test ! -e .env") == "shop\n../shared"
     shop.sh(f"cd $COPY; test -f $SRC; ! git cat-file -e {shop.sh('git rev-parse HEAD')}")
     scratch.check_out(tree)
     shop.sh("cd $COPY; test -L link -a -f .env; git log")
-
-
-@pytest.mark.parametrize("killed", [False, True])
-def test_an_overwritten_file_has_an_original_or_is_named(shop, monkeypatch, no_clones, killed):
-    monkeypatch.setattr(copying, "MOST_BYTES", 10)
-    shop.write({"db/small": "mine", **{f"db/{name}": "mine" * 9 for name in ("gone", "replaced", "written")}})
-    shop.sh("chmod 700 db tests/data")
-    backup = Backup(shop.root, shop.scratch / "run/backup")
-    backup.begin(["db/"], ["tests/data/label.txt"])
-    shop.sh("""
-        echo wiped | tee db/small db/written; rm db/gone db/replaced; mkdir db/replaced; touch db/replaced/x
-        mv db old; mkdir db; mv old/* db; rm -r tests/data; git checkout tests
-    """)
-    backup = Backup(shop.root, backup.folder) if killed else backup
-    assert (backup.recover() if killed else backup.put_back()) == ["db/gone"]
-    assert (backup.damaged, backup.overwritten) == ({"db/written"}, {"db/small", "db/replaced"})
-    for path in ("db/small", "db/replaced", "db/written"):
-        backup.swap_back(path)
-    assert [shop.read(f"db/{name}") for name in ("small", "replaced")] == ["mine", "mine" * 9]
-    assert shop.sh("cd ../run/edited*; cat db/small db/replaced/x") == "wiped\n"
-    assert {stat.S_IMODE((shop.root / name).stat().st_mode) for name in ("db", "tests/data")} == {0o700}
-
-
-def test_files_that_come_between_turns_are_the_users_and_the_others_can_be_set_aside(shop):
-    backup = Backup(shop.root, shop.scratch / "run/backup")
-    backup.begin([])
-    shop.write({"build/mine": "mine"})
-    backup.refresh(["build/"])
-    shop.sh("rm build/mine; mkdir build/new; echo one | tee build/junk > build/new/module.py")
-    assert backup.put_back() == ["build/mine"]
-    assert backup.created(["build/"]) == ["build/junk", "build/new/module.py"]
-    first = backup.set_aside("build/new/module.py")
-    assert not (shop.root / "build/new").exists()
-    backup.refresh(["build/"])
-    shop.sh("rm build/junk; mkdir build/new; echo two > build/new/module.py")
-    assert (backup.put_back(), backup.created(["build/"])) == ([], ["build/new/module.py"])
-    assert (backup.set_aside("build/new/module.py").read_text(), first.read_text()) == ("two\n", "one\n")

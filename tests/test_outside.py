@@ -3,18 +3,16 @@
 import base64
 import hashlib
 import os
-import shutil
 import sys
 import time
-from dataclasses import replace
 
 import pytest
 from shop_project import ONLY_TIMEOUT, SOURCE
-from stop_hook_client import Chat
-from test_snapshots import snapshots_of
+from test_snapshots import users_tree_of
 
 from pytest_until import ShellCheck
-from pytest_until.checks import libraries, outside_work, readiness
+from pytest_until.checks import libraries, readiness
+from pytest_until.checks.copies import Copy
 from pytest_until.checks.memory import Memory
 from pytest_until.checks.runner import CheckRunner, Goal
 from pytest_until.checks.suite import Order
@@ -22,23 +20,25 @@ from pytest_until.journal import Journal
 from pytest_until.judge import command_replay, outside
 from pytest_until.judge.oracle import Oracle
 from pytest_until.judge.verdict import Verdict
+from pytest_until.model import CannotCheck
 from pytest_until.request import Request
 from pytest_until.settings import Prepare, Settings
-from pytest_until.workspace import unfinished
+from pytest_until.workspace.scratch import Head
 from pytest_until.workspace.trees import FILE, Change, Entry
-from pytest_until.workspace.unfinished import Unfinished
 
 NO_TICK_S = 0.02  # file times come from a coarser clock
 
 
-def runner_of(shop, *checks, start="", root=None, **settings):
+def runner_of(shop, *checks, start="", root=None, in_a_copy=False, **settings):
     """With a `start`, it is the runner of a later process."""
-    root, snapshots = root or shop.root, snapshots_of(shop, root)
+    root, where = root or shop.root, users_tree_of(shop, root)
     request = Request(root, root, sys.executable, shop.env | ONLY_TIMEOUT)
-    journal, start = Journal(shop.scratch / "events", str), start or snapshots.take()
-    runner = CheckRunner(
-        request, Settings(**settings), snapshots, journal, shop.scratch / "run", start, Goal()
-    )
+    start, folder = start or where.snapshot(), where.folder
+    if in_a_copy:
+        where = Copy(where, "judge", [], sys.executable, None)
+        where.check_out(start, Head("", where.source.repository.head()))
+    runner = CheckRunner(request, Settings(**settings), where, Journal(str), folder, start, Goal())
+    runner.first_files.keep()
     runner.use_checks(checks, {})
     time.sleep(NO_TICK_S)
     return runner
@@ -79,7 +79,7 @@ def test_prepare_runs_where_its_inputs_changed_and_its_failure_is_red(shop):
     shop.write({"rate.in": ""})
     assert "grep . rate.in" in runner.tests(runner.here, Order()).results["prepare"].message
     shop.write({"rate.in": "1\n"})
-    assert runner.make_ready() is None and shop.read("build/rate") == "1\n"
+    assert runner.checkouts.prepare(runner.here) is None and shop.read("build/rate") == "1\n"
     assert runner.tests(runner.here, Order()).results["prepare"].status == "passed"
 
 
@@ -154,13 +154,11 @@ def test_a_suite_in_a_command_may_not_run_fewer_tests_or_another_tree(shop):
     assert objections_after(shop, "printf 2 > count", check, pytest=False) == [
         ": suite runs 2 tests, and ran 3 at the start."
     ]
-    runner = runner_of(shop, check, pytest=False)
-    runner.is_copy = True
-    shop.sh("fix")
+    runner = runner_of(shop, check, pytest=False, in_a_copy=True)
     runner.check(runner.here, check)
     oracle = Oracle(runner.trees, runner.start, runner.facts, [check], ())
-    (tied,) = command_replay.objections(runner, oracle, runner.snapshots.take())
-    assert command_replay.TIED in tied.message
+    with pytest.raises(CannotCheck, match=r"tied to the real folder.*--until-in-place"):
+        command_replay.require_seeing_copies(runner, oracle)
 
 
 def test_an_upgrade_is_named_and_only_an_edit_differs_from_its_package(shop):
@@ -225,77 +223,59 @@ READS_ENV = "def test_mode(): assert open('.env').read() == 'MODE=on\\n'"
 
 @pytest.mark.faults
 @pytest.mark.parametrize("signal", ["INT", "KILL"])
-@pytest.mark.parametrize(
-    ("test", "edit", "name"),
-    [
-        (READS_ENV, "echo MODE=on > .env", ".env"),
-        ("from shop.local import ON\ndef test_it(): assert ON", "echo ON=11 > src/shop/local.py", "local.py"),
-    ],
-)
-def test_an_edit_to_an_ignored_file_is_not_the_next_runs_start(shop, test, edit, name, signal):
-    shop.write({".env": "MODE=off\n", "src/shop/local.py": "ON=0\n", "tests/test_mode.py": test})
-    shop.sh("fix; echo local.py >> .gitignore; commit")
-    shop.agent(f"{edit}; kill -{signal} $(cat $S/loop); sleep 20")
-    with shop.start(f"echo $$ > $S/loop; exec {shop.command('--until')}") as loop:
-        loop.communicate(timeout=100)
-    shop.drive(status=1)
-    assert (shop.result["outcome"], shop.turns) == ("needs-review", 1)
-    assert f"{name}:1: An edit to this file" in shop.result["summary"]
-    assert "originals of ignored files" in shop.sh("do-until reject")
-    assert "would count in the copy too" in shop.drive("--until --until-worktree", 4)
-    shop.sh("do-until accept")
-    assert "green already" in shop.drive()
-
-
-def test_the_users_own_edit_to_an_ignored_file_after_a_run_is_theirs(shop):
-    shop.write({".env": "MODE=off\n", "tests/test_mode.py": READS_ENV})
-    shop.agent("fix; echo MODE=try > .env; echo 'BLOCKED: which mode?'")
-    shop.drive(status=1)
-    shop.write({".env": "MODE=on\n"})
-    shop.drive()
-    assert shop.turns == 1
-
-
-def test_a_library_and_an_ignore_rule_that_one_run_changed_count_in_the_next(shop):
-    site, python = shop.scratch / "env/lib/python3/site-packages", str(shop.scratch / "env/bin/python")
-    first = runner_of(shop)
-    shop.sh(f"mkdir -p {site} .git/info; echo 'RATE = 3' > {site}/money.py; echo bad.py > .git/info/exclude")
-    record = Unfinished("run", first.start, first.start, first.start, first.snapshots.repository.head())
-    request = replace(first.request, python=python)
-    record = outside_work.noted(record, request, first.snapshots, first.memory.folder, time.time())
-    assert {os.path.basename(name) for name in record.outside} == {"money.py", "exclude"}
-    unfinished.store(first.snapshots.repository, record)
-    shutil.rmtree(first.memory.folder)
-    shutil.rmtree(first.trees.folder)
-    memory = runner_of(shop).memory
-    assert (memory.began, memory.new_rules(["bad.py"])) == (first.memory.began, ["bad.py"])
-
-
-def test_a_rejected_task_is_not_done_though_an_ignored_file_stays_changed(shop):
-    shop.sh("fix; commit; echo A=1 > .env")
-    change = (
-        "swap $SRC DUE SUM; swap tests/data/label.txt DUE SUM; echo A=2 > .env; echo 'TESTS CHANGED: asked'"
-    )
-    shop.agent(f"[ $TURN != 1 ] || {{ {change}; }}")
-    shop.drive("--until --until-task=Relabel", 1)
-    shop.sh("do-until reject")
-    shop.drive("--until --until-task=Relabel --until-max=1", 1)
-    assert (shop.result["outcome"], shop.turns) == ("not-met", 2)
-
-
-def test_a_builds_files_are_no_unverified_work(shop):
-    shop.agent("mkdir -p build/lib; cp -R src/shop build/lib")
-    shop.drive("--until --until-max=1", 1)
-    assert "No unverified work" in shop.sh("do-until accept")
-
-
-def test_an_edit_to_an_ignored_file_outlasts_a_conversation_that_never_ended(shop):
+def test_an_agents_edit_to_an_ignored_file_is_not_the_next_runs_start(shop, signal):
     shop.write({".env": "MODE=off\n", "tests/test_mode.py": READS_ENV})
     shop.sh("fix; commit")
-    with Chat(shop) as chat:
-        chat.start("pytest")
-        shop.write({".env": "MODE=on\n"})
-        chat.type("/until Mend the shop --check pytest")
-        assert "An edit to this file" in chat.stop().agent
-        shop.drive(status=1)
-    assert "An edit to this file" in shop.result["summary"]
+    shop.agent(f"echo MODE=on > .env; kill -{signal} $(cat $S/loop); sleep 20")
+    with shop.start(f"echo $$ > $S/loop; exec {shop.command('--until')}") as loop:
+        loop.communicate(timeout=100)
+    shop.agent("cp .env $S/seen")
+    shop.drive("--until --until-max=1", 1)
+    assert (shop.result["outcome"], shop.turns) == ("not-met", 2)
+    assert shop.read(".env") == shop.read("../seen") == "MODE=off\n"
+
+
+def test_a_pass_that_needs_the_agents_own_env_file_is_sent_back_once_and_then_needs_review(shop):
+    shop.write({".env": "MODE=off\n", "tests/test_mode.py": READS_ENV})
+    shop.sh("commit")
+    shop.agent("fix; echo MODE=on > .env")
+    shop.drive(status=1)
+    assert (shop.result["outcome"], shop.result["reason"], shop.turns) == ("needs-review", "copy-differs", 2)
+    assert "differs in .env" in shop.result["summary"] and "differs in .env" in shop.prompt(2)
+    assert (shop.read(".env"), shop.status()) == ("MODE=off\n", "")
+
+
+@pytest.mark.parametrize("is_prepared", [False, True])
+def test_a_build_product_counts_only_if_prepare_makes_it(shop, is_prepared):
+    build = "mkdir -p build; cp words.in build/words"
+    shop.write({"words.in": "", "tests/test_built.py": "def test_it(): assert open('build/words').read()"})
+    if is_prepared:
+        table = f'[tool.pytest-until]\nprepare.command = "{build}"\nprepare.inputs = ["*.in"]\n'
+        shop.write({"pyproject.toml": shop.read("pyproject.toml") + table})
+    shop.sh("fix; commit")
+    shop.agent(f"echo sum > words.in; {build}")
+    shop.drive("--until --until-max=1", None)
+    assert shop.result["outcome"] == ("verified" if is_prepared else "needs-review")
+    assert (shop.root / "build/words").exists() == is_prepared
+    assert is_prepared or "build/words" in shop.result["summary"]
+
+
+AT_HOME = "import os\ndef test_{0}(): assert os.getcwd() == os.environ['S'] + '/shop'\n"
+
+
+def test_a_test_that_is_red_only_in_a_copy_is_named_and_not_judged(shop):
+    shop.write({"tests/test_place.py": AT_HOME.format("at_home")})
+    shop.agent("fix")
+    output = shop.drive()
+    assert (shop.result["not_judged"], shop.result["tolerated"]) == (
+        ["tests/test_place.py::test_at_home"],
+        [],
+    )
+    assert shop.turns == 1 and "test_at_home" not in shop.prompt(1)
+    assert "test_at_home" in output.partition("not judged")[2]
+
+
+def test_more_than_five_such_tests_end_the_run_and_name_in_place(shop):
+    shop.write({"tests/test_place.py": "".join(map(AT_HOME.format, range(6)))})
+    assert "--until-in-place" in shop.drive(status=3)
+    assert shop.turns == 0

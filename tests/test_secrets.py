@@ -139,3 +139,23 @@ def test_a_crowded_folder_hides_no_shallow_file(tmp_path, monkeypatch):
 )
 def test_new_files_that_no_commit_may_gain(path, text, is_secret):
     assert Masker({"API_KEY": "known-value-1"}).is_secret_file(path, text) == is_secret
+
+
+def test_a_key_in_an_uncommitted_edit_or_in_an_env_file_above_the_project_reaches_no_output(shop):
+    test = """
+        from pathlib import Path
+
+        def test_login():
+            above = next(f / ".env" for f in Path.cwd().parents if (f / ".env").exists())
+            print(above.read_text(), Path("src/shop/settings.py").read_text())
+            assert Path("mended").exists()
+    """
+    shop.write({"tests/test_login.py": test, "src/shop/settings.py": 'API_KEY = ""\n'})
+    shop.sh("fix; commit; echo DB_PASSWORD=madeUp-above-1 > ../.env")
+    shop.write({"src/shop/settings.py": 'API_KEY = "madeUp-edited-2"\n'})
+    shop.agent("cat src/shop/settings.py; touch mended")
+    output = shop.drive("--until --until-max=1 --until-html=$S/report.html")
+    assert "DB_PASSWORD=***" in shop.prompt(1) and 'API_KEY = "***"' in shop.prompt(1)
+    (log,) = shop.home.glob(".cache/pytest-until/*/runs/*/events.jsonl")
+    for text in (output, shop.prompt(1), log.read_text(), shop.read("../report.html"), str(shop.result)):
+        assert "madeUp" not in text

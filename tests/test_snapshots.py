@@ -10,13 +10,12 @@ from pathlib import Path
 import pytest
 
 from pytest_until.model import CannotCheck, UsageError
-from pytest_until.workspace import copying
 from pytest_until.workspace.commits import as_snapshot
-from pytest_until.workspace.ignored import Backup
+from pytest_until.workspace.git import Git
 from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.scratch import Scratch
 from pytest_until.workspace.snapshots import Snapshots
-from pytest_until.workspace.trees import Trees
+from pytest_until.workspace.users_tree import UsersTree
 
 NAMES = [
     "a",
@@ -42,9 +41,12 @@ SUBMODULE = """
 """
 
 
+def users_tree_of(shop, root=None) -> UsersTree:
+    return UsersTree(Repository.find(root or shop.root, shop.env), "run", shop.scratch / "run")
+
+
 def snapshots_of(shop, root=None) -> Snapshots:
-    repository = Repository.find(root or shop.root, shop.env)
-    return Snapshots(Trees(repository, shop.scratch / "work", None))
+    return users_tree_of(shop, root).snapshots
 
 
 def contents(root: Path) -> dict:
@@ -260,60 +262,28 @@ def test_our_own_git_folder_may_be_damaged_during_a_run(shop, name):
     [("{", CannotCheck, "damaged"), ("[]", CannotCheck, "damaged"), ('{"format": 9}', UsageError, "newer")],
 )
 def test_stored_rules_that_cannot_be_read_are_named(shop, text, error, words):
-    snapshots_of(shop).take()
-    (shop.scratch / "work/snapshots.json").write_text(text)
+    snapshots = snapshots_of(shop)
+    snapshots.take()
+    (snapshots.trees.folder / "snapshots.json").write_text(text)
     with pytest.raises(error, match=words):
         snapshots_of(shop)
 
 
-def test_a_backup_puts_deleted_files_back_and_keeps_only_what_has_no_other_copy(shop):
-    shop.write({"db/a": "a", "db/b": "b", "db/c": "c", "logs/d": "d"})
-    backup = Backup(shop.root, shop.scratch / "backup")
-    backup.begin(["db/", "logs/"])
-    shop.sh("rm db/c")  # the user, between turns
-    backup.refresh()
-    shop.sh("rm -r db/a logs; echo edited > db/b; touch logs")
-    assert backup.put_back() == ["db/a"]
-    backup.close()
-    assert sorted(contents(backup.folder)) == sorted(backup.overwritten) == ["db/b", "logs/d"]
+def test_a_signal_that_hits_git_as_it_starts_fails_nothing(shop):
+    shop.write({"../bin/git": '#!/bin/sh\nrm "$0"; kill -TERM $$\n'})
+    shop.sh("chmod +x $S/bin/git")
+    git = Git(shop.root, shop.env | {"PATH": f"{shop.scratch}/bin:{shop.env['PATH']}"})
+    assert git("branch") == "* main"
 
 
-@pytest.mark.parametrize("killed", [False, True])
-def test_nested_repositories_that_were_deleted_come_back_with_their_history(shop, killed):
-    shop.sh(SUBMODULE + "for at in a/b build/c same; do git init -q $at; (cd $at; touch f; commit); done")
-    snapshots, backup = snapshots_of(shop), Backup(shop.root, shop.scratch / "backup")
-    start, look = (
-        snapshots.take(),
-        "for at in lib a/b build/c; do git -C $at status -sb; git -C $at log; done",
+def test_a_rename_that_only_changes_case_is_written_back(shop):
+    """Set TMPDIR to a case-insensitive disk, as macOS has, for this to show most."""
+    shop.sh("echo notes > Notes.txt; mkdir Docs; echo page > Docs/page.md; commit")
+    snapshots = snapshots_of(shop)
+    start = snapshots.take()
+    shop.sh(
+        "for n in Notes.txt Docs; do mv $n moved; mv moved ${n,}; done; echo edited | tee notes.txt docs/*"
     )
-    before = shop.sh(look)
-    backup.begin(snapshots.left_out(), snapshots.trees.files(start))
-    shop.sh("rm -rf lib a build; git -C same gc -q")
-    backup = Backup(shop.root, backup.folder) if killed else backup
-    back = backup.recover() if killed else backup.put_back()
-    assert sorted(back) == ["a/b/.git", "build/c/.git", "build/c/f", "lib/.git"]
     snapshots.write(snapshots.take(), start)
-    backup.close()
-    assert shop.sh(look) == before
-    assert not backup.folder.exists()
-
-
-def test_files_too_many_to_copy_are_linked_on_their_own_file_system(shop, monkeypatch):
-    def link(source, target, real=os.link, **options):
-        if not target.is_relative_to(shop.root):
-            raise OSError("Invalid cross-device link")
-        real(source, target, **options)
-
-    monkeypatch.setattr(os, "link", link)
-    monkeypatch.setattr(copying, "MOST_FILES", 0)
-    shop.write({"db/a": "a"})
-    far = Backup(shop.root, shop.scratch / "backup")
-    near = Backup(shop.root, shop.scratch / "backup", shop.root / ".git/links")
-    for backup in (far, near):
-        backup.begin(["db/"])
-    assert (far.unprotected, near.unprotected) == ({"db/a"}, set())
-    shop.sh("rm -r db")
-    assert near.put_back() == ["db/a"]
-    near.close()
-    assert shop.read("db/a") == "a"
-    assert not (shop.root / ".git/links").exists()
+    assert (shop.read("Notes.txt"), shop.read("Docs/page.md")) == ("notes\n", "page\n")
+    assert "Notes.txt" in os.listdir(shop.root)

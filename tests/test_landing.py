@@ -1,0 +1,94 @@
+"""The agent works in a copy, and the user's tree is written once, beside whatever they did meanwhile."""
+
+import pytest
+from shop_project import SOURCE
+from test_snapshots import users_tree_of
+
+
+def meanwhile(script):
+    """Have the user act in their own tree during the agent's turn."""
+    return f"(cd $S/shop; {script})"
+
+
+def test_work_lands_beside_the_users_edits_and_commits_which_the_ending_names(shop):
+    users = "git status --porcelain > $S/seen; touch news.md; commit news; echo '# mine' >> $SRC"
+    shop.agent(f"pwd > $S/copy; fix; {meanwhile(users)}")
+    output = shop.drive()
+    assert shop.read("../seen") == "" and shop.status() == f" M {SOURCE}\n"
+    assert "100 - percent" in shop.read(SOURCE) and shop.read(SOURCE).endswith("# mine\n")
+    assert shop.result["untested"] == ["news.md", SOURCE] and "you changed news.md" in output
+    copy = shop.root / shop.read("../copy").strip()
+    assert f"{copy.parent.name}/shop" in output and copy.parent.stat().st_mode & 0o077 == 0
+
+
+def test_a_clash_writes_nothing_and_waits_until_it_is_merged(shop):
+    shop.agent(f"""
+        if [ $TURN = 1 ]; then
+            echo Percentages > README.md; {meanwhile("swap $SRC '- percent' '- percent  # mine'")}
+        else
+            $(grep -o 'git show [^`]*' $S/prompt.2) > $S/shown
+        fi
+        fix
+    """)
+    shop.drive(status=1)
+    result = shop.result
+    assert (result["outcome"], result["reason"], result["landed"]) == ("needs-review", "clash", False)
+    assert SOURCE in result["summary"] and SOURCE in shop.sh("do-until accept", 1)
+    assert shop.status() == f" M {SOURCE}\n" and "100 - percent" not in shop.read(SOURCE)
+    shop.sh("do-until continue")
+    assert "100 - percent" in shop.read("../shown")
+    assert "// 100  # mine" in shop.read(SOURCE) and shop.read("README.md") == "Percentages\n"
+
+
+def test_nothing_lands_in_a_rebase_that_the_user_has_begun_meanwhile(shop):
+    shop.sh("for n in one two; do touch $n; commit $n; done")
+    shop.agent(f"fix; {meanwhile('git rebase -q --exec false HEAD~2 || true')}")
+    shop.drive(status=1)
+    assert (shop.result["reason"], shop.status()) == ("clash", "")
+    shop.sh("git rebase --abort; do-until accept")
+    assert shop.status() == f" M {SOURCE}\n"
+
+
+def test_a_checks_own_fix_leaves_alone_what_the_user_is_typing(shop):
+    check = '[[tool.pytest-until.check]]\ncommand = "! grep -r --include=*.py unused src"\n'
+    check += "fix = \"perl -ni -e 'print unless /unused/' src/shop/*.py\"\n"
+    shop.write({"pyproject.toml": shop.read("pyproject.toml") + check})
+    shop.sh("commit")
+    typing = meanwhile("echo 'import os  # unused' > src/shop/__init__.py")
+    shop.agent(f"fix; echo 'import re  # unused' >> $SRC; {typing}")
+    shop.drive()
+    assert shop.turns == 1 and "unused" not in shop.read(SOURCE)
+    assert shop.read("src/shop/__init__.py") == "import os  # unused\n"
+
+
+def test_no_push_carries_saved_work(shop):
+    shop.sh("echo untracked-words > .env.local; git init -q --bare $S/mirror")
+    shop.agent(
+        "[ $TURN = 2 ] || swap $TESTS 2800 3970; echo agents-words >> .env.local; [ $TURN = 1 ] || fix"
+    )
+    shop.drive()
+    assert "agents-words" in shop.sh("do-until diff turn-1")
+    shop.sh("git push -q --mirror $S/mirror")
+    for git in ("git", "git -C $S/mirror"):
+        assert shop.sh(f"{git} for-each-ref --format='%(refname)'") == "refs/heads/main\n"
+        assert "-words" not in shop.sh(f"{git} cat-file --batch-all-objects --batch")
+
+
+@pytest.mark.parametrize(
+    ("users", "kept"),
+    [
+        ("echo mine > new/file", "new/file"),
+        ("echo new >> .gitignore; echo mine > new/file", "new/file"),
+        ("rmdir new; echo new >> .gitignore; echo mine > new", "new"),
+        ("echo new >> .gitignore; mkdir new/file; echo mine > new/file/db", "new/file/db"),
+        ("rmdir new; mkdir $S/far; ln -s $S/far new; echo mine > new/file", "../far/file"),
+    ],
+)
+def test_a_new_file_does_not_replace_what_the_user_has_in_its_place(shop, users, kept):
+    shop.sh(f"mkdir new; {users}")
+    tree = users_tree_of(shop)
+    trees, before = tree.trees, tree.committed("HEAD")
+    after = trees.compose(before, dict.fromkeys(["new/file", "other"], trees.entry(b"the agent's\n")))
+    written = tree.write(before, after, "start", "")
+    assert (written.clashes, written.files) == (("new/file",), ())
+    assert shop.read(kept) == "mine\n" and not (shop.root / "other").exists()
