@@ -238,19 +238,19 @@ class Story:
         self.require_all_where_it_was_left(front_end, result)
 
     def converse(self, meanwhile, signal_name):
-        with Chat(self.shop, f"S{self.chance.randrange(10**6)}") as chat:
-            moments = {file: file.read_text() for file in self.scratch.glob("moment.*")}
-            for file in moments:
-                file.unlink()
-            chat.type("/until Mend the shop --check pytest")
-            assert chat.state["phase"] == "working"
-            for file, count in moments.items():
-                file.write_text(count)
-            stop = chat.command("Stop", stop_hook_active=False)
-            output = self.drive(f"bash $S/agent < /dev/null; exec {stop}", meanwhile, signal_name)
-            if "until: verified" in output:
-                return json.loads((chat.folder / "log.jsonl").read_text().splitlines()[-1])
-            self.shop.sh(f"do-until cancel --session {chat.session}")
+        chat = Chat(self.shop, f"S{self.chance.randrange(10**6)}")
+        moments = {file: file.read_text() for file in self.scratch.glob("moment.*")}
+        for file in moments:
+            file.unlink()
+        chat.type("/until Mend the shop --check pytest")
+        assert chat.state["phase"] == "working"
+        for file, count in moments.items():
+            file.write_text(count)
+        stop = chat.command("Stop", stop_hook_active=False)
+        output = self.drive(f"bash $S/agent < /dev/null; exec {stop}", meanwhile, signal_name)
+        if "until: verified" in output:
+            return json.loads((chat.folder / "log.jsonl").read_text().splitlines()[-1])
+        self.shop.sh(f"do-until cancel --session {chat.session}")
         return {}
 
     def drive(self, command, meanwhile, signal_name):

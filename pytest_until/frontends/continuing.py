@@ -20,6 +20,10 @@ from pytest_until.workspace.waiting import Waiting
 
 FOCUS = Focus("continued work", "")
 NOTHING = "no work waits here; `do-until restore` lists what is saved"
+NOT_IN_PLACE = (
+    "no work can go on in place: it waits outside your tree, or HEAD has moved since it was done. "
+    "`do-until diff` shows it, and `do-until accept` or `do-until reject` settles it"
+)
 CLASHES = (
     "The user has since changed the same lines, so part of the earlier work is not in the tree. `{}` shows"
     " that part. Make it again, on top of the user's version."
@@ -74,6 +78,7 @@ def _goal(record: Waiting) -> tuple[object, ...]:
 def attempt(loop: Loop, record: Waiting, instruction: str | None) -> tuple[Attempt, list[tuple[str, str]]]:
     """Put the work on top of the start. Return it as an attempt, and the refs that the agent will need."""
     run, trees, remaining, refs = loop.run, loop.trees, [instruction or record.remaining], []
+    clashes: list[str] = []
     if record.in_place:
         after = run.users.snapshot()
         run.journal.note(
@@ -91,6 +96,9 @@ def attempt(loop: Loop, record: Waiting, instruction: str | None) -> tuple[Attem
                 CLASHES.format(shlex.join(["git", "show", f"refs/until/{record.name}", "--", *clashes]))
             )
     is_as_it_was = record.start == run.base.tree and not instruction
+    is_reviewed = is_as_it_was and (not record.in_place or after == record.tree)
+    if not is_reviewed:
+        remaining += [f"The reviewer objected: {objection.message}" for objection in record.objections]
     report = AgentReport(tests_changed=record.declared, remaining=" ".join(filter(None, remaining)))
     made = Attempt(
         turn=0,
@@ -102,9 +110,10 @@ def attempt(loop: Loop, record: Waiting, instruction: str | None) -> tuple[Attem
         report=report,
         task=run.settings.task,
         may_be_undone=instruction is None and not record.needs_person,
-        is_incomplete=bool(instruction or refs),
+        is_incomplete=bool(instruction or clashes),
+        clashes=tuple(clashes),
     )
-    if is_as_it_was and record.objections and (not record.in_place or after == record.tree):
+    if is_reviewed and record.objections:
         made = replace(made, review=Review(record.objections))
     if record.needs_person and instruction is None:
         made = replace(made, needs_person=True, differences=tuple(record.differences))

@@ -24,7 +24,7 @@ from pytest_until.request import Request, own_table, reader
 from pytest_until.settings import DEFAULT_TURNS
 from pytest_until.support import interrupts
 from pytest_until.support.masking import clip
-from pytest_until.workspace import branches, lock
+from pytest_until.workspace import branches, lock, waiting
 from pytest_until.workspace.users_tree import UsersTree
 from pytest_until.workspace.waiting import Waiting
 
@@ -39,7 +39,7 @@ def run(request: Request, instruction: str | None = None) -> int:
         users = exits.enter_context(UsersTree.open(request))
         exits.enter_context(lock.one_of_its_kind(users.repository, "loop"))
         notes = recovery.before_a_run(users, "loop")
-        setup, kept = _setup(request, users, exits)
+        setup, kept = _setup(request, users, exits, is_asked=instruction is not None)
         this = Run.open(request, users, setup)
         this.begin_journal(users.repository.ours / "loop" / f"{users.run}.jsonl")
         this.journal.attach(exits.enter_context(terminal.view(request.verbosity)))
@@ -58,13 +58,17 @@ def run(request: Request, instruction: str | None = None) -> int:
     return result.exit_status
 
 
-def _setup(request: Request, users: UsersTree, exits: ExitStack) -> tuple[Setup, Waiting | None]:
+def _setup(
+    request: Request, users: UsersTree, exits: ExitStack, *, is_asked: bool
+) -> tuple[Setup, Waiting | None]:
     """Choose the start. Return with it the last run in place, if this one keeps its start."""
     repository, start, kept = users.repository, users.snapshot(), None
     is_in_place = bool(request.options.get("in-place") or own_table(reader(request.root)).get("in-place"))
     if is_in_place:
         exits.enter_context(lock.locked(repository.top))
-        kept = in_place.with_start_to_keep(users, start)
+        kept = in_place.with_start_to_keep(users, start, is_asked=is_asked)
+        if is_asked and not kept:
+            raise UsageError(continuing.NOT_IN_PLACE)
         start = kept.start if kept else start
     settings = project_settings.load(request, users.trees.text(start, "pyproject.toml"))
     if is_in_place and (settings.worktree or settings.branch or settings.jobs > 1):
@@ -136,6 +140,9 @@ class Converge:
         )
         if loop.verdict.outcome == "verified" and not task and self._instruction is None:
             loop.ends = "green"
+            for earlier in waiting.records(run.users.repository):
+                if earlier.name:
+                    run.journal.note(f"an earlier run's work still waits: `do-until diff {earlier.name}`")
             return settling.ending_of(loop), Landing()
         if run.runner.copy:
             run.judge.require_seeing_copies(loop.checkpoint)

@@ -50,11 +50,16 @@ def find(users: UsersTree, name: str) -> Saved:
     raise UsageError(f"nothing is saved as {name!r}; `do-until restore` lists what is")
 
 
+def _to_decide_on(users: UsersTree) -> list[Waiting]:
+    """List the records, the latest first. A conversation that is still at work has left nothing yet."""
+    is_at_work = active_around(users.repository.root)
+    return [record for record in waiting.records(users.repository) if not (is_at_work and record.in_place)]
+
+
 def latest(users: UsersTree) -> Waiting | None:
-    """Return the latest run's record. A conversation that is still at work has left nothing yet."""
-    session = active_around(users.repository.root)
-    records = [record for record in waiting.records(users.repository) if not (session and record.in_place)]
-    if session and not records:
+    """Return the record of the latest run that left work, or else of the latest run."""
+    records = _to_decide_on(users)
+    if not records and (session := active_around(users.repository.root)):
         raise UsageError(
             "a conversation's loop is active here, so its work is not finished; "
             f"`do-until cancel --session {session.id}` ends it"
@@ -110,7 +115,7 @@ def _clash(written: Written, advice: str) -> Answer:
 def diff(request: Request, name: str | None) -> bytes | None:
     """Return a saved change as a patch: by default the one that waits, if any does."""
     with opened(request) as users:
-        name = name or next((record.name for record in waiting.records(users.repository) if record.name), "")
+        name = name or next((record.name for record in _to_decide_on(users) if record.name), "")
         if not name:
             return None
         change = find(users, name)

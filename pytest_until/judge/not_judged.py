@@ -8,7 +8,7 @@ from pytest_until.model import CannotCheck, Result
 from pytest_until.support.nodeids import STARTUP, matches, with_containers
 
 MOST = 5
-IN_PLACE = "To work in your own tree, pass --until-in-place, or set `in-place = true`."
+IN_PLACE = "The plain loop can work in your own tree: pass --until-in-place, or set `in-place = true`."
 PROSE = (".md", ".rst")
 
 

@@ -28,6 +28,7 @@ class Attempt:
     # Of continued work:
     may_be_undone: bool = True
     is_incomplete: bool = False  # a turn is due, with or without a task
+    clashes: tuple[str, ...] = ()  # files of continued work that could not be merged
     needs_person: bool = False  # it has had its turns, so it is not sent back again
     review: Review | None = None  # one that still holds
     # What the loop finds out before a policy decides:

@@ -14,12 +14,18 @@ from pytest_until.workspace.waiting import Waiting
 DECIDE = "The change is in your tree. `do-until accept` keeps it; `do-until reject` takes it out."
 
 
-def with_start_to_keep(users: UsersTree, now: str) -> Waiting | None:
-    """Return the last run in place, if the tree `now` holds its unverified work and nothing later."""
-    record = waiting.load(users.repository, in_place=True)
-    if not record or record.head != users.repository.head() or record.ended_on not in ("", now):
+def with_start_to_keep(users: UsersTree, now: str, *, is_asked: bool = False) -> Waiting | None:
+    """Return the last run in place, if the tree `now` holds its unverified work.
+
+    The tree must hold nothing later, unless going on `is_asked` for.
+    """
+    record, trees = waiting.load(users.repository, in_place=True), users.trees
+    if not record or record.head != users.repository.head():
         return None
-    return record if record.start != now and users.trees.exists(record.start) else None
+    ended = "" if is_asked else record.ended_on
+    if ended and (not trees.exists(ended) or trees.diff(ended, now).keys() - record.reports):
+        return None
+    return record if record.start != now and trees.exists(record.start) else None
 
 
 class InPlaceKeeper(Keeper):
@@ -69,6 +75,7 @@ class InPlaceKeeper(Keeper):
         name = users.save("result", base.tree, judged, "the work in place") if judged != base.tree else ""
         record = replace(record_of(self._run), tree=judged, name=name, needs_person=self._needs_person)
         record = replace(record, in_place=True, head=users.repository.head(), ended_on=ended_on)
+        record = replace(record, reports=self._run.reports)
         waiting.store(users.repository, record)
         return record
 

@@ -8,6 +8,7 @@ from pytest_until.loop import branch, recovery, settling
 from pytest_until.loop.ending import Ending, Landing
 from pytest_until.loop.loop import Keeper, Loop, Step
 from pytest_until.loop.run import Run
+from pytest_until.loop.workplace import AgentsCopy
 from pytest_until.model import Place
 from pytest_until.report import words
 from pytest_until.request import Request
@@ -21,6 +22,7 @@ WAITS = (
     "The work waits, and is not in your tree. `do-until diff` shows it, `do-until accept` lands it, "
     "`do-until continue` goes on with it, and `do-until reject` drops it."
 )
+LEFT_BEHIND = "Git ignores {}, so that is no part of the work. Until the next run, it is in {}."
 FOR_ONE_RUN = ("until", "json", "html")  # options that `do-until continue` does not repeat
 
 
@@ -64,6 +66,7 @@ class Lander(Keeper):
 
     def __init__(self, run: Run) -> None:
         self._run, self._repository = run, run.users.repository
+        self._began_mid_merge = self._repository.is_mid_merge()
 
     def begin(self, continued: Waiting | None) -> None:
         """Become the latest run. What an earlier one left stays saved."""
@@ -80,7 +83,9 @@ class Lander(Keeper):
         waiting.store(self._repository, continued or record)
 
     def recorded(self, loop: Loop, step: Step) -> None:
-        self._remember(record_of(self._run, loop), "the work so far")
+        # Until an agent has made the part that clashed again, the whole of the earlier work waits.
+        if self._run.history.count or not any(each.attempt.clashes for each in loop.steps):
+            self._remember(record_of(self._run, loop), "the work so far")
 
     def _remember(self, record: Waiting, why: str) -> Waiting:
         if record.tree != record.start:
@@ -94,7 +99,7 @@ class Lander(Keeper):
         record = waiting.load(self._repository, in_place=False)
         if not (record and record.name):
             return Landing(saved=cut_short)
-        return Landing(waiting=record.name, saved=cut_short[1:], next_steps=[WAITS])
+        return Landing(waiting=record.name, saved=cut_short, next_steps=[WAITS])
 
     def finish(self, loop: Loop, ending: Ending) -> tuple[Ending, Landing]:
         run = self._run
@@ -107,6 +112,9 @@ class Lander(Keeper):
             landing = branch.make(loop, ending, landing)
         elif record.name and (loop.ends == "green" or settling.has_gains(loop)):
             ending, landing = self._land(loop, record, ending, landing)
+        if record.name and isinstance(run.workplace, AgentsCopy) and (own := run.workplace.own_files()):
+            left = LEFT_BEHIND.format(words.some(own, 5), run.workplace.root)
+            landing = replace(landing, next_steps=[*landing.next_steps, left])
         is_kept = not record.name or landing.landed or bool(landing.branch)
         if ending.proposal and loop.proposal and loop.proposal.undone.saved:
             landing = landing if is_kept else replace(landing, saved=[*landing.saved, record.name])
@@ -122,7 +130,8 @@ class Lander(Keeper):
 
     def _land(self, loop: Loop, record: Waiting, ending: Ending, landing: Landing) -> tuple[Ending, Landing]:
         run, repository = self._run, self._repository
-        if repository.head() != loop.base.commit and repository.is_mid_merge():
+        is_as_it_began = self._began_mid_merge and repository.head() == loop.base.commit
+        if repository.is_mid_merge() and not is_as_it_began:
             why = "you have begun a merge or rebase since, which it would get in the way of"
         elif (
             written := run.users.write(record.start, record.tree, "start", "before the work landed")

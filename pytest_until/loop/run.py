@@ -134,11 +134,16 @@ class Run:
             self.journal.store_in(path)
         self.journal.attach(Log(self.log))
 
+    @property
+    def reports(self) -> list[str]:
+        """List, from the root, the files that `publish` writes."""
+        paths = (self.settings.json, self.settings.html, self.runner.junit_path)
+        return [os.path.relpath(path, self.request.root) for path in paths if path]
+
     def changed_by_the_user(self) -> list[str]:
         """List the files that have changed in the user's tree since the run began, but for its reports."""
-        reports = (self.settings.json, self.settings.html, self.runner.junit_path)
         changed = self.users.trees.diff(self.found, self.users.snapshot())
-        return [path for path in changed if Path(os.path.normpath(self.request.root / path)) not in reports]
+        return [path for path in changed if path not in self.reports]
 
     def publish(self, end: Ending, landing: Landing | None = None, *, seconds: float = 0) -> Finished:
         """Build the result, and hand it to every report, hook and command that wants it. Return it masked."""
@@ -184,9 +189,11 @@ class Run:
         )
 
     def _count_left_out(self, checkpoint: Checkpoint) -> int:
-        with suppress(interrupts.OutOfTime):
+        try:
             return self.runner.count_left_out(checkpoint.whole.run)
-        return 0
+        except (interrupts.OutOfTime, CannotCheck) as error:  # the verdict stands without that number
+            self.journal.note(f"the tests outside the goal could not be counted: {str(error) or 'no time'}")
+            return 0
 
 
 def _without_old_reports(users: UsersTree, settings: Settings, start: str) -> str:

@@ -131,6 +131,12 @@ class AgentsCopy:
         }
         return replace_path(text, moves)
 
+    def own_files(self) -> list[str]:
+        """List the ignored files that were made or edited here, unless the checks do the same."""
+        if not (self._base and self._judges.copy and (files := self._copy.changed_files())):
+            return []
+        return sorted(set(files).difference(self._links, self._judges.copy.changed_files()))
+
     def what_makes_them_pass(self, red: Collection[str]) -> tuple[str, ...]:
         """Name the ignored files and packages that only this copy has, if all these checks pass here."""
         if not (red and self._base):

@@ -98,7 +98,10 @@ class _Project:
     def edited_files(self) -> Iterator[tuple[str, str]]:
         """Go through the tracked files that have uncommitted edits, with their texts."""
         edited = self._git("diff", "-z", "--name-only", "--relative", "HEAD", "--") if self._head else ""
-        for path in edited.split("\0")[:-1][:MOST_FILES]:
+        # `git diff` passes over a file that is marked skip-worktree or assume-unchanged.
+        rows = self._git("ls-files", "-zv").split("\0")[:-1] if self._head else []
+        marked = [row[2:] for row in rows if row[0] in "Ssh" and os.path.isfile(self.folder / row[2:])]
+        for path in [*edited.split("\0")[:-1], *marked][:MOST_FILES]:
             with suppress(OSError), (self.folder / path).open(encoding="utf-8", errors="replace") as file:
                 yield path, file.read(LARGEST_FILE[Source.SECRETS])
 

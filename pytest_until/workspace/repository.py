@@ -50,8 +50,13 @@ class Repository:
 
     @property
     def ours(self) -> Path:
-        """Our own git directory. It lies inside this worktree's, where no push or other worktree sees it."""
-        return self.git_dir / "until"
+        """Our own git directory. It lies inside this worktree's, where no push or other worktree sees it.
+
+        That of a read-only repository lies in the cache.
+        """
+        if (self.git_dir / "until").exists() or os.access(self.git_dir, os.W_OK):
+            return self.git_dir / "until"
+        return project_cache(self.root, self.git.env) / "until"
 
     def branch(self) -> str:
         """Return the ref of the current branch, or "" if HEAD is detached."""

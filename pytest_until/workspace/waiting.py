@@ -33,15 +33,14 @@ class Waiting:
     declared: str = ""  # its reason for changing what tests mean
     remaining: str = ""
     objections: tuple[Finding, ...] = ()  # the reviewer's, that still stand
-    differences: list[str] = field(
-        default_factory=list
-    )  # what only the agent's copy had, and the checks need
+    differences: list[str] = field(default_factory=list)  # needed, and only in the agent's copy
     needs_person: bool = False  # it was kept, and no further turn is due
     was_undone: bool = False
     # Work in place lies in the user's tree already.
     in_place: bool = False
     head: str = ""  # the user's commit, when the run was last heard of
     ended_on: str = ""  # the snapshot of their tree when it ended; "" if it never did
+    reports: list[str] = field(default_factory=list)  # the files that it wrote after that
 
 
 def load(repository: Repository, *, in_place: bool) -> Waiting | None:
