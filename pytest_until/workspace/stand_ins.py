@@ -8,7 +8,7 @@ import os
 import re
 import zlib
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -191,7 +191,8 @@ class StandIns:
         self.environments[source.resolve()] = self._folder / path
         for packages in source.glob("lib/*/site-packages"):
             place = f"{path}/{packages.relative_to(source)}/{layering.PTH_FILE}"
-            self._items[place] = Item("text", layering.pth_text([packages]))
+            own = "".join(f"{folder}\n" for folder in self._editable_folders(packages))
+            self._items[place] = Item("text", own + layering.pth_text([packages]))
         for file in (*source.iterdir(), *source.glob("bin/*")):
             place = f"{path}/{file.relative_to(source)}"
             if file.is_symlink():  # the interpreter, and lib64
@@ -200,6 +201,13 @@ class StandIns:
                 )
             elif file.is_file():
                 self._items[place] = _program(file, source, self._folder / path)
+
+    def _editable_folders(self, packages: Path) -> Iterator[Path]:
+        """Yield this tree's version of each folder that an editable install puts on the path."""
+        for file in sorted(packages.glob("*.pth")):
+            for folder in map(Path, os.fsdecode(file.read_bytes()).splitlines()):
+                if folder.is_relative_to(self._top):
+                    yield self._folder / self._top.name / folder.relative_to(self._top)
 
     def _plan_node_modules(self, path: str, source: Path) -> None:
         """Link each package by itself: an installer replaces such a link, and does not follow it."""
