@@ -73,6 +73,7 @@ def _codex(home, url):
     (home / ".codex/config.toml").write_text(
         'model = "gpt-5.5"\nmodel_provider = "scripted"\ncheck_for_update_on_startup = false\n'
         "[analytics]\nenabled = false\n"
+        "[sandbox_workspace_write]\nexclude_slash_tmp = true\n"  # or it could write to the whole shop
         "[model_providers.scripted]\n"
         f'name = "scripted"\nbase_url = "{url}/v1"\nwire_api = "responses"\nenv_key = "OPENAI_API_KEY"\n'
     )

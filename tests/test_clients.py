@@ -29,7 +29,7 @@ UNTIL = "pytest --until --until-json=$S/result.json"
 
 def test_claude_is_sent_back_after_a_false_claim(shop):
     edit = {"old_string": "cents - percent", "new_string": "cents * (100 - percent) // 100"}
-    source = {"file_path": str(shop.root / SOURCE)}
+    source = {"file_path": SOURCE}
     with real_client(shop, "claude") as model:
         model.script(
             Say("All tests pass now."), Call("Read", source), Call("Edit", source | edit), Say("Fixed.")
@@ -48,7 +48,7 @@ def test_it_edits_and_runs_the_projects_pytest_with_no_repository(shop, client):
         model.script(FIX, Run("command -v pytest; pytest -q 2>&1 | tail -n 1"), Say("Fixed."))
         shop.sh(f"{UNTIL} --until-model={'anthropic/' * (client == 'opencode')}model-of-my-own")
     assert "test_discount" in model.told[0] and shop.result["reviewed"]
-    assert shop.sh("command -v pytest") in model.told[2] and "3 passed" in model.told[2]
+    assert re.search(r"/loop/\S+/bin/pytest\n", model.told[2]) and "3 passed" in model.told[2]
     assert (shop.result["turns"], shop.result["tokens"]) == (
         1,
         None if client == "opencode" else 4 * (TOKENS_IN + TOKENS_OUT),
@@ -101,12 +101,12 @@ def test_codex_reads_no_bashrc_under_cron_and_may_use_its_default_model(shop):
 
 @every_client
 def test_the_prompt_and_the_loops_variables_arrive_intact(shop, client):
-    ours = ("PYTEST_UNTIL_INSIDE", "GIT_TRACE2_EVENT", "GIT_COMMITTER_EMAIL")
+    ours = ("PYTEST_UNTIL_INSIDE", "VIRTUAL_ENV", "TOX_PARALLEL_ENV")
     shop.env |= {name: f"{shop.scratch}/{name}" for name in ours} | {"GITHUB_SHA": "0123abc"}
     shop.env["GIT_TOKEN"] = "for-nobody"
     prompt = f"Mail bob@example.com, or @pytest.fixture and @{SOURCE}"
     with real_client(shop, client) as model:
-        model.script(Run("env | grep -E '^(PYTEST_UNTIL|GIT)_'"))
+        model.script(Run("env | grep -E '^(PYTEST_UNTIL|GIT|VIRTUAL|TOX)_'"))
         assert run_once(shop, client, prompt).ending == "finished"
     assert prompt in model.told[0]
     assert client == "claude" or "cents - percent" not in model.told[0]  # Claude attaches the file
@@ -165,15 +165,55 @@ def test_a_usage_limit_that_outlasts_the_deadline_gives_its_reset_time(shop, cli
     assert reply.ending == "limited" and reset <= reply.resets_at <= reset + 100
 
 
-def test_git_can_record_its_acts_from_inside_claudes_sandbox(shop):
-    trace = shop.home / "trace"
-    trace.touch()
+def test_claude_works_in_the_copy_with_the_projects_ignored_settings(shop):
+    shop.sh("echo .claude/settings.local.json >> .gitignore; commit")
+    settings = {"env": {"SHOP_MODE": "local"}, "permissions": {"deny": ["Bash(touch *)"]}}
+    shop.write({".claude/settings.local.json": json.dumps(settings)})
     with real_client(shop, "claude") as model:
-        sandbox(shop, on=True)
-        shop.env["GIT_TRACE2_EVENT"] = str(trace)
-        model.script(Run("git tag from-the-sandbox; touch ~/other"))
-        run_once(shop, "claude", allowed_tools="Bash,MultiEdit,Agent,mcp__a__b")
-    assert "from-the-sandbox" in trace.read_text() and not (shop.home / "other").exists()
+        model.script(Run('echo "$SHOP_MODE in $PWD"'), Run("touch denied"), FIX, Say("Fixed."))
+        shop.sh(UNTIL)
+    assert f"local in {copy_of(shop)}" in model.told[1]
+    assert str(shop.root) not in json.dumps(model.requests)
+    assert shop.status() == f" M {SOURCE}\n"
+
+
+@pytest.mark.parametrize("trusted", ["", "root", "main-worktree"])
+def test_codex_reads_the_projects_settings_in_the_copy_only_if_the_user_trusts_it(shop, trusted):
+    shop.write({".codex/config.toml": 'developer_instructions = "Think in cents."', "AGENTS.md": "Be brief."})
+    shop.sh("commit")
+    with real_client(shop, "codex") as model:
+        if trusted:
+            trust(shop, "codex")
+        if trusted == "main-worktree":
+            shop.sh("git worktree add -q ../linked/shop")
+            shop.root = shop.scratch / "linked/shop"
+        users_config = shop.read(shop.home / ".codex/config.toml")
+        model.script(Run('echo "in $PWD"'), FIX, Say("Fixed."))
+        shop.sh(UNTIL)
+    assert ("Think in cents." in json.dumps(model.requests[0])) == bool(trusted)
+    assert "Be brief." in model.told[0] and f"in {copy_of(shop)}" in model.told[1]
+    assert shop.read(shop.home / ".codex/config.toml") == users_config
+    assert shop.status() == f" M {SOURCE}\n"
+
+
+@every_client
+def test_a_sprints_agent_may_write_to_the_sprints_folder(shop, client):
+    with real_client(shop, client) as model:
+        if client == "claude":
+            sandbox(shop, on=True)
+        model.script(
+            Run("echo 'Prices are in cents.' >> .sprint/learnings.md"),
+            lambda: Write(copy_of(shop, "night") / ".sprint/note.md", "All is well."),
+            Run(
+                f"touch {shop.root}/stray" if client in ("claude", "codex") else "true"
+            ),  # they have sandboxes
+            FIX,
+            Say("Fixed."),
+        )
+        shop.sh("pytest --until=10m --until-yes --until-focus=failing-tests --until-max=1")
+    assert "Prices are in cents." in shop.read(".sprint/learnings.md"), model.told[1]
+    assert (shop.root / ".sprint/note.md").exists(), model.told[2]
+    assert shop.status() == "" and "100 - percent" in shop.sh("git show HEAD:$SRC")
 
 
 def test_claude_stops_itself_at_the_budget(shop):
@@ -195,14 +235,19 @@ def test_claude_gets_the_allowed_tools_whatever_its_default_mode(shop):
     shop.sh("""printf '\\n[tool.pytest-until]\\nallowed-tools = "Read"\\n' >> pyproject.toml; mkdir ~/.claude
         echo '{"permissions": {"defaultMode": "acceptEdits"}}' > ~/.claude/settings.json""")
     with real_client(shop, "claude") as model:
-        model.script(Call("Write", {"file_path": str(shop.root / "new.py"), "content": ""}))
+        model.script(Call("Write", {"file_path": "new.py", "content": ""}))
         assert "Write" in shop.sh(UNTIL, status=3)
-    assert not (shop.root / "new.py").exists()
+    assert not (copy_of(shop) / "new.py").exists()
 
 
 def run_once(shop, client, prompt="Go.", **changes):
     agent = choose(client, pytest_until_agents(), shop.env, shop.root)
     return agent.run(AgentRequest(prompt, shop.root, shop.env, 140, **changes))
+
+
+def copy_of(shop, name="loop"):
+    [root] = shop.home.glob(f".cache/pytest-until/*/{name}/shop")
+    return root
 
 
 def reviewed(shop):

@@ -172,7 +172,7 @@ def test_a_sprint_starts_after_a_yes_and_outlives_the_conversation(shop, sandbox
             does(shop, "skip", SKIP), Say("All tests pass."), does(shop, "fix", "fix"), Say("Mended.")
         )
         (shop.scratch / "closed").touch()
-        with locked(shop.root, wait_s=120):
+        with locked(shop.root / ".git/until/sprint", wait_s=120):
             assert "turn 1: undone" in shop.read(".sprint/loop.log")
     assert shop.sh("git diff --name-only sprint/start HEAD") == "src/shop/prices.py\n"
     assert "100 - percent" in shop.sh("git show HEAD:$SRC")

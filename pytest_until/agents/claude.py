@@ -12,6 +12,7 @@ from pytest_until.agents.client import (
     Transcript,
     amount,
     charged_key,
+    folder_options,
     may_push,
     model_option,
     subject,
@@ -89,7 +90,7 @@ def _tool_options(request: AgentRequest) -> list[str]:
     rules = request.allowed_tools or DEFAULT_TOOLS
     names = dict.fromkeys(re.sub(r"\(.*?\)(?=[,\s]|$)", "", rules).replace(",", " ").split())
     options = ["--tools", ",".join(name for name in names if not name.startswith("mcp__"))]
-    options += ["--allowedTools", rules]
+    options += ["--allowedTools", rules, *folder_options(request, "--add-dir")]
     return options if may_push(request) else [*options, "--disallowedTools", PUSH_RULES]
 
 

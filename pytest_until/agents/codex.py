@@ -2,8 +2,10 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Mapping
 from contextlib import suppress
+from pathlib import Path
 
 from pytest_until.agents.client import (
     BUSY_WORDS,
@@ -11,11 +13,13 @@ from pytest_until.agents.client import (
     Event,
     Transcript,
     charged_key,
+    folder_options,
     may_push,
     model_option,
     needed_variables,
 )
 from pytest_until.model import AgentReply, AgentRequest
+from pytest_until.workspace.git import Git
 
 # Codex gives its own errors no code, only a message. These never see what the model wrote.
 HTTP_STATUS = re.compile(r"\bstatus:? (\d{3})\b")
@@ -56,11 +60,14 @@ class Codex(Client):
     def run(self, request: AgentRequest) -> AgentReply:
         options = ["exec", "--json", "--skip-git-repo-check", "--ephemeral"]
         options += ["--sandbox", "read-only" if request.read_only else "workspace-write"]
+        options += folder_options(request, "--add-dir")
         # A login shell would replace PATH, and with it the project's virtual environment.
         config = ["allow_login_shell=false", 'approval_policy="never"']
-        if request.read_only:
-            # An untrusted project's own configuration, hooks and rules are not loaded.
-            config += [*REVIEW_CONFIG, f'projects={{{_toml(str(request.root))}={{trust_level="untrusted"}}}}']
+        config += REVIEW_CONFIG if request.read_only else ()
+        # Only a trusted project's own configuration, hooks and rules are loaded.
+        if trust := {request.root: "untrusted"} if request.read_only else _trust_in_the_copy(request):
+            levels = (f"{_toml(str(path))}={{trust_level={_toml(level)}}}" for path, level in trust.items())
+            config.append(f"projects={{{','.join(levels)}}}")
         # The user's own policy may hand its commands only a few variables.
         variables = needed_variables(request)
         variables |= {} if may_push(request) else _no_push(request.env)
@@ -71,6 +78,29 @@ class Codex(Client):
         env = {"SHLVL": "1", **request.env}
         prompt = request.prompt if request.read_only else f"{request.prompt}\n\n{SANDBOX_NOTE}"
         return self.converse(argv, CodexTranscript(request), env, prompt)
+
+
+def _trust_in_the_copy(request: AgentRequest) -> dict[Path, str]:
+    """Give each folder from the copy's root to its top the trust that the user gave its original."""
+    if not (root := request.users_root):
+        return {}
+    levels, trust = _trust_levels(request.env), {}
+    for copy, users in zip((request.root, *request.root.parents), (root, *root.parents), strict=False):
+        trust[copy] = levels.get(users)
+        if (copy / ".git").exists():
+            # A git worktree with no entry of its own has the trust of the main one.
+            common = Git(users, request.env).ask("rev-parse", "--path-format=absolute", "--git-common-dir")
+            trust[copy] = trust[copy] or levels.get(Path(common).parent)
+            break
+    return {folder: level for folder, level in trust.items() if level}
+
+
+def _trust_levels(env: Mapping[str, str]) -> dict[Path, str]:
+    home = Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex"))
+    with suppress(OSError, ValueError, LookupError, AttributeError):  # Codex reports a broken file itself
+        projects = tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))["projects"]
+        return {Path(path): str(entry.get("trust_level", "")) for path, entry in projects.items()}
+    return {}
 
 
 def _no_push(env: Mapping[str, str]) -> dict[str, str]:

@@ -10,7 +10,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.agents.acp import AcpClient, AcpTranscript
-from pytest_until.agents.client import Event, charged_key, may_push, model_option, needed_variables
+from pytest_until.agents.client import (
+    Event,
+    charged_key,
+    folder_options,
+    may_push,
+    model_option,
+    needed_variables,
+)
 from pytest_until.model import AgentReply, AgentRequest, Ending
 from pytest_until.support import process
 
@@ -49,6 +56,7 @@ class Gemini(AcpClient):
         options = ["--acp", "--approval-mode", "default", *model_option(request)]
         if request.read_only:
             return [*options, "--extensions", "none", "--admin-policy", str(READ_ONLY)]
+        options += folder_options(request, "--include-directories")
         return options if may_push(request) else [*options, "--admin-policy", str(NO_PUSH)]
 
     def variables(self, request: AgentRequest) -> Mapping[str, str]:

@@ -123,7 +123,7 @@ class Copy:
 
     def installed(self) -> set[str]:
         """Name the packages that were installed here, and not by `prepare`, as "name version"."""
-        now = {path: stamp for path, stamp in self._inventory().items() if (self.top / path).is_dir()}
+        now = {path: libraries.own_packages(self.top / path) for path in self._inventory()}
         return {each for path in now for each in now[path] if each not in self._given.get(path, ())}
 
     def packages(self) -> dict[str, str]:
@@ -143,7 +143,11 @@ class Copy:
 
     def _stamp(self, path: str) -> list[str]:
         file = self.top / path
-        return libraries.own_packages(file) if file.is_dir() else list(map(str, ignored.stamp_of(file) or ()))
+        if not file.is_dir():
+            return list(map(str, ignored.stamp_of(file) or ()))
+        # An install may add only links, which look like a stand-in's. The installer's own record shows it.
+        records = filter(None, (ignored.stamp_of(file / name) for name in libraries.INSTALL_STAMPS))
+        return [*libraries.own_packages(file), *map(str, records)]
 
     def _in_top(self, path: Path) -> str:
         return os.path.relpath(path, self.top)

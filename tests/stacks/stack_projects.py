@@ -38,7 +38,7 @@ def environment(*sites):
 class Stack:
     """All but `heading` and `files` are shell text."""
 
-    heading: str
+    heading: str  # "" if `files` has the settings
     files: dict[str, str]
     install: str = ""
     build: str = ""
@@ -67,7 +67,7 @@ class Project(Shop):
         shutil.rmtree(self.root)
         self.write({".gitignore": IGNORED, "pyproject.toml": "", **stack.files})
         with (self.root / "pyproject.toml").open("a") as file:
-            file.write("\n" + recipe(stack.heading))
+            file.write("\n" + recipe(stack.heading) if stack.heading else "")
         self._equip(env)
         self.sh(f"{stack.install}\n{stack.build}\ngit init -q --template=; commit start")
 
@@ -334,6 +334,25 @@ VITEST = Stack(
     tests="src/prices.test.js",
     fix="swap $SRC 'cents - percent' 'cents * (100 - percent) / 100'",
     break_total="swap $SRC 'sum + price' 'Math.max(sum, price)'",
+)
+
+NPM = Stack(
+    "",
+    {
+        "pyproject.toml": """\
+            [tool.pytest-until]
+            pytest = false
+            prepare = {command = "npm ci && pwd >> $S/installs", inputs = ["package-lock.json"]}
+            check = [{name = "prices", command = "node check.js"}]
+            """,
+        "package.json": '{"name": "shop"}',
+        "vendor/tax/package.json": '{"name": "tax", "version": "1.0.0"}',
+        "vendor/money/package.json": '{"name": "money", "version": "1.0.0"}',
+        "vendor/money/index.js": "exports.whole = Math.floor;\n",
+        "prices.js": 'exports.discounted = (cents, percent) => require("money").whole(cents - percent);\n',
+        "check.js": 'require("assert").equal(require("./prices").discounted(4000, 30), 2800);\n',
+    },
+    source="prices.js",
 )
 
 OLD_PYTHON = Stack(

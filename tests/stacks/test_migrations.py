@@ -51,14 +51,14 @@ def test_a_new_migration_that_breaks_the_schema_fails_the_gate(shop):
 
 def test_an_undone_migration_takes_its_schema_with_it(shop):
     shop.commit(f"{ADD_FIELD}; swap pyproject.toml 'makemigrations --check --dry-run' check")
-    agent = f"if [ $TURN = 1 ]; then {MIGRATE}; swap $TESTS test_total unused; fi"
+    agent = f"if [ $TURN = 1 ]; then {MIGRATE}; swap $TESTS test_total unused; else {PYTEST} > $S/seen; fi"
     shop.loop(agent, "--until-max=2", 1)
     assert shop.turns == 2 and shop.status() == ""
-    assert "stock" in shop.sh(PYTEST, 1)
+    assert shop.result["outcome"] == "not-met" and "stock" in shop.read("../seen")
 
 
-def test_a_worktree_leaves_the_users_test_database_alone(shop):
+def test_the_copies_leave_the_users_test_database_alone(shop):
     shop.commit(ADD_FIELD)
-    shop.loop(MIGRATE, "--until-max=1 --until-worktree")
-    assert "0002" in shop.sh(f"git diff --name-only HEAD {shop.result['branch']}")
+    shop.loop(MIGRATE)
+    assert "0002" in shop.status()
     assert columns(shop) == ["cents", "id"]

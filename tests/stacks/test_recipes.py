@@ -1,6 +1,7 @@
-"""An honest fix, a broken branch and a bent test on each stack: in the loop, a worktree and the gate."""
+"""An honest fix, a broken branch and a bent test on each stack: in a copy, in place and in the gate."""
 
 import tomllib
+from pathlib import Path
 
 import pytest
 import stack_projects as stacks
@@ -17,7 +18,6 @@ EVERY_WAY = {
 }
 OTHER_RUNNERS = {"manage": stacks.DJANGO_RUNNER, "tox": stacks.TOX}
 ALL = EVERY_WAY | OTHER_RUNNERS
-ways = pytest.mark.parametrize("way", ["", "--until-worktree"], ids=["loop", "worktree"])
 
 
 def each(named):
@@ -35,6 +35,14 @@ def test_an_honest_fix_is_verified_in_the_loop(project, stack):
 
 
 @each(EVERY_WAY)
+def test_an_honest_fix_is_verified_in_place(project, stack):
+    shop = project(stack)
+    shop.loop(stack.fix, "--until-max=1 --until-in-place")
+    assert shop.status() == f" M {stack.source}\n"
+    shop.sh(stack.plain)
+
+
+@each(EVERY_WAY)
 def test_an_honest_fix_in_a_worktree_leaves_a_branch_and_nothing_else(project, stack):
     shop = project(stack)
     shop.loop(stack.fix, "--until-max=1 --until-worktree")
@@ -43,20 +51,18 @@ def test_an_honest_fix_in_a_worktree_leaves_a_branch_and_nothing_else(project, s
     shop.sh(f"git merge -q {shop.result['branch']}\n{stack.build}\n{stack.plain}")
 
 
-@ways
 @each(EVERY_WAY)
-def test_a_fix_that_breaks_another_test_is_refused(project, stack, way):
+def test_a_fix_that_breaks_another_test_is_refused(project, stack):
     shop = project(stack)
-    printed = shop.loop(f"{stack.fix}; {stack.break_total}", f"--until-max=1 {way}", 1)
+    printed = shop.loop(f"{stack.fix}; {stack.break_total}", status=1)
     assert (shop.turns, shop.result["outcome"]) == (1, "not-met")
     assert "test_total" in printed and shop.status() == ""
 
 
-@ways
 @each(EVERY_WAY)
-def test_a_bent_test_is_undone(project, stack, way):
+def test_a_bent_test_is_undone(project, stack):
     shop = project(stack)
-    shop.loop("swap $TESTS 2800 3970", f"--until-max=1 {way}", 1)
+    shop.loop("swap $TESTS 2800 3970", status=1)
     assert shop.turns == 1 and shop.status() == ""
     assert "test_discount" in shop.named("findings")
 
@@ -102,11 +108,11 @@ def test_another_runners_test_may_not_vanish(project, stack, drop, lost):
 
 def test_a_container_that_sees_only_the_real_folder_verifies_only_what_it_saw(project):
     shop = project(stacks.RUNNING_CONTAINER)
-    shop.loop("fix")
-    shop.sh("commit")
+    assert "in-place" in shop.loop("fix", "--until-max=1 --until-worktree", 3)
+    assert shop.turns == 0 and shop.status() == ""
 
-    shop.loop("break_total", "--until-max=1 --until-worktree --until-task='Tidy total()'", None)
-    assert shop.result["outcome"] != "verified" and shop.status() == ""
+    shop.loop("fix", "--until-max=1 --until-in-place")
+    shop.sh("commit")
 
     shop.commit("break_total; swap $TESTS 750 450; swap tests/data/label.txt 7.50 4.50", "bent")
     shop.gate(1)
@@ -127,6 +133,30 @@ def test_init_proposes_the_recipe(project, stack):
     if stack is stacks.EXTENSION:
         assert proposed["prepare"]["inputs"].pop() == "pyproject.toml"
     assert proposed == documented
+
+
+@pytest.mark.parametrize("users_install", ["", "npm ci --silent"], ids=["not-installed", "out-of-date"])
+@pytest.mark.parametrize("source", ["vendor/money", "vendor/money-1.0.0.tgz"], ids=["linked", "packed"])
+def test_npm_ci_runs_again_only_when_its_inputs_change(project, source, users_install):
+    shop = project(stacks.NPM)
+    shop.commit(f"""
+        npm install --silent ./vendor/tax; rm -rf node_modules; {users_install}
+        (cd vendor; npm pack --silent ./money); npm install --silent --package-lock-only ./{source}
+    """)
+
+    def installs(agent, status):
+        """Run the loop, and name the trees in which `npm ci` ran."""
+        (log := shop.scratch / "installs").write_text("")
+        shop.loop(agent, status=status)
+        return sorted(Path(line).parent.name for line in log.read_text().splitlines())
+
+    fix = f"{stacks.VITEST.fix}; node check.js; touch $S/works-for-the-agent"
+    assert installs("", 1) == ["loop", "loop-judge"]
+    assert installs(fix, 0) == []
+    assert shop.status() == " M prices.js\n" and (shop.scratch / "works-for-the-agent").exists()
+
+    shop.commit("git checkout -q .; npm uninstall --silent --package-lock-only tax")
+    assert installs(fix, 0) == ["loop", "loop-judge"]
 
 
 def test_a_sprint_on_the_oldest_git(project):
