@@ -132,10 +132,11 @@ class AgentsCopy:
         return replace_path(text, moves)
 
     def own_files(self) -> list[str]:
-        """List the ignored files that were made or edited here, unless the checks do the same."""
-        if not (self._base and self._judges.copy and (files := self._copy.changed_files())):
+        """List the ignored files that were made or edited here, unless `prepare` or a check makes them."""
+        if not (self._base and (judges := self._judges.copy) and (files := self._copy.changed_files())):
             return []
-        return sorted(set(files).difference(self._links, self._judges.copy.changed_files()))
+        products = map(judges.source.repository.from_root, judges.memory.products)
+        return sorted(set(files).difference(self._links, products, judges.changed_files()))
 
     def what_makes_them_pass(self, red: Collection[str]) -> tuple[str, ...]:
         """Name the ignored files and packages that only this copy has, if all these checks pass here."""
