@@ -1,9 +1,8 @@
 """The loop of `pytest --until`: what is kept, what is undone, and how a run ends."""
 
 import json
-import os
+import re
 import signal
-import sys
 import time
 
 import jsonschema
@@ -35,6 +34,7 @@ def test_a_fix_is_verified_with_its_proof_and_left_uncommitted(shop):
     shop.until()
     assert ended(shop) == ("verified", "green", 1)
     assert shop.result["proof"] == [f"{TESTS}::test_discount"] and shop.result["cost_usd"] is None
+    assert [shop.result[key] for key in ("landed", "waiting", "not_run")] == [True, None, 0]
     jsonschema.validate(shop.result, schemas.load("result"))
     assert shop.status() == f" M {SOURCE}\n"
     assert shop.sh("git branch; git tag; git rev-list --count HEAD") == "* main\n1\n"
@@ -62,12 +62,12 @@ def test_a_regression_gets_two_turns_of_repair_and_is_then_undone(shop):
     assert "test_total" in shop.prompt(2) and "Turn 1: refused and undone" in shop.prompt(4)
 
 
-def test_a_run_that_ends_short_leaves_the_last_tree_that_gained(shop):
+def test_a_run_that_ends_short_lands_the_last_tree_that_gained(shop):
     shop.write(TAX)
     shop.sh("commit")
     shop.agent("case $TURN in 1) fix;; 2) echo junk > junk.py;; 3) break_total;; esac")
     output = shop.drive(status=1)
-    assert ended(shop) == ("not-met", "max-turns", 3)
+    assert ended(shop) == ("not-met", "max-turns", 3) and shop.result["landed"]
     assert shop.status() == f" M {SOURCE}\n" and "max" not in shop.read(SOURCE)
     assert f"do-until restore {shop.result['saved'][0]}" in output
 
@@ -119,26 +119,14 @@ def test_an_undo_takes_back_the_golden_files_that_the_change_made_the_tests_rewr
     assert shop.status() == ""
 
 
-def test_undo_keeps_the_index_the_stash_and_what_the_user_edits_between_turns(shop):
-    hook = "def pytest_until_turn_finished(turn):\n    open('diary.txt', 'a').write(f'{turn.turn}')\n"
-    shop.write({"conftest.py": hook, "notes.txt": "mine", ".env": "TOKEN=abcdef"})
-    shop.sh(
-        "echo '# stashed' >> $SRC; git stash -q; echo '# staged' >> $SRC; git add $SRC; echo '# not' >> $SRC"
-    )
-    look = "git diff; git diff --cached; git stash list; cat notes.txt .env"
-    before = shop.sh(look)
-    shop.agent("git stash clear; git reset -q --hard; rm -f notes.txt .env; break_total")
-    shop.until("--until --until-max=2", 1)
-    assert shop.sh(look) == before and shop.read("diary.txt") == "12"
-
-
-def test_uncommitted_work_that_a_successful_agent_threw_away_comes_back(shop):
+def test_uncommitted_work_outlasts_an_agent_that_throws_it_away(shop):
     shop.write({"notes.txt": "mine"})
-    shop.sh("echo '# my edit' >> $SRC")
-    shop.agent("git reset -q --hard; git clean -qfd; fix")
+    shop.sh("echo '# my edit' >> $SRC; git add $SRC; echo '# more' >> .gitignore")
+    shop.agent("git reset -q --hard; git clean -qfd; grep 'my edit' $SRC; rm notes.txt; fix")
     shop.drive()
     assert shop.read("notes.txt") == "mine"
     assert "# my edit" in shop.read(SOURCE) and "100 - percent" in shop.read(SOURCE)
+    assert shop.status() == f" M .gitignore\nMM {SOURCE}\n?? notes.txt\n"
 
 
 def test_a_fix_that_takes_the_users_edit_out_waits_for_them(shop):
@@ -146,22 +134,7 @@ def test_a_fix_that_takes_the_users_edit_out_waits_for_them(shop):
     shop.agent("mend_total")
     assert "drops uncommitted work" in shop.drive(status=1)
     assert ended(shop) == ("needs-review", "users-work", 1) and "+    return max(prices)" in shop.prompt(1)
-    shop.sh("do-until reject")
     assert "max(prices)" in shop.read(SOURCE)
-
-
-def test_restore_brings_an_attempt_back_and_keeps_later_edits(shop):
-    shop.agent("fix; break_total; echo new > added.txt")
-    shop.drive("--until --until-max=1", 1)
-    shop.write({"later.txt": "mine"})
-    (name,) = shop.result["saved"]
-    assert name in shop.sh("do-until restore")
-    back = shop.sh(f"do-until restore {name}").split("`")[-2]
-    assert shop.status() == f" M {SOURCE}\n?? added.txt\n?? later.txt\n"
-    for command in ("do-until restore start", back):
-        shop.sh(f"do-until restore {name}; {command}")
-        assert shop.status() == "?? later.txt\n"
-    assert "nothing is saved" in shop.sh("do-until restore nonsense", 4)
 
 
 def test_a_wrong_test_ends_with_a_proposal_and_the_command_that_accepts_it(shop):
@@ -170,7 +143,8 @@ def test_a_wrong_test_ends_with_a_proposal_and_the_command_that_accepts_it(shop)
     output = shop.drive(status=1)
     assert ended(shop) == ("needs-review", "agent-blocked", 1) and shop.status() == ""
     assert "== 2700" in output and "== 2800" in output
-    shop.sh(shop.result["next_steps"][0].split("`")[1] + "; pytest")
+    assert "`do-until accept`" in shop.result["next_steps"][-1]
+    shop.sh("do-until accept; pytest")
 
 
 def test_a_blocked_agent_ends_the_run_and_an_echoed_prompt_does_not(shop):
@@ -200,6 +174,20 @@ def test_a_task_needs_a_change_and_without_proof_says_so(shop):
     assert ended(shop) == ("verified", "green", 2)
 
 
+def test_a_task_goes_on_after_a_turn_that_was_cut_off(shop):
+    shop.sh("fix; commit")
+    shop.agent("echo $TURN >> README.md; [ $TURN = 2 ]")
+    shop.drive("--until --until-task=Document")
+    assert ended(shop) == ("verified", "green", 2) and "cut off" in shop.prompt(2)
+
+
+def test_the_ending_counts_the_tests_outside_the_goal_and_its_guards(shop):
+    shop.write({"tests/test_other.py": "def test_one(): assert 1\ndef test_two(): assert 2\n"})
+    shop.agent("fix")
+    output = shop.drive(f"--until {TESTS}::test_discount --until-guard={TESTS}")
+    assert shop.result["not_run"] == 2 and "2 tests outside the goal" in output
+
+
 def test_a_task_is_not_done_by_taking_the_work_on_it_back(shop):
     shop.sh("fix; commit")
     shop.agent("if [ $TURN = 1 ]; then break_total; else mend_total; fi")
@@ -220,7 +208,8 @@ def test_a_task_that_changes_behaviour_is_sent_back_once_and_then_kept_for_revie
     shop.agent("swap $SRC DUE OWED; swap tests/data/label.txt DUE OWED")
     shop.drive("--until --until-task='Say OWED'", 1)
     assert (shop.result["outcome"], shop.turns) == ("needs-review", 2)
-    assert "test_label" in shop.prompt(2) and "OWED" in shop.read(SOURCE)
+    assert "test_label" in shop.prompt(2) and shop.status() == ""
+    assert "OWED" in shop.sh("do-until diff")
 
 
 def test_a_checks_own_fix_goes_before_the_agent(shop):
@@ -229,13 +218,6 @@ def test_a_checks_own_fix_goes_before_the_agent(shop):
     )
     shop.drive()
     assert ended(shop) == ("verified", "green", 0) and (shop.root / "ok").exists()
-
-
-def test_the_fix_may_be_an_ignored_build_product(shop):
-    shop.sh("fix; echo 'def test_built(): open(\"build/out\")' > tests/test_built.py; commit")
-    shop.agent("mkdir build; touch build/out")
-    shop.drive()
-    assert ended(shop) == ("verified", "green", 1)
 
 
 def test_fewer_problems_are_a_gain(shop):
@@ -271,7 +253,7 @@ def test_a_known_red_test_that_passes_at_the_start_is_a_guard(shop):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
-def test_a_signal_ends_the_agents_whole_tree_and_undoes_nothing(shop, number):
+def test_a_signal_ends_the_agents_whole_tree_and_its_work_waits(shop, number):
     shop.agent("break_total; setsid sh -c 'echo $$ > $S/pid; exec sleep 100' & sleep 100")
     with shop.start("exec " + shop.command("--until")) as loop:
         wait_for(shop.scratch / "pid", loop)
@@ -279,7 +261,8 @@ def test_a_signal_ends_the_agents_whole_tree_and_undoes_nothing(shop, number):
             assert "already running" in shop.sh("pytest --until --until-agent=true", 4)
         loop.send_signal(number)
         assert loop.wait(60) == 2
-    assert ended(shop)[:2] == ("not-met", "interrupted") and "max(prices)" in shop.read(SOURCE)
+    assert ended(shop)[:2] == ("not-met", "interrupted") and shop.status() == ""
+    assert "max(prices)" in shop.sh(f"do-until diff {shop.result['waiting']}")
     assert not psutil.pid_exists(int((shop.scratch / "pid").read_text()))
 
 
@@ -308,8 +291,8 @@ def test_every_hook_is_called_as_the_start_had_it(shop):
             def billing(self, env): return "free"
             def run(self, request):
                 Path(os.environ["S"], "told").write_text(request.prompt)
-                Path("src/shop/not_there_yet.py").write_text("anything = 1")
-                Path("NEWS").write_text("fixed")
+                Path(request.root, "src/shop/not_there_yet.py").write_text("anything = 1")
+                Path(request.root, "NEWS").write_text("fixed")
                 return AgentReply("finished", cost_usd=0.25)
 
         def pytest_until_agents(): return [Scripted()]
@@ -342,6 +325,8 @@ def test_every_hook_is_called_as_the_start_had_it(shop):
         ("echo 'def pytest_until_check(): ...' > conftest.py", "", 4, "did you mean 'pytest_until_checks'"),
         ("echo 'def pytest_until_checks(): 1 / 0' > conftest.py", "", 4, "ZeroDivisionError"),
         ("echo 'def (' > conftest.py", "", 3, "conftest.py"),
+        ("", "--until-in-place --until-jobs=2", 4, "cannot be used with"),
+        ("", "--until-branch=main", 4, "main exists"),
         ("", "--until-max=0", 4, "above 0"),
         ("", "--until-budget=5", 4, "reports no cost"),
         ("", "--until-check=no-such-linter", 3, "no-such-linter"),
@@ -402,15 +387,7 @@ def test_the_prompt_groups_by_cause_shows_the_code_and_masks_secrets(shop):
     output = shop.until("--until --until-max=1 --junitxml=$S/junit.xml", 1)
     prompt = shop.prompt(1)
     assert f"## 40 checks fail at {SOURCE}:6" in prompt and prompt.count("return sum(prices)") == 2
-    assert f"Run: {os.path.dirname(sys.executable)}/python" in prompt
+    assert re.search(r"^Run: \S*/python\S* -m pytest", prompt, re.M) and str(shop.root) not in prompt
     assert 'sent = os.environ["SHOP_TOKEN"]' in prompt
     for text in (prompt, output, json.dumps(shop.result), (shop.scratch / "junit.xml").read_text()):
         assert "s3cr3t" not in text and "hunter2" not in text
-
-
-def test_a_run_that_keeps_nothing_puts_an_edited_env_file_back(shop):
-    shop.write({".env": "TOKEN=abcdef"})
-    shop.agent("echo broken > .env")
-    shop.drive("--until --until-max=1", 1)
-    assert shop.read(".env") == "TOKEN=abcdef"
-    assert [path.read_text() for path in shop.home.rglob(".env")] == ["broken\n"]

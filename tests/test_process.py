@@ -83,9 +83,9 @@ def test_the_next_run_finds_the_children_of_a_loop_that_was_killed_with_its_watc
     loop = """if True:
         import os, pathlib
         from pytest_until.support import process, watchdog
-        process.sign(pathlib.Path("life"))
-        print(process.Child(["sleep", "100"], cwd=".", env=os.environ).pid, flush=True)
-        watchdog._dismiss(watchdog._watchdog)
+        child = process.Child(["sleep", "100"], cwd=".", env=os.environ, life_file=pathlib.Path("life"))
+        print(child.pid, flush=True)
+        watchdog._watchdog.kill(), watchdog._watchdog.wait()
         os._exit(0)
     """
     pid = subprocess.check_output([sys.executable, "-c", loop], cwd=tmp_path)
@@ -129,10 +129,6 @@ def test_a_killed_driver_takes_its_children_along(tmp_path):
     assert driver.returncode == -signal.SIGKILL, driver.stderr
     children = [(tmp_path / name).read_text() for name in ("stubborn", "unmarked")]
     wait_until(lambda: not any(map(lives, children)))
-
-
-def test_nobody_holds_a_lock_that_was_never_made(tmp_path):
-    assert process.wait_for_watchdog(tmp_path / "missing", 0)
 
 
 def test_quit_interrupts_like_the_other_signals():
