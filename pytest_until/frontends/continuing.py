@@ -20,6 +20,7 @@ from pytest_until.workspace.waiting import Waiting
 
 FOCUS = Focus("continued work", "")
 NOTHING = "no work waits here; `do-until restore` lists what is saved"
+LATER = "Added later, and it wins where the two differ:"
 NOT_IN_PLACE = (
     "no work can go on in place: it waits outside your tree, or HEAD has moved since it was done. "
     "`do-until diff` shows it, and `do-until accept` or `do-until reject` settles it"
@@ -45,7 +46,8 @@ def request_for(
     for name in ("check", "allow"):
         if name in options:
             given[name] = [*record.options.get(name, ()), *options[name]]
-    if task := "\n\n".join(filter(None, (options.get("task") or record.task, instruction))):
+    task = options.get("task") or record.task
+    if task := f"{task}\n\n{LATER} {instruction}" if task and instruction else task or instruction:
         given["task"] = task
     if record.in_place:
         given["in-place"] = True
@@ -77,7 +79,8 @@ def _goal(record: Waiting) -> tuple[object, ...]:
 
 def attempt(loop: Loop, record: Waiting, instruction: str | None) -> tuple[Attempt, list[tuple[str, str]]]:
     """Put the work on top of the start. Return it as an attempt, and the refs that the agent will need."""
-    run, trees, remaining, refs = loop.run, loop.trees, [instruction or record.remaining], []
+    run, trees, refs = loop.run, loop.trees, []
+    remaining = [record.remaining, "The task's latest instruction is new." if instruction else ""]
     clashes: list[str] = []
     if record.in_place:
         after = run.users.snapshot()
