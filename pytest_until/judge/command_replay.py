@@ -137,7 +137,12 @@ def _sees_copies(runner: CheckRunner, oracle: Oracle, check: Check, tree: str) -
     then, tally = _run_on(runner, oracle, _as_command(check), trees.compose(tree, broken), halves.only_tests)
     if not tally:
         return then.status != "passed"
-    return not tally.passed or (then.status != "passed" and tally != runner.tally(runner.here, check))
+    if not tally.passed or then.status == "passed":
+        return not tally.passed
+    whole = runner.tally(runner.here, check)
+    if not whole:  # a check with JUnit XML keeps none
+        _, whole = _run_on(runner, oracle, _as_command(check), tree, halves.only_tests)
+    return tally != whole
 
 
 def objections(runner: CheckRunner, oracle: Oracle, tree: str) -> Iterator[Objection]:
