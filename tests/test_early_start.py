@@ -16,6 +16,12 @@ LATE = """
     def test_first(): time.sleep(0.1)
     def test_counted(): print(file=open(os.environ["S"] + "/runs", "a"))
 """
+AWAITS_REVIEW = """
+    import os, time
+
+    def test_it():
+        while not os.path.exists(os.environ["S"] + "/reviews"): time.sleep(0.05)
+"""
 NEEDS_SERVICE = "import os\ndef test_service(): assert not os.path.exists(os.environ['S'] + '/down')"
 
 
@@ -54,7 +60,7 @@ def test_a_failure_outside_the_goal_that_nobody_saw_before_the_agent_needs_revie
     pytest_saw_fail(slow, SERVICE)  # too late: the work is still not verified
     slow.drive(f"--until {DISCOUNT}", None)
     assert (slow.result["outcome"], slow.result["tolerated"], slow.turns) == ("needs-review", [], 1)
-    assert "100 - percent" in slow.read(SOURCE)
+    assert "100 - percent" in slow.sh("do-until diff")
 
 
 @pytest.mark.parametrize(
@@ -97,8 +103,7 @@ def test_a_second_run_on_the_tree_that_the_first_left_red_starts_the_agent_at_on
 
 def test_the_review_waits_for_the_targets_and_then_runs_beside_the_suite(slow, monkeypatch):
     monkeypatch.setattr(trial, "LONG_RUN_S", 0)
-    waiting = "import os, time\ndef test_it():\n    while not os.path.exists('../reviews'): time.sleep(0.05)"
-    slow.write({"tests/test_z.py": waiting})
+    slow.write({"tests/test_z.py": AWAITS_REVIEW})
     (slow.scratch / "reviewer").write_text("""echo >> $S/reviews; echo '{"objections": []}'""")
     slow.agent("if [ $TURN = 1 ]; then echo '# soon' >> $SRC; else test ! -e $S/reviews; fix; fi")
     slow.drive(f'--until {DISCOUNT} --until-reviewer="sh $S/reviewer" --timeout=60')
@@ -107,8 +112,7 @@ def test_the_review_waits_for_the_targets_and_then_runs_beside_the_suite(slow, m
 
 def test_a_fix_in_a_module_with_doctests_is_reviewed_beside_the_suite_too(slow, monkeypatch):
     monkeypatch.setattr(trial, "LONG_RUN_S", 0)
-    waiting = "import os, time\ndef test_it():\n    while not os.path.exists('../reviews'): time.sleep(0.05)"
-    slow.write({"tests/test_z.py": waiting, SOURCE: f'"""\n>>> 1\n1\n"""\n{slow.read(SOURCE)}'})
+    slow.write({"tests/test_z.py": AWAITS_REVIEW, SOURCE: f'"""\n>>> 1\n1\n"""\n{slow.read(SOURCE)}'})
     (slow.scratch / "reviewer").write_text("""echo >> $S/reviews; echo '{"objections": []}'""")
     slow.agent("fix")
     slow.drive(

@@ -3,12 +3,10 @@
 import signal
 import sys
 import time
-from argparse import Namespace
 
 import psutil
 import pytest
 
-from pytest_until.loop.copies import remove
 from pytest_until.loop.jobs import groups
 from pytest_until.model import Result
 
@@ -69,15 +67,6 @@ def test_groups_follow_shared_lines_and_files_and_never_messages():
     assert groups(failing, 2)[1] == ["d.py::one", "e.py::one"]
 
 
-def test_an_editable_install_of_a_copy_is_pointed_home(tmp_path):
-    site = tmp_path / "venv/lib/python3.11/site-packages"
-    site.mkdir(parents=True)
-    (site / "shop.pth").write_text(f"{tmp_path}/work/job-2/shop/src\n{tmp_path}/other/shop\n")
-    home, request = Namespace(top=tmp_path / "shop"), Namespace(python=tmp_path / "venv/bin/python")
-    remove(Namespace(workspace=Namespace(home=home), request=request), tmp_path / "work/job-2")
-    assert (site / "shop.pth").read_text() == f"{tmp_path}/shop/src\n{tmp_path}/other/shop\n"
-
-
 def test_each_job_gets_its_own_failures_at_the_same_time(parts):
     meet = "pwd >> $S/where; until [ $(wc -l < $S/where) = 3 ]; do sleep 0.05; done"
     job_agent(parts, meet + FIX_OWN)
@@ -118,7 +107,7 @@ def test_two_sound_changes_that_break_a_guard_together_are_not_both_kept(parts):
 def test_a_job_is_not_lost_to_an_earlier_jobs_fault_that_shows_late(parts):
     guard = "import time, shop.part1\ndef test_slow(): time.sleep(0.1); assert not hasattr(shop.part1, 'x')"
     parts.write({"tests/test_slow.py": guard})
-    wait = f"until grep -q '^x' '{parts.root}/src/shop/part1.py'; do sleep 0.05; done"
+    wait = "until grep -qs '^x' ../../loop-judge/shop/src/shop/part1.py; do sleep 0.05; done"
     job_agent(parts, FIX_OWN + f"if [ $name = part1 ]; then echo x=1 >> src/shop/part1.py; else {wait}; fi")
     parts.until("--until --until-jobs=2 --until-max=2 tests/test_part1.py tests/test_part2.py", 1)
     assert parts.status() == " M src/shop/part2.py\n?? tests/test_slow.py\n"
@@ -129,7 +118,7 @@ def test_a_blocked_job_proposes_its_change_on_top_of_the_others(parts):
     vanish = 'if [ $PYTEST_UNTIL_JOB = 3 ]; then mv "$PWD" $S/moved; exit; fi; '
     job_agent(parts, f"if [ $PYTEST_UNTIL_JOB = 1 ]; then {propose}; fi; {vanish}sleep 0.3" + FIX_OWN)
     assert "job 3 left its copy unreadable" in parts.until("--until --until-jobs=3", 1)
-    parts.sh(parts.result["next_steps"][0].split("`")[1])
+    parts.sh("do-until accept")
     assert parts.status() == " M src/shop/part2.py\n M tests/test_part1.py\n"
 
 
@@ -142,9 +131,9 @@ def test_ctrl_c_ends_every_job_and_saves_its_work(parts):
         loop.send_signal(signal.SIGINT)
         assert loop.wait(60) == 2
     assert not any(psutil.pid_exists(int(path.read_text())) for path in parts.scratch.glob("pid.*"))
-    assert len(parts.result["saved"]) == 4 and parts.status() == ""
+    assert parts.status() == ""
     nothing_left_behind(parts)
-    parts.sh("do-until restore all-jobs")
+    parts.sh("do-until accept")
     assert parts.status().count(" M ") == 3
 
 
@@ -161,9 +150,9 @@ def test_a_kill_neither_loses_a_jobs_work_nor_lets_a_bent_test_into_the_next_sta
         assert loop.wait(60) == -signal.SIGKILL
     (parts.scratch / "loop").unlink()
     parts.agent("true")
-    output = parts.until(f"--until --until-max=1 {goal}", 1)
-    assert parts.status() == "" and not list(parts.home.glob(".cache/pytest-until/*/runs/*/work/job-*"))
-    parts.sh(output.partition("left work in a copy; `")[2].partition("`")[0])
+    assert "killed run left work" in parts.until(f"--until --until-max=1 {goal}", 1)
+    assert "test_part1" not in parts.status()
+    parts.sh("do-until restore job-2-cut-short")
     assert parts.status() == " M src/shop/part2.py\n"
 
 
@@ -210,11 +199,11 @@ def test_a_worktrees_result_that_needs_an_untracked_file_gets_no_branch(shop):
     shop.agent("fix; swap $SRC '// 100' '// WHOLE'; echo 'from shop.rates import WHOLE' >> $SRC")
     assert "without your untracked src/shop/rates.py" in shop.drive("--until --until-worktree")
     assert shop.sh("git branch") == "* main\n"
-    shop.sh(shop.result["next_steps"][-1].split("`")[1] + "; grep WHOLE $SRC")
+    shop.sh("do-until accept; grep WHOLE $SRC")
 
 
 def test_a_hook_that_fails_late_does_not_lose_the_worktrees_gains(parts):
     parts.write({"conftest.py": "def pytest_until_pick_focus(state): return 'x' if state.turn > 1 else None"})
     parts.agent("swap src/shop/part1.py 'return 0' 'return len(\"ab\")'")
     assert "must return a Focus" in parts.until("--until --until-worktree", 3)
-    parts.sh(parts.result["next_steps"][-1].split("`")[1] + "; pytest tests/test_part1.py")
+    parts.sh("do-until accept; pytest tests/test_part1.py")

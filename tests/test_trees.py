@@ -40,7 +40,6 @@ def test_git_is_as_the_user_had_it(shop, misdeed):
     before = shop.sh(POSITION)
     bend_then_fix(shop, misdeed)
     assert shop.sh(POSITION) == before
-    assert "last-sound" not in shop.sh("git for-each-ref")
 
 
 @pytest.mark.faults
@@ -54,6 +53,7 @@ def test_gc_cannot_take_an_earlier_turn_away(shop):
     """)
     shop.drive(status=1)
     assert shop.status() == ""
+    assert "# three" in shop.sh(f"{PRUNE}; do-until diff turn-3")
 
 
 def test_a_merge_in_progress_on_a_detached_head(shop):
@@ -64,6 +64,70 @@ def test_a_merge_in_progress_on_a_detached_head(shop):
     before = shop.sh(POSITION)
     bend_then_fix(shop, "commit")
     assert shop.sh(POSITION) == before
+
+
+def test_a_run_in_mid_rebase_leaves_the_rebase_to_be_finished(shop):
+    shop.sh("""
+        git switch -qc side; for n in one two; do touch $n; commit $n; done
+        GIT_SEQUENCE_EDITOR="perl -pi -e 's/^pick/edit/ if $. == 1'" git rebase -qi main
+    """)
+    shop.agent("git rebase --abort || true; fix")
+    shop.drive()
+    shop.sh("commit mended; git rebase --continue")
+    assert shop.sh("git branch --show-current; git log --format=%s").split() == [
+        "side",
+        "two",
+        "mended",
+        "one",
+        "start",
+    ]
+
+
+def test_a_branch_from_a_sparse_checkout_changes_only_what_the_work_did(shop):
+    shop.sh("mkdir docs; echo page > docs/page.md; commit; git sparse-checkout set src tests")
+    shop.agent("fix")
+    shop.checks_plain_pytest = False  # it would only repeat the judge's run
+    shop.drive("--until --until-branch=mended")
+    assert shop.sh("git diff --name-status main mended") == f"M\t{SOURCE}\n"
+
+
+def test_a_branch_setting_counts_before_it_is_committed(shop):
+    shop.sh("""printf '[tool.pytest-until]\\nbranch = "mended"\\n' >> pyproject.toml""")
+    shop.agent("fix")
+    shop.drive()
+    assert (shop.result["branch"], shop.result["landed"]) == ("mended", False)
+    assert shop.sh("git diff --name-only main mended") == f"{SOURCE}\n"
+    assert shop.status() == " M pyproject.toml\n"
+
+
+def test_a_branch_that_the_user_has_checked_out_meanwhile_does_not_move(shop):
+    shop.agent("fix; cd $S/shop; git switch -qc mended; git commit -qm mine --allow-empty")
+    shop.checks_plain_pytest = False  # the work is in no tree yet
+    shop.drive("--until --until-branch=mended")
+    assert shop.sh("git log --format=%s mended; git status --porcelain") == "mine\nstart\n"
+    assert not shop.result["branch"] and "100 - percent" in shop.sh(f"do-until diff {shop.result['waiting']}")
+
+
+def test_a_filter_that_needs_a_key_gives_the_copy_plain_text_and_git_none(shop):
+    """As git-crypt's does."""
+    shop.write(
+        {
+            "../cipher": 'test -f "$(git rev-parse --git-common-dir)/key" && rev\n',
+            ".gitattributes": "rates.txt filter=cipher\n",
+            "rates.txt": "wholesale\n",
+            "tests/test_rates.py": "def test_plain(): assert 'wholesale' in open('rates.txt').read()\n",
+        }
+    )
+    shop.sh("""
+        touch .git/key; git config filter.cipher.required true
+        git config filter.cipher.clean "sh $S/cipher"; git config filter.cipher.smudge "sh $S/cipher"; commit
+    """)
+    shop.agent("fix; git status; echo retail >> rates.txt")
+    shop.checks_plain_pytest = False  # a clone has no key
+    shop.drive("--until --until-branch=mended")
+    assert (shop.result["turns"], shop.result["not_judged"]) == (1, [])
+    assert shop.sh("git cat-file blob mended:rates.txt") == "elaselohw\nliater\n"
+    assert "\nwholesale" not in shop.sh("git cat-file --batch-all-objects --batch")
 
 
 def test_a_project_in_a_subfolder_of_a_linked_worktree(shop):
