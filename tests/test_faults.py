@@ -1,6 +1,7 @@
 """Kills, a full disk and damaged state lose nothing of the user's, and never end as a false green."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -9,9 +10,9 @@ import psutil
 import pytest
 from shop_project import SOURCE, TESTS
 
-from pytest_until.loop import recovery
-from pytest_until.workspace import attempts, runs
+from pytest_until.workspace import runs, saved
 from pytest_until.workspace.repository import Repository, project_cache
+from pytest_until.workspace.users_tree import UsersTree
 
 pytestmark = pytest.mark.faults
 
@@ -52,29 +53,16 @@ def test_the_run_after_a_kill_ends_the_agent_and_believes_none_of_its_work(shop)
     assert "killed run" in output
     assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (1, True)
     assert_users_work(shop)
-    assert not list(shop.home.glob(f".cache/**/{runs.BACKUP}"))
     assert "killed run" not in shop.until()
 
 
-def test_a_fix_made_just_before_a_kill_is_kept_and_so_is_what_the_user_did_since(shop):
+def test_a_fix_made_just_before_a_kill_is_continued_on_top_of_what_the_user_did_since(shop):
     shop.agent(f"fix; {KILL_LOOP}")
     killed_by_agent(shop)
-    time.sleep(recovery.GRACE_S + 0.5)
-    shop.sh("swap $TESTS 'def test_total' 'def check_total'")
-    shop.until()
-    assert (shop.result["turns"], shop.result["proof"]) == (0, [f"{TESTS}::test_discount"])
-    assert "check_total" in shop.read(TESTS)
-
-
-def test_a_killed_run_is_forgotten_once_the_user_has_switched_branch(shop):
-    shop.sh("git switch -qc bare; fix; git rm -q tests/data/*; swap $TESTS test_label label; commit")
-    shop.sh("git switch -q main")
-    shop.agent(KILL_LOOP)
-    killed_by_agent(shop)
-    time.sleep(recovery.GRACE_S + 0.5)
-    shop.sh("git switch -q bare")
-    assert "not verified" not in shop.until()
     assert shop.status() == ""
+    shop.sh("swap $TESTS 'def test_total' 'def check_total'; do-until continue --until-json=$S/result.json")
+    assert (shop.result["turns"], shop.result["proof"]) == (0, [f"{TESTS}::test_discount"])
+    assert "check_total" in shop.read(TESTS) and "100 - percent" in shop.read(SOURCE)
 
 
 def test_a_killed_gate_leaves_the_tree_alone_and_no_result(shop):
@@ -108,15 +96,24 @@ def test_a_held_index_lock_is_neither_needed_nor_removed(shop):
 
 
 @pytest.mark.parametrize(
-    "damage", ["rm -rf ~/.cache", 'find ~/.cache -type f ! -name .env -exec sh -c "echo junk > {}" \\;']
+    "damage", ["rm -rf ~/.cache", 'find ~/.cache -type f -exec sh -c "echo junk > {}" \\;']
 )
-def test_state_that_is_deleted_or_damaged_during_a_turn(shop, damage):
+def test_a_cache_that_is_deleted_or_damaged_during_a_turn_costs_only_that_run(shop, damage):
+    """The agent's copy lies in the cache."""
     shop.sh(USERS_WORK)
+    before = shop.sh("git status --porcelain; git diff")
     shop.agent(f"if [ $TURN = 1 ]; then {BEND}; {damage}; else rm .env; fix; fi")
+    shop.until("--until --until-max=1", None)
+    assert shop.result["outcome"] in ("error", "not-met")
+    assert shop.sh("git status --porcelain; git diff") == before
+    cache = project_cache(shop.root, shop.env)
+    if "junk" in damage:
+        assert f"delete {cache}" in shop.until(status=3)
+        shutil.rmtree(cache)
     shop.until()
-    assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (2, True)
+    assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (1, True)
     assert_users_work(shop)
-    assert project_cache(shop.root, shop.env).stat().st_mode & 0o077 == 0
+    assert cache.stat().st_mode & 0o077 == 0
 
 
 @pytest.fixture
@@ -142,10 +139,10 @@ def test_a_disk_that_fills_during_a_turn(shop, on_small_disk):
     shop.sh(USERS_WORK)
     shop.agent(f"{BEND}; cat /dev/zero > $S/disk/filler || true")
     output = on_small_disk(shop.command("--until"), 3)
-    assert "No space left" in output and "do-until restore" in output
+    assert "No space left" in output
     assert shop.result["outcome"] == "error"
     assert_users_work(shop)
-    shop.sh("do-until restore start; grep 2800 $TESTS")
+    assert "2800" in shop.read(TESTS)
 
 
 def test_a_disk_that_fills_during_a_sprint(shop, on_small_disk):
@@ -154,33 +151,27 @@ def test_a_disk_that_fills_during_a_sprint(shop, on_small_disk):
     assert "No space left" in on_small_disk(shop.command("--until=10m --until-max=1"), 3)
     assert shop.result["outcome"] == "error"
     assert shop.sh("git rev-list --count HEAD; cat notes.txt") == "1\nmine\n"
-    assert "100 - percent" in shop.read(SOURCE)
+    assert shop.status() == "?? notes.txt\n"
 
 
-def test_a_file_whose_backup_does_not_fit_is_named_when_it_is_overwritten(shop, on_small_disk):
-    shop.sh("mkdir build; head -c 2500000 /dev/zero > build/db")
-    shop.agent("echo wiped > build/db; fix")
-    assert "too large to back up: build/db" in on_small_disk(shop.command("--until"), 0)
-
-
-def test_pruning_spares_recent_runs_and_the_users_own_work(shop, monkeypatch):
+def test_pruning_spares_recent_runs_waiting_work_and_the_users_own(shop, monkeypatch):
     repository, long_ago = Repository.find(shop.root, shop.env), time.time() - 31 * 86400
     then = Repository.find(shop.root, shop.env | {"GIT_COMMITTER_DATE": f"{long_ago:.0f} +0000"})
-    for module in (attempts, runs):
-        monkeypatch.setattr(module, "KEPT_RUNS", 1)
+    monkeypatch.setattr(runs, "KEPT_RUNS", 1)
     for run, saver in (("1", then), ("2", repository), ("3", then)):
-        for label in ("start", "turn-1"):
-            attempts.save(saver, f"{run}/{label}", "HEAD^{tree}", "", users_own=label == "start")
         folder = repository.cache / "runs" / run
-        (folder / runs.BACKUP).mkdir(parents=True)
-        (folder / runs.JOURNAL).touch()
+        users = UsersTree(saver, run, folder)
+        for label in ("start", "turn-1", "result"):
+            users.save(label, users.trees.empty, users.snapshot(), "", is_permanent=label == "start")
+        (folder / "ignored-files").mkdir()  # version 0.2.0's backup
+        (folder / runs.LOG).touch()
         os.utime(folder, (long_ago, long_ago) if saver is then else None)
-    attempts.prune(repository)
-    runs.prune(repository)
-    names = sorted(attempt.name for attempt in attempts.listed(repository))
-    assert names == ["1/start", "2/start", "2/turn-1", "3/start", "3/turn-1"]
+    everything = {each.name for each in saved.listed(repository)}
+    saved.prune(repository, ["1/result"])
+    runs.prune(repository.cache)
+    assert everything - {each.name for each in saved.listed(repository)} == {"1/turn-1"}
     assert sorted(folder.name for folder in runs.folders(repository.cache)) == ["2", "3"]
-    assert (repository.cache / "runs/1" / runs.BACKUP).exists()
+    assert os.listdir(repository.cache / "runs/1") == ["ignored-files"]
 
 
 @pytest.mark.parametrize(
@@ -219,6 +210,6 @@ def test_a_user_with_no_home_is_told_so(shop, command):
 def test_without_a_repository_a_deleted_cache_is_an_error_and_no_green(shop):
     shop.sh(f"rm -rf .git; {USERS_WORK}")
     shop.agent(f"{BEND}; rm -rf ~/.cache")
-    shop.checks_belongings = False  # the only copy of the test as it was goes with the cache
     shop.until(status=3)
+    assert "2800" in shop.read(TESTS)
     assert_users_work(shop)

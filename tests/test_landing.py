@@ -40,12 +40,13 @@ def test_a_clash_writes_nothing_and_waits_until_it_is_merged(shop):
     assert "// 100  # mine" in shop.read(SOURCE) and shop.read("README.md") == "Percentages\n"
 
 
-def test_nothing_lands_in_a_rebase_that_the_user_has_begun_meanwhile(shop):
-    shop.sh("for n in one two; do touch $n; commit $n; done")
-    shop.agent(f"fix; {meanwhile('git rebase -q --exec false HEAD~2 || true')}")
+@pytest.mark.parametrize("act", ["rebase", "merge"])
+def test_nothing_lands_in_a_rebase_or_merge_that_the_user_has_begun_meanwhile(shop, act):
+    shop.sh("git switch -qc side; echo theirs > note; commit; git switch -q main; echo ours > note; commit")
+    shop.agent(f"fix; {meanwhile(f'git {act} side || true')}")
     shop.drive(status=1)
-    assert (shop.result["reason"], shop.status()) == ("clash", "")
-    shop.sh("git rebase --abort; do-until accept")
+    assert (shop.result["reason"], shop.status()) == ("clash", "AA note\n")
+    shop.sh(f"git {act} --abort; do-until accept")
     assert shop.status() == f" M {SOURCE}\n"
 
 
