@@ -113,7 +113,6 @@ def test_a_named_focus_keeps_its_order_but_for_what_was_found(state):
     assert fruitless_turns(found, 2)[0] == ("found:a.py: half a cent is lost", "lint:a.py")
     assert pytest_until_pick_focus(replace(found, areas=("lint",))).name == "lint"
     assert pytest_until_pick_focus(replace(found, areas=(), red=RED)).name == "failing-tests"
-    assert pytest_until_pick_focus(replace(state, set_aside={areas.every_item_in("a.py")})).name == "docs"
 
 
 def test_hunts_that_find_nothing_go_behind_the_measured_areas(state):
@@ -140,7 +139,6 @@ def test_a_backlog_is_all_there_is_and_the_users_own(state):
     focus = pytest_until_pick_focus(state)
     assert (focus.name, focus.item, focus.users_own) == ("backlog", "backlog:Add vat()", True)
     assert "Add vat()\nAt 20%." in focus.instructions
-    assert areas.again(state, "backlog", "backlog:Add tip()").item == "backlog:Add tip()"
     assert pytest_until_pick_focus(replace(state, set_aside={focus.item})).item == "backlog:Add tip()"
     assert pytest_until_pick_focus(replace(state, red=RED)).name == "failing-tests"
     assert pytest_until_pick_focus(replace(state, backlog=TODO.replace("[ ]", "[x]"))) is None

@@ -9,10 +9,12 @@ from dataclasses import replace
 import pytest
 from shop_project import SOURCE
 
+from pytest_until import settings
 from pytest_until.guidance.pickers import covered, guards, performance, pytest_until_pick_focus, tools
-from pytest_until.loop.run import Run
+from pytest_until.loop.run import Run, Setup
 from pytest_until.model import ShellCheck, State, UsageError
 from pytest_until.request import Request
+from pytest_until.workspace.users_tree import UsersTree
 
 EXTRA, NEW_TESTS = "src/shop/extra.py", "tests/test_extra.py"
 
@@ -25,12 +27,19 @@ def begin(shop):
         def state(files, *focus):
             shop.write(files)
             shop.sh("fix; commit")
-            run = exits.enter_context(Run(Request(shop.root, shop.root, sys.executable, shop.env), "sprint"))
-            run.begin(run.workspace.snapshot())
-            run.prepare(plugins=[])
-            return State(
-                shop.root, 1, (), run.judge.lab(run.judge.begin(run.start)), areas=focus, sprint=True
+            request = Request(shop.root, shop.root, sys.executable, shop.env)
+            users = exits.enter_context(UsersTree.open(request))
+            setup = Setup(
+                mode="sprint",
+                settings=settings.load(request, shop.read("pyproject.toml")),
+                start=users.snapshot(),
+                commit=users.repository.head(),
+                plugins=[],
             )
+            run = Run.open(request, users, setup)
+            lab = run.judge.lab(run.judge.begin(run.base.tree))
+            shop.root = lab.here.root  # pickers see the judge's copy, so later edits go there
+            return State(shop.root, 1, (), lab, areas=focus, sprint=True)
 
         yield state
 

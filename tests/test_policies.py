@@ -6,15 +6,14 @@ import pytest
 
 from pytest_until import events
 from pytest_until.events import Finding, Spent, Turn
-from pytest_until.frontends.sprint import ledger, message
+from pytest_until.frontends.sprint import message, tries
 from pytest_until.guidance.agent_report import AgentReport
+from pytest_until.history import History
 from pytest_until.judge.verdict import Review, Verdict
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.history import TOLD_IN_FULL, History
 from pytest_until.loop.loop import Step
-from pytest_until.loop.policy import Committing, Conversing, Decision, Repairing
-from pytest_until.model import Assessment, Focus, Objection, Result
-from pytest_until.workspace.workspace import Change
+from pytest_until.loop.policy import Committing, Decision, NeverUndoing, Repairing
+from pytest_until.model import AgentReply, Assessment, Focus, Objection, Result
 
 TEST = "test_a.py::test_a"
 FAILS, PASSES = {TEST: Result(TEST, "failed")}, {TEST: Result(TEST, "passed")}
@@ -29,12 +28,12 @@ SHORTCUT = replace(BENT, objections=(Objection("it special-cases an input"),))
 HELD_OUT = replace(GREEN, held_out=(Result("hidden", "failed"),))
 DOUBTED, UNREVIEWED = (replace(GREEN, review=each) for each in (Review((OBJECTION,)), Review(failure="mute")))
 
-WORK = Attempt(1, Focus("docs", ""), Change("a", "b"), files=("a.py",), has_work=True)
+WORK = Attempt(turn=1, focus=Focus("docs", ""), before="a", after="b", files=("a.py",), has_work=True)
 IDLE = replace(WORK, files=(), has_work=False)
 ITEM = replace(WORK, focus=Focus("backlog", "", users_own=True))
 FOR_RED = replace(WORK, focus=Focus("failing-tests", ""), was_failing=frozenset(FAILS))
 HUNT = replace(WORK, focus=Focus("bugs", "", needs="failing-test"))
-LOOP, TASK, TALK, SPRINT = Repairing(), Repairing(True, True), Conversing(True), Committing()
+LOOP, TASK, TALK, SPRINT = Repairing(), Repairing(True, True), NeverUndoing(True, True), Committing()
 
 
 def saying(attempt=WORK, **report):
@@ -46,15 +45,14 @@ def turn(action, **more):
 
 
 def history(*happened):
-    folded = History()
-    for event in happened:
-        folded = folded.add(event)
-    return folded
+    return History.of(happened)
 
 
 DECLARING, REPAIR = saying(tests_changed="as asked"), turn("repair")
 OBJECTED = turn("sent-back", reason="review", findings=(OBJECTION,), reviewed=True)
 ASKED = turn("sent-back", reason="tests-changed")
+ONLY_THERE, TOLD = replace(WORK, differences=(".env",)), turn("sent-back", reason="copy-differs")
+CUT_OFF = {"reply": AgentReply("timed-out"), "report": AgentReport(remaining="it was cut off")}
 DECLARED = turn("open", declared="as asked", test_changes=NEW_MEANING)
 # The policy, the verdict, the attempt and the earlier turns; then the action, and how the run ends.
 DECISIONS = {
@@ -69,13 +67,10 @@ DECISIONS = {
     "a fix command broke a guard": (LOOP, BROKEN, replace(WORK, kind="free"), [], "undone"),
     "undeclared": (LOOP, BENT, WORK, [], "undone"),
     "the same proposal twice": (LOOP, BENT, WORK, [turn("undone", tree="tree")], "undone stalled"),
-    "undeclared, and not ours to undo": (
-        LOOP,
-        BENT,
-        replace(WORK, is_undoable=False),
-        [],
-        "kept tests-changed",
-    ),
+    "undeclared, and not ours to undo": (LOOP, BENT, replace(WORK, may_be_undone=False), [], "sent-back"),
+    "undeclared, and waiting": (LOOP, BENT, replace(WORK, needs_person=True), [], "kept tests-changed"),
+    "green only in its copy": (LOOP, RED, ONLY_THERE, [], "sent-back"),
+    "green only in its copy again": (LOOP, RED, ONLY_THERE, [TOLD], "kept copy-differs"),
     "declared": (LOOP, BENT, DECLARING, [], "kept tests-changed"),
     "declared earlier": (LOOP, BENT, WORK, [DECLARED], "kept tests-changed"),
     "a declaration excuses no shortcut": (LOOP, SHORTCUT, DECLARING, [], "undone"),
@@ -92,6 +87,7 @@ DECISIONS = {
     "a task, undeclared": (TASK, BENT, WORK, [], "sent-back"),
     "a task, undeclared again": (TASK, BENT, WORK, [ASKED], "kept tests-changed"),
     "a conversation is green": (TALK, GREEN, WORK, [], "kept green"),
+    "a conversation's task needs work": (TALK, GREEN, IDLE, [], "unchanged"),
     "a conversation keeps a shortcut": (TALK, SHORTCUT, WORK, [], "sent-back"),
     "a conversation keeps what broke": (TALK, BROKEN, WORK, [REPAIR] * 2, "repair"),
     "a conversation awaits a report": (replace(TALK, needs_report=True), GREEN, WORK, [], "unchanged"),
@@ -102,6 +98,10 @@ DECISIONS = {
     "a sprint, an old red test": (SPRINT, RED, replace(WORK, was_failing=frozenset(FAILS)), [], "kept"),
     "a sprint, still red": (SPRINT, RED, FOR_RED, [], "undone"),
     "a sprint, turned green": (SPRINT, MENDED, FOR_RED, [], "kept"),
+    "a sprint, cut off": (SPRINT, GREEN, replace(WORK, **CUT_OFF), [], "sent-back"),
+    "a sprint, cut off but turned green": (SPRINT, MENDED, replace(FOR_RED, **CUT_OFF), [], "kept"),
+    "a sprint, green only in its copy": (SPRINT, RED, ONLY_THERE, [], "sent-back"),
+    "a sprint, green only in its copy again": (SPRINT, RED, ONLY_THERE, [TOLD], "undone"),
     "a sprint, held-out tests": (SPRINT, HELD_OUT, WORK, [], "undone"),
     "a sprint, old held-out failures": (Committing(1), HELD_OUT, WORK, [], "kept"),
     "a bug with no proof": (SPRINT, GREEN, replace(HUNT, proof=()), [], "undone"),
@@ -149,10 +149,9 @@ def test_objections_and_repairs_end_with_the_work():
     assert (undone.objections, undone.standing, undone.turns[1].saved) == ((), [], "name")
 
 
-def test_a_stall_counts_paid_rounds_and_old_turns_shrink():
-    jobs = [turn("undone", side_by_side=2, diff="long")] * TOLD_IN_FULL
-    folded = history(turn("kept", is_new=True, diff="long"), turn("open", turn=0), *jobs)
-    assert (folded.idle, folded.turns[0].diff, folded.turns[-1].diff) == (TOLD_IN_FULL / 2, "", "long")
+def test_a_stall_counts_paid_rounds():
+    jobs = [turn("undone", side_by_side=2)] * 6
+    assert history(turn("kept", is_new=True), turn("open", turn=0), *jobs).idle == 3
 
 
 A, FAILED = replace(OBJECTED, item="a"), turn("undone", item="a")
@@ -178,7 +177,7 @@ A, FAILED = replace(OBJECTED, item="a"), turn("undone", item="a")
 )
 def test_a_try_at_an_item_counts_once_however_often_it_was_sent_back(turns, fruitless, is_set_aside):
     turns = history(*turns).turns
-    assert (len(ledger.fruitless(turns)), "a" in ledger.set_aside(turns)) == (fruitless, is_set_aside)
+    assert (len(tries.fruitless(turns)), "a" in tries.set_aside(turns)) == (fruitless, is_set_aside)
 
 
 PROVEN = replace(ITEM, proof=(TEST,))
@@ -203,13 +202,15 @@ PROVEN = replace(ITEM, proof=(TEST,))
     ],
 )
 def test_a_subject_keeps_fix_or_feat_only_with_proof(attempt, file, said, expected):
-    step = Step(attempt, GREEN, Decision("kept", ""), 0)
+    step = Step(attempt, GREEN, Decision("kept", ""), "tree", 0)
     subject = message.subject(step, [file], said=said, title="Add a tip", only_tests=file.startswith("test"))
     assert subject == expected
 
 
 def test_a_message_has_the_agents_account_the_evidence_and_the_new_meanings():
-    step = Step(PROVEN, replace(BENT, guards_held=7), Decision("kept", "it passes", declared="as asked"), 0)
+    step = Step(
+        PROVEN, replace(BENT, guards_held=7), Decision("kept", "it passes", declared="as asked"), "tree", 0
+    )
     text = message.write("feat: add vat", step, "I added it.\n\nSUMMARY: feat: add vat", is_measured=True)
     assert text.split("\n\n") == [
         "feat: add vat",

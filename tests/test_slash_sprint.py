@@ -16,7 +16,7 @@ def test_the_plan_is_shown_and_the_agents_command_starts_the_sprint(shop):
     [command] = re.findall(r"^    (.*do-until sprint 10m MAX_TURNS=7 .*)", heard.agent, re.MULTILINE)
     shop.sh(command)
     wait_until(lambda: shop.turns)
-    with locked(shop.root, wait_s=60):
+    with locked(shop.root / ".git/until/sprint", wait_s=60):
         assert "100 - percent" in shop.sh("git show HEAD:$SRC")
     assert not (shop.root / "pwned").exists()
 

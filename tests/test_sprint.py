@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import psutil
 import pytest
-from shop_project import PRELUDE
+from shop_project import PRELUDE, SOURCE
 
 from pytest_until import schemas
 from pytest_until.frontends.sprint import variables
@@ -56,10 +56,11 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
             printf 'from shop.tax import vat\\ndef test_vat():\\n    assert %s\\n' "$1" > tests/test_tax.py
         }
         case $TURN in
-            1) fix; git add -A; git commit -qm wip; echo "Percent was subtracted."; echo oops >&2 ;;
+            1) fix; git add -A; git commit -qm wip; echo "Percent was subtracted." ;;
             2) test_vat 'vat(100) == 20'; break_total; echo 'Mind the rounding.' > .sprint/learnings.md ;;
-            3) git tag -d sprint/start; git clean -qfdx ;;
-            4) test_vat 'vat(100) == 20' ;;
+            3) eval "$(grep '^git .* restore' $S/prompt.3)"; cp $SRC $S/undone; git checkout -q .
+               git -C $S/shop tag -d sprint/start; git clean -qfdx; git -C $S/shop clean -qfdx ;;
+            4) test_vat 'vat(100) == 20'; echo oops >&2 ;;
             5) swap tests/test_tax.py '== 20' '== 25'; swap src/shop/tax.py '// 5' '// 4' ;;
         esac
     """)
@@ -83,57 +84,88 @@ def test_a_night_of_good_bad_and_empty_iterations(shop):
     assert shop.status() == ""
 
     assert "test_total" in shop.prompt(3)
-    assert "refs/until/" in shop.prompt(3)
+    assert "max(prices)" in shop.read("../undone")
     assert "Mind the rounding." in shop.prompt(5)
     assert shop.read(".sprint/learnings.md").count("- Turn") == 5
-    for name, schema in (("config", "config"), ("progress", "progress"), ("iteration-1", "iteration")):
+    for name, schema in (("config", "config"), ("progress", "progress"), ("iteration-4", "iteration")):
         schemas.validate(stored(shop, name), f"sprint-{schema}", name)
-    assert shop.read(".sprint/iteration-1.stderr") == "oops\n"
+    assert shop.read(".sprint/iteration-4.stderr") == "oops\n"
     assert shop.read(".sprint/events.jsonl").count('"event": "Turn"') == 5
     assert "\nPID: " in shop.read(".sprint/loop.log")
     assert "test_discount" in shop.read(".sprint/report.html")
 
 
-USER_AT_WORK = """
-    import pathlib, threading, time
+EDITOR = """
+    import pathlib, threading
 
-    ROOT = pathlib.Path({root!r})
+    LOCK = pathlib.Path({root!r}, ".git/index.lock")
 
-    def pytest_until_turn_finished(turn):
-        if turn.turn == 1:
-            time.sleep(0.1)
-            with (ROOT / "README.md").open("a") as file:
-                file.write("mine\\n")
-
-    def pytest_until_objections():  # an editor holds the index for a moment, just as a commit is due
-        (ROOT / ".git/index.lock").touch()
-        threading.Timer(0.4, (ROOT / ".git/index.lock").unlink, [True]).start()
+    def pytest_until_objections():  # it holds the index for a moment, just as a commit is due
+        LOCK.touch()
+        threading.Timer(0.4, LOCK.unlink, [True]).start()
         return []
 """
 
 
-def test_the_users_files_and_edits_between_iterations_are_never_committed_and_never_lost(green):
-    green.write({"conftest.py": USER_AT_WORK.format(root=str(green.root))})
+def test_the_users_files_and_what_they_save_during_a_turn_are_never_committed_and_never_lost(green):
+    green.write({"conftest.py": EDITOR.format(root=str(green.root))})
     green.sh("commit")
-    green.write({".env": "TOKEN=hunter2hunter2\n", "notes.txt": "mine\n", "todo.txt": "also mine\n"})
+    green.write({".env": "TOKEN=hunter2hunter2\n", "notes.txt": "mine\n"})
     green.agent(f"""{NOTE}
-        if [ $TURN = 1 ]; then : > .gitignore; echo more >> notes.txt; mv todo.txt moved.txt; commit
-        else cat .env; cat .env >> .sprint/learnings.md; mv .env config.txt; rm notes.txt; echo > GUIDE.md; fi
+        if [ $TURN = 1 ]; then
+            echo '# mine' >> $S/shop/$SRC; echo 'also mine' > $S/shop/todo.txt; git -C $S/shop add todo.txt
+            echo __pycache__/ > .gitignore; commit
+        else cat .env; cat .env >> .sprint/learnings.md; rm .env; echo > GUIDE.md; fi
     """)
-    green.until(f"{DOCS} --until-max=2")
+    green.drive(f"{DOCS} --until-max=2")
     assert actions(green) == ["kept", "kept"]
     assert green.sh("git diff --name-only sprint/start sprint/iter-1") == ".gitignore\nREADME.md\n"
-    assert green.sh("git diff --name-only sprint/iter-1 sprint/iter-2") == "GUIDE.md\n"
-    assert green.read("README.md") == "Shop\nNote 1\nmine\n"
-    assert green.sh("git status --porcelain -uno") == " M README.md\n"
+    assert green.sh("git diff --name-only sprint/iter-1 main") == "GUIDE.md\nREADME.md\n"
+    assert green.sh("git status --porcelain -uno") == f" M {SOURCE}\nA  todo.txt\n"
+    assert {SOURCE, "todo.txt"} <= set(green.result["untested"])
     assert [green.read(name) for name in ("notes.txt", "todo.txt")] == ["mine\n", "also mine\n"]
     assert "hunter2" in green.read(".env")
-    green.sh("grep -r hunter2 .sprint", status=1)
+    assert "hunter2" not in green.prompt(2)
+    green.sh("grep -r --exclude learnings.md hunter2 .sprint", status=1)
+
+
+@pytest.mark.parametrize("act", ["echo mine >> README.md", "echo mine >> README.md; git commit -qam mine"])
+def test_commits_that_git_cannot_bring_to_the_users_branch_go_on_one_of_the_sprints(green, act):
+    green.agent(f"{NOTE}touch .sprint/STOP; if [ $TURN = 1 ]; then cd $S/shop; {act}; fi")
+    output = green.drive(DOCS)
+    branch = green.result["branch"]
+    assert branch.startswith("until/") and f"git merge {branch}" in " ".join(output.split())
+    assert (green.read("README.md"), green.result["landed"]) == ("Shop\nmine\n", False)
+    green.sh("git stash -q")
+    green.drive(DOCS)
+    assert green.sh(f"git show {branch}:README.md") == "Shop\nNote 1\nNote 2\n"
+    assert (green.result["branch"], "Note" in green.sh("git log -p main")) == (branch, False)
+
+
+def test_the_sprint_stays_on_its_branch_when_the_user_leaves_it(green):
+    green.agent(f"{NOTE}git -C $S/shop checkout -qb side")
+    assert "git log -p sprint/start..main" in green.drive(f"{DOCS} --until-max=1")
+    assert (green.result["branch"], green.result["landed"]) == ("main", False)
+    assert (green.sh("git show main:README.md"), green.read("README.md")) == ("Shop\nNote 1\n", "Shop\n")
+
+
+def test_a_commit_keeps_the_files_outside_a_sparse_checkout(green):
+    green.write({"other/kept.txt": "far away\n"})
+    green.sh("commit; git sparse-checkout set src tests")
+    green.drive(f"{DOCS} --until-max=1")
+    assert green.sh("git diff --name-status sprint/start main") == "M\tREADME.md\n"
+    assert (green.status(), (green.root / "other").exists()) == ("", False)
+
+
+def test_an_agent_cannot_start_a_sprint_in_its_turn(green):
+    green.agent(f"{NOTE}for at in . tests $S/shop; do (cd $at; {BY_COMMAND} 2>&1 || true); done > $S/said")
+    green.drive(f"{DOCS} --until-max=1")
+    assert (green.read("../said").count("already running"), green.turns) == (3, 1)
 
 
 def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
     green.write({"checks/check_readme": "#!/bin/sh\ntest -s README.md\n"})
-    green.sh("chmod +x checks/*; echo conftest.py >> .gitignore")
+    green.sh("chmod +x checks/*; echo /conftest.py >> .gitignore; touch conftest.py")
     green.sh("git init -q lib; cd lib; echo a > a; commit; cd ..; commit")
     green.env["MAX_NO_CHANGE_ITERS"] = "4"
     green.agent("""
@@ -151,7 +183,7 @@ def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
     for summary, cause in zip(summaries, causes, strict=True):
         assert cause in summary
     assert green.status() == ""
-    assert not (green.root / "conftest.py").exists()
+    assert green.read("conftest.py") == ""
 
 
 def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop):
@@ -167,7 +199,7 @@ def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop)
     """)
     shop.drive("--until=10m --until-focus=failing-tests,lint,docs --until-max=3")
     leaning, sound, leaking = stored(shop)["iterations"]
-    assert "test_discount fails without src/shop/wip.py" in leaning["summary"]
+    assert leaning["action"] == "undone" and "No module named 'shop.wip'" in shop.read(".sprint/loop.log")
     assert sound["action"] == "kept"
     assert (leaking["focus"], leaking["action"]) == ("docs", "undone")  # not the lint in wip.py
     assert "secret" in leaking["summary"]
@@ -199,7 +231,7 @@ def test_variables_markers_and_a_new_sprint_after_the_last(green):
     green.agent(f"{NOTE}if [ $TURN = 1 ]; then sleep 60; else touch .sprint/DONE; fi")
     green.env |= {"PROMPT_TEMPLATE": f"{green.scratch}/template", "ITER_TIMEOUT_SEC": "1", "VERBOSE_FLAG": ""}
     output = green.drive(DOCS)
-    assert ending(green) == ("verified", "done-file", 2)
+    assert (ending(green), actions(green)) == (("verified", "done-file", 2), ["sent-back", "kept"])
     assert "unmeasured" in output
     assert "sprint starts" not in output
     assert green.prompt(2).startswith("Round 2 on docs costs $5.\n")
@@ -227,7 +259,7 @@ def test_commit_hooks(green):
         if grep -q 'Note 2' README.md; then break_total; git add $SRC; fi
         if grep -q 'Note 3' README.md; then echo 'three is unlucky'; exit 1; fi
         if grep -q 'Note 4' README.md; then swap README.md 'Note 4' 'Tidy 4'; fi
-        git add notes.txt
+        git add -A
     """
     hook(green, "pre-commit", script)
     output = green.drive(f"{DOCS} --until-max=4")
@@ -241,7 +273,7 @@ def test_commit_hooks(green):
 
 def test_a_hook_that_starts_to_fail_on_the_unchanged_tree_ends_the_sprint(green):
     hook(green, "pre-commit", "test ! -e $S/prompt.1")
-    assert "pre-commit hook fails on the unchanged tree" in green.drive(DOCS, status=3)
+    assert "unchanged tree, the pre-commit hook fails" in green.drive(DOCS, status=3)
     assert (green.turns, green.status()) == (1, "")
     assert len(green.result["saved"]) == 1
 
@@ -250,6 +282,7 @@ def test_a_hook_that_starts_to_fail_on_the_unchanged_tree_ends_the_sprint(green)
     ("setup", "status", "cause"),
     [
         ("echo '# mine' >> $SRC; git add $SRC; echo >> README.md", 4, "README.md, src/shop/prices.py"),
+        ("printf '[tool.pytest-until]\\nin-place = true\\n' >> pyproject.toml; commit", 4, "in-place"),
         ("rm -rf .git", 4, "needs a git repository"),
         ("git config commit.gpgsign true; git config gpg.program false", 3, "cannot sign"),
         ("touch -t 202001010000 .git/index.lock", 3, "index.lock exists"),
@@ -259,6 +292,13 @@ def test_refusals_cost_no_turn(green, setup, status, cause):
     green.sh(setup)
     assert cause in green.drive(DOCS, status=status)
     assert green.turns == 0
+
+
+def test_a_hook_that_goes_wrong_after_a_commit_still_gives_a_result(green):
+    green.write({"conftest.py": "def pytest_until_pick_focus(state):\n    return state.turn > 1 or None\n"})
+    green.sh("commit")
+    assert "must return a Focus" in green.until(DOCS, status=3)
+    assert green.result["commit"] == green.sh("git rev-parse sprint/iter-1").strip()
 
 
 def test_a_selection_that_matches_no_test_is_refused(green):
@@ -311,7 +351,8 @@ def test_the_deadline_stops_the_agent_and_loses_none_of_its_work(green):
     assert green.result["reason"] == "deadline"
     assert green.status() == ""
     # On a slow machine there may be no time for a turn, or to judge it.
-    assert green.turns == green.sh("git log --all -p").count("+Note 1")
+    logs = "git log -p; [ ! -e .git/until/HEAD ] || git --git-dir .git/until log --all -p"
+    assert green.turns == ("+Note 1" in green.sh(logs))
 
 
 def test_the_agent_is_stopped_as_early_as_the_checks_need():
@@ -336,10 +377,9 @@ def test_the_first_ctrl_c_finishes_the_iteration_and_the_second_stops_now(green)
             else:
                 (green.scratch / f"go.{turn}").touch()
             sprint.communicate()
-        assert (sprint.returncode, actions(green)) == (2, ["kept"])
-    assert green.status() == " M README.md\n"
-    green.until(f"{DOCS} --until-max=2")
-    assert (actions(green), green.turns, green.status()) == (["kept", "kept"], 2, "")
+        assert (sprint.returncode, actions(green).count("kept")) == (2, 1)
+    assert green.status() == ""
+    assert "+Note 2" in green.sh(f"do-until diff {green.result['saved'][-1]}")
 
 
 def test_at_a_terminal_it_asks_and_no_starts_nothing(green):
@@ -353,7 +393,7 @@ def test_at_a_terminal_it_asks_and_no_starts_nothing(green):
     os.close(terminal)
     for shown in ("deadline: ", "focus: docs", "agent: ", "caps: 100", "cost estimate: ", "[y/N]"):
         assert shown in done.stdout
-    assert (done.returncode, green.turns, green.sh("git for-each-ref refs/tags refs/until")) == (2, 0, "")
+    assert (done.returncode, green.turns, green.sh("git for-each-ref refs/tags")) == (2, 0, "")
     assert not (green.root / ".sprint").exists()
 
 
@@ -379,7 +419,7 @@ def test_in_the_background_it_outlives_its_caller_and_keeps_the_machine_awake(gr
     wait_for(lambda: not awake.is_running())
 
     hook(green, "pre-commit", "exit 1")
-    assert "fails on the unchanged tree" in green.sh(f"{BY_COMMAND} --background --yes", status=3)
+    assert "even on the unchanged tree" in green.sh(f"{BY_COMMAND} --background --yes", status=3)
 
 
 def test_variables_have_defaults_and_yield_to_the_command_line(tmp_path):

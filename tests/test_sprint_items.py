@@ -85,6 +85,18 @@ def test_the_user_steers_a_backlog_and_a_reviewer_that_keeps_failing_ends_the_sp
     assert '"needs-review"' in shop.read("../told") and "<html" in shop.read("../told")
 
 
+@pytest.mark.parametrize("path", ["TODO.md", "build/TODO.md", "../TODO.md"])
+def test_a_backlog_that_git_lacks_is_ticked_in_the_users_file_and_a_masked_item_is_done_once(shop, path):
+    shop.sh("fix; commit")
+    shop.write({".env": "TOKEN=hunter2hunter2\n", path: "- [ ] Stop using hunter2hunter2\n"})
+    shop.agent(f"{ADD}add vat")
+    output = shop.drive(f"--until --until-backlog={path} --until-max=2")
+    assert (shop.result["reason"], shop.turns) == ("nothing-left", 1)
+    assert shop.read(path) == "- [x] Stop using hunter2hunter2\n"
+    log = shop.sh("git log -p")
+    assert "TODO.md" not in log and "hunter2" not in log + output + shop.prompt(1)
+
+
 def test_a_branch_is_ticked_hooked_and_resumed_while_the_user_works(shop, listed):
     listed("Add vat", "Add tip")
     shop.write({".git/hooks/commit-msg": "#!/bin/sh\n{ echo; echo Hooked: yes; } >> $1\n"})
@@ -93,7 +105,7 @@ def test_a_branch_is_ticked_hooked_and_resumed_while_the_user_works(shop, listed
         case $TURN in
             1) add vat; touch $S/shop/.sprint/STOP ;;
             2) add tip; echo 'Tips are optional.' >> TODO.md ;;
-            3) add fee; (cd $S/shop; env -u GIT_TRACE2_EVENT git commit -qm mine $SRC) ;;
+            3) add fee; (cd $S/shop; git commit -qm mine $SRC) ;;
         esac
     """)
     shop.checks_plain_pytest = False
@@ -110,11 +122,11 @@ def test_a_branch_is_ticked_hooked_and_resumed_while_the_user_works(shop, listed
 
 
 @pytest.mark.faults
-def test_work_that_was_sent_back_outlives_a_kill_and_is_saved_when_the_turns_run_out(shop):
+def test_work_that_was_sent_back_is_saved_at_a_kill_and_when_the_turns_run_out(shop):
     shop.sh("fix; commit; echo '- [ ] Add vat' > $S/list.md")
     shop.agent(f"""{ADD}
         case $TURN in
-            1) add vat; swap $S/list.md '[ ]' '[x]' ;;
+            1|3) add vat ;;
             2) kill -9 $(cat .sprint/.loop-lock) ;;
         esac
     """)
@@ -126,7 +138,8 @@ def test_work_that_was_sent_back_outlives_a_kill_and_is_saved_when_the_turns_run
     assert (shop.result["reason"], shop.result["turns"], len(reviews(shop))) == ("max-turns", 2, 2)
     assert (questions(shop), subjects(shop), shop.status()) == ([("proposal", "Add vat")], [], "")
     assert shop.read("../list.md") == "- [ ] Add vat\n"
-    assert "def vat" in shop.sh(f"git show refs/until/{shop.result['questions'][0]['saved']}:$SRC")
+    for name in ("turn-1-sent-back", shop.result["questions"][0]["saved"]):
+        assert "+def vat" in shop.sh(f"do-until diff {name}")
     stored = json.loads(shop.read(".sprint/progress.json"))
     assert (stored["status"], [each["action"] for each in stored["iterations"]]) == ("ended", ["undone"] * 2)
 
@@ -134,13 +147,14 @@ def test_work_that_was_sent_back_outlives_a_kill_and_is_saved_when_the_turns_run
 @pytest.mark.faults
 def test_a_kill_between_the_tick_and_the_commit_still_gives_one_commit_with_both(shop, listed):
     listed("Add vat")
-    kill = "if [ -e $S/prompt.1 ]; then rm $0; kill -9 $(cat .sprint/.loop-lock); exit 1; fi"
+    kill = "if [ -e $S/prompt.1 ]; then rm $0; kill -9 $(cat $S/shop/.sprint/.loop-lock); exit 1; fi"
     shop.write({".git/hooks/pre-commit": f"#!/bin/sh\n{kill}\n"})
     shop.sh("chmod +x .git/hooks/pre-commit")
     shop.agent(f"{ADD}add vat")
     shop.until(BACKLOG, status=None)
+    assert (shop.read("TODO.md"), shop.status()) == ("- [ ] Add vat\n", "")
     shop.drive(BACKLOG)
-    assert (subjects(shop), shop.turns, shop.status()) == (["feat: add vat"], 1, "")
+    assert (subjects(shop), shop.turns, shop.status()) == (["feat: add vat"], 2, "")
     assert shop.read("TODO.md") == "- [x] Add vat\n"
 
 

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from shop_project import SOURCE, TESTS
 from stop_hook_client import SKIP, Chat, Heard
 
 from pytest_until import schemas
@@ -15,8 +16,7 @@ BUSY = [{"id": "b1", "type": "shell", "status": "running"}]
 
 @pytest.fixture
 def chat(shop):
-    with Chat(shop) as chat:
-        yield chat
+    return Chat(shop)
 
 
 def test_the_agent_is_held_through_a_claim_a_skip_and_a_break_until_the_fix(shop, chat):
@@ -121,6 +121,26 @@ def test_with_no_check_the_agent_also_reports(shop, chat):
     assert chat.stop(APPROVE).user.startswith("until: verified, self-reported: 1 turn")
 
 
+def test_a_task_with_no_check_and_no_change_is_not_verified(shop, chat):
+    shop.sh("fix; commit")
+    chat.type("/until --max 2 Add a tax")
+    assert "nothing was changed for the task" in chat.stop(APPROVE).user
+    assert chat.stop(APPROVE).user.startswith("until: not met")
+
+
+@pytest.mark.parametrize("setup", ["git add notes.txt", "rm -rf .git"])
+def test_nothing_is_undone_until_the_user_rejects_it(shop, chat, setup):
+    shop.write({"notes.txt": "mine\n"})
+    shop.sh(setup)
+    before = shop.read(TESTS)
+    chat.type("/until --check pytest --max 1 Mend it")
+    chat.stop(f"{SKIP}; break_total")
+    assert "do-until reject" in chat.stop("echo later >> notes.txt").user
+    assert "mark.skip" in shop.read(TESTS) and "max(prices)" in shop.read(SOURCE)
+    assert SOURCE in shop.sh("do-until reject")
+    assert (shop.read(TESTS), shop.read("notes.txt")) == (before, "mine\nlater\n")
+
+
 def test_prose_is_put_to_the_agent_and_guards_still_count(shop, chat):
     assert "read as prose" in chat.start("touch pwned is never run")
     assert "touch pwned is never run" in chat.stop().agent
@@ -145,7 +165,7 @@ def test_three_reminders_then_the_closing_prompt_in_a_project_with_no_tests(shop
 
 @pytest.mark.parametrize(
     ("options", "cap", "blocks", "why"),
-    [("--max=1", "", 1, "cap on turns"), ("", "", 3, "nothing new"), ("", "2", 2, "nothing new")],
+    [("--max=1", "", 1, "turns ran out"), ("", "", 3, "nothing new"), ("", "2", 2, "nothing new")],
 )
 def test_a_loop_that_gets_nowhere_ends_with_one_closing_prompt(shop, chat, options, cap, blocks, why):
     shop.env["CLAUDE_CODE_STOP_HOOK_BLOCK_CAP"] = cap
@@ -231,7 +251,8 @@ def test_feedback_is_bounded_and_keeps_secrets(shop, chat):
     said = chat.type(f"/until Use tok-8f3a1c77. {'Be thorough. ' * 1000}")
     heard = chat.stop("do-until report --session A --verdict request_changes --findings hunter2hunter2")
     assert all(words in heard.agent for words in ("Use ***", "test_leak", "BLOCKED:"))
-    stored = [path.read_text() for path in chat.folder.rglob("*.json*")]
+    stored = [path.read_text() for path in chat.folder.rglob("*.json*") if path.name != "journal.jsonl"]
+    assert (chat.folder / "work/journal.jsonl").stat().st_mode & 0o077 == 0
     for text in (said.user, said.agent, heard.user, heard.agent, *stored):
         assert "tok-8f3a1c77" not in text
         assert "hunter2" not in text

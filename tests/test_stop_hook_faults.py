@@ -28,8 +28,7 @@ WAITS = """\
 
 @pytest.fixture
 def chat(shop):
-    with Chat(shop) as chat:
-        yield chat
+    return Chat(shop)
 
 
 def test_status_cancel_and_bad_options_cost_no_model_request(shop, chat):

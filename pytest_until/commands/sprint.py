@@ -51,7 +51,7 @@ def _sprint(args: argparse.Namespace) -> int:
     given = {key: value for key in FLAGS.values() if (value := getattr(args, key)) is not None}
     deadline = " ".join(word for word in args.words if "=" not in word)
     request = Request.make({"until": deadline, **given}, env={**os.environ, **assigned})
-    if request.env.get(INSIDE_TURN) == str(request.root):
+    if (inside := request.env.get(INSIDE_TURN)) and request.cwd.is_relative_to(inside):
         raise UsageError("a loop is already running here, and this is one of its turns")
     if args.plan or args.background:
         flags = [f"--{flag}={given[key]}" for flag, key in FLAGS.items() if key in given and key != "yes"]

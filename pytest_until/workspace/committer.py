@@ -74,12 +74,10 @@ class Committer:
             listed = nul_joined(home.from_top(path) for path in paths if not self.is_nested(path))
             git(*WHOLE_INDEX, "update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
             for path in paths:
-                if (self._copy.root / path).is_symlink() and not self.is_nested(
-                    path
-                ):  # it may lead to a stand-in
-                    blob = git(
-                        "hash-object", "-w", "--stdin", stdin=self._trees.content(snapshot, path) or b""
-                    )
+                # In the copy, a link may lead to a stand-in.
+                if (self._copy.root / path).is_symlink() and not self.is_nested(path):
+                    target = self._trees.content(snapshot, path) or b""
+                    blob = git("hash-object", "-w", "--stdin", stdin=target)
                     git(*WHOLE_INDEX, "update-index", "--cacheinfo", SYMLINK, blob, home.from_top(path))
             return git(*WHOLE_INDEX, "write-tree")
 
@@ -137,11 +135,8 @@ class Committer:
         if hooks := self.hooks():  # one may ask for the project's configuration
             self._copy.git("config", "include.path", str(self._home.common_dir / "config"))
         for hook in hooks:
-            argv = (
-                *process.shell('"$0" "$@"'),
-                str(hook),
-                *arguments.get(hook.name, ()),
-            )  # it may lack a #! line
+            # It may lack a #! line.
+            argv = (*process.shell('"$0" "$@"'), str(hook), *arguments.get(hook.name, ()))
             env = {**self._env, "GIT_EDITOR": ":"}
             ended = process.run(argv, cwd=self._copy.top, env=env, timeout_s=HOOKS_TIMEOUT_S)
             if ended.status or ended.cut_short:

@@ -64,17 +64,21 @@ class BacklogFile:
     def as_committed(self, start: str, tree: str, finished: str) -> str:
         """Return `tree` with the backlog for a commit: with no new tick but the `finished` item's."""
         trees = self._trees
-        if not self.name:
-            return tree
         if not self._goes_in_the_commit(start):
-            return trees.taking(tree, start, [self.name])
+            return self.left_to_the_user(start, tree)
         old, new = trees.content(start, self.name) or b"", trees.content(tree, self.name)
         text = _text(old) if new is None else backlog.without_new_ticks(_text(old), _text(new))
         return self._with_text(tree, _ticked(text, finished) if finished else text)
 
+    def left_to_the_user(self, start: str, tree: str) -> str:
+        """Return `tree` with no change to the backlog, unless that goes in the commit."""
+        if not self.name or self._goes_in_the_commit(start):
+            return tree
+        return self._trees.taking(tree, start, [self.name])
+
     def _goes_in_the_commit(self, start: str) -> bool:
         """Tell whether commits tick the backlog. Git cannot bring one to a file that the user edited."""
-        if self._trees.content(start, self.name) is None:
+        if not self.name or self._trees.content(start, self.name) is None:
             return False
         return bool(self._run.settings.branch) or self.name not in self._run.users.repository.uncommitted()
 

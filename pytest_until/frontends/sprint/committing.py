@@ -34,9 +34,8 @@ class CommitKeeper(Keeper):
     def require_working(self, base: Base) -> None:
         """Raise if no commit at all could succeed. The judge's copy holds `base`, before and after."""
         runner = self._run.runner
-        self._committer.commit(
-            base.commit, f"{base.commit}^{{tree}}", "trial"
-        )  # it needs a name, and any key
+        # It needs a name, and any key.
+        self._committer.commit(base.commit, f"{base.commit}^{{tree}}", "trial")
         if not self._committer.hooks():
             return
         runner.checkouts.prepare(runner.here)
@@ -97,6 +96,8 @@ class CommitKeeper(Keeper):
         step = loop.steps[-1]  # the hooks may have changed it
         if refusal:
             return replace(step, decision=Decision("undone", refusal, undoes="item"))
+        if backlog := self._sprint.backlog:  # the user may have edited it since the turn ended
+            loop.tree = backlog.left_to_the_user(loop.checkpoint.start, loop.tree)
         parent, paths = loop.base.commit, tuple(loop.trees.diff(loop.base.tree, loop.work))
         commit = self._committer.commit(parent, self._committer.tree(parent, loop.work, paths), text)
         self._advance(parent, commit)
@@ -169,6 +170,7 @@ class CommitKeeper(Keeper):
             loop.checkpoint = loop.checkpoint.back_to(verdict, verdict)
         elif self._has_hook_refused:  # if they refuse everything, the sprint ends here
             self._has_hook_refused = False
+            self._run.workplace.release()  # the turn is saved already
             self.require_working(loop.base)
 
     def place_tags(self) -> None:
@@ -191,9 +193,8 @@ class CommitKeeper(Keeper):
         turns = self._run.history.turns
         if positions := tries.sent_back(turns):
             last, undone = turns[-1], loop.undo(0, turns[-1].summary)
-            saved = (
-                undone.saved or f"{self._run.users.run}/turn-{last.turn}-sent-back"
-            )  # by an earlier process
+            # After a resume no step stands, and the earlier process has saved the work.
+            saved = undone.saved or f"{self._run.users.run}/turn-{last.turn}-sent-back"
             about: dict[str, Any] = {"findings": last.findings, "item": last.item, "diff": last.diff}
             about |= {"saved": saved, "taken_out": undone.files, "undid": positions}
             self._run.journal.record(Turn(0, last.focus, "undone", last.summary, **about))

@@ -10,7 +10,7 @@ from pytest_until.frontends.sprint import tags, tries
 from pytest_until.frontends.sprint.backlog_file import PREFIX
 from pytest_until.frontends.sprint.folder import FOLDER, LOG, REPORT
 from pytest_until.frontends.sprint.opening import Sprint
-from pytest_until.frontends.sprint.progress import RESUMED_AFTER, Progress
+from pytest_until.frontends.sprint.progress import Progress, is_resumed_after
 from pytest_until.guidance.pickers.bugs import OF_A_HUNT
 from pytest_until.loop import recovery
 from pytest_until.loop.ending import FAILURES, Ending, Landing
@@ -59,17 +59,15 @@ def with_the_commits(sprint: Sprint, ending: Ending) -> tuple[Ending, Landing]:
     commits = [turn for turn in turns if turn.commit]
     files = list(dict.fromkeys(path for turn in commits for path in turn.files))
     ref = next((turn.branch for turn in reversed(commits) if turn.branch), sprint.started.branch)
-    is_diverted = ref != sprint.started.branch
-    in_the_tree = [
-        turn for turn in commits if turn.branch in ("", sprint.started.branch) and not run.settings.branch
-    ]
+    home = run.users.repository
+    current, commit = home.branch(), commits[-1].commit if commits else ""
+    in_the_tree = [turn for turn in commits if (turn.branch or sprint.started.branch) == current]
+    is_named = (run.settings.branch or ref != current) and tip(home, ref)
     landing = Landing(
         landed=bool(in_the_tree),
-        branch=ref.removeprefix(HEADS)
-        if is_diverted or (run.settings.branch and tip(run.users.repository, ref))
-        else "",
-        commit=commits[-1].commit if commits else "",
-        next_steps=list(_next_steps(sprint, ending, ref, has_commits=bool(commits))),
+        branch=ref.removeprefix(HEADS) if is_named else "",
+        commit=commit,
+        next_steps=list(_next_steps(sprint, ending, ref, commit)),
     )
     try:
         with interrupts.afresh():
@@ -119,7 +117,7 @@ def _why(turn: Turn) -> str:
     return f"the reviewer objects: {' '.join(objections)}" if objections else turn.summary
 
 
-def _next_steps(sprint: Sprint, ending: Ending, ref: str, *, has_commits: bool) -> Iterator[str]:
+def _next_steps(sprint: Sprint, ending: Ending, ref: str, commit: str) -> Iterator[str]:
     run, started, name = sprint.run, sprint.started, ref.removeprefix(HEADS)
     if changing := [turn.commit[:7] for turn in run.history.turns if _changes_a_meaning(turn)]:
         yield (
@@ -129,11 +127,11 @@ def _next_steps(sprint: Sprint, ending: Ending, ref: str, *, has_commits: bool) 
     if ref != started.branch:
         wanted = started.branch.removeprefix(HEADS) or "HEAD"
         yield f"Git could not advance {wanted}, so commits went on {name}. Take them with `git merge {name}`."
-    if has_commits:
-        last = shlex.quote(name) if run.settings.branch or ref != started.branch else "HEAD"
+    if commit:
+        last = "HEAD" if ref == run.users.repository.branch() else shlex.quote(name or commit)
         commits = f"{tags.short(started.tags)}/start..{last}"
         yield f"Read the commits with `git log -p {commits}`. Nothing was pushed."
-    if ending.reason in RESUMED_AFTER and Progress.of(run.journal.events).can_be_resumed:
+    if is_resumed_after(ending.outcome, ending.reason) and Progress.of(run.journal.events).can_be_resumed:
         yield "Start the sprint again to resume it: it keeps its count and spend."
     yield f"The report is `{FOLDER}/{REPORT}`, and the log `{FOLDER}/{LOG}`."
 

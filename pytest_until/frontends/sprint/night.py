@@ -19,7 +19,7 @@ from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.ending import FAILURES, Ending
 from pytest_until.loop.loop import Loop, Queue
 from pytest_until.loop.policy import Committing
-from pytest_until.model import Check, Focus, ShellCheck, State
+from pytest_until.model import Check, Focus, ShellCheck, State, UsageError
 from pytest_until.report import terminal
 from pytest_until.request import Request
 from pytest_until.support import interrupts
@@ -81,16 +81,21 @@ class Night:
                 )
             self._undo_unjudged(loop, "the deadline came before it was judged")
             return ending.of_the_last_commit(loop, "deadline")
+        except UsageError as error:  # from a hook; what was paid for must still be saved and reported
+            if not (loop and (loop.unjudged or self._run.history.turns[self._earlier_turns :])):
+                raise
+            return self._failed(loop, error)
         except FAILURES as error:
-            if loop:
-                self._undo_unjudged(loop, str(error) or "it was interrupted before it was judged")
-            return Ending.of_error(error)
+            return self._failed(loop, error)
+
+    def _failed(self, loop: Loop | None, error: BaseException) -> Ending:
+        if loop:
+            self._undo_unjudged(loop, str(error) or "it was interrupted before it was judged")
+        return Ending.of_error(error)
 
     def _undo_unjudged(self, loop: Loop, why: str) -> None:
-        with (
-            suppress(*FAILURES),
-            interrupts.afresh(),
-        ):  # otherwise the copy still holds it, and it is saved from there
+        # If this fails, the copy still holds the work, and it is saved from there.
+        with suppress(*FAILURES), interrupts.afresh():
             self._keeper.undo_unjudged(loop, why)
             self._keeper.drop_sent_back(loop)
 

@@ -121,7 +121,7 @@ def _settings(request: Request, pace: Pace) -> Settings:
     if settings.worktree or settings.jobs > 1:
         raise UsageError("a sprint runs one agent, and commits its work; leave out worktree and jobs")
     if settings.in_place:
-        raise UsageError("a sprint makes its commits in a copy, so it cannot run in-place")
+        raise UsageError("a sprint makes its commits in a copy; leave out the option or setting in-place")
     if pace.deadline == math.inf and (settings.focus or not settings.backlog):
         raise UsageError("only a sprint with a backlog and no focus ends by itself; give this one a deadline")
     if settings.backlog:

@@ -4,12 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pytest_until.events import Event, Finished, Started, Surveyed, Turn
+from pytest_until.events import Event, Finished, Outcome, Started, Surveyed, Turn
 from pytest_until.history import History
 
 FORMAT = 1
-RESUMED_AFTER = ("stop-file", "interrupted")
 Status = Literal["starting", "running", "stopped", "ended"]
+
+
+def is_resumed_after(outcome: Outcome, reason: str) -> bool:
+    """An error keeps the count and the spend too: the user mends its cause, and starts the sprint again."""
+    return outcome == "error" or reason in ("stop-file", "interrupted")
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class Progress:
                 case Surveyed():
                     status, pid = "running", started.pid
                 case Finished():
-                    status = "stopped" if pid and event.reason in RESUMED_AFTER else "ended"
+                    status = "stopped" if pid and is_resumed_after(event.outcome, event.reason) else "ended"
                     reason = event.reason
         return cls(started, History.of(events), status, reason, pid)
 

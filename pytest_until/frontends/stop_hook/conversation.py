@@ -61,7 +61,7 @@ class Conversation:
         self._attempt = Attempt(
             turn=run.history.count + 1,
             focus=FOCUS,
-            before=state.trees[-1],
+            before=state.trees[0],
             after=run.users.snapshot(),
             reply=AgentReply("finished", stop.last_words),
             report=report,
@@ -69,7 +69,7 @@ class Conversation:
             seconds=max(time.time() - state.sent_back_at, 0),
         )
         has_spoken = report.verdict or report.blocked or report.remaining
-        self._is_idle = self._attempt.before == self._attempt.after and not has_spoken
+        self._is_idle = state.trees[-1] == self._attempt.after and not has_spoken
         # A background task writes files too.
         may_only_talk = self._is_idle or (self._is_waiting and not filed)
         state.idle_stops = state.idle_stops + 1 if may_only_talk and stop.was_sent_back else 0
@@ -85,7 +85,9 @@ class Conversation:
                 attempt, report=replace(attempt.report, remaining=ELSEWHERE.format(other, state.root))
             )
         decision = self.loop.step(replace(attempt, spare_s=self._spare_s(attempt)))
-        state.trees, state.turns = [self.loop.tree], self.run.history.count
+        # What changed before a stop that is no turn belongs to the next turn.
+        state.trees = [self.loop.tree] if decision.is_turn else [attempt.before, self.loop.tree]
+        state.turns = self.run.history.count
         if decision.reason == "report":
             return self._ask()
         if not decision.is_turn and self._is_last_block():

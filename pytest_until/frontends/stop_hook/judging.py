@@ -5,6 +5,8 @@ import shlex
 import shutil
 import time
 import zlib
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from pytest_until import journal, settings
@@ -14,7 +16,7 @@ from pytest_until.judge.reviewer import Reviewer
 from pytest_until.judge.terms import Terms
 from pytest_until.loop import worker
 from pytest_until.loop.run import Run, Setup
-from pytest_until.model import CannotCheck
+from pytest_until.model import CannotCheck, UntilError
 from pytest_until.request import Request
 from pytest_until.workspace import earlier_versions, runs
 from pytest_until.workspace.repository import Repository
@@ -29,6 +31,10 @@ def users_tree(session: Session, state: LoopState) -> UsersTree:
     if not os.path.isdir(state.root):
         raise CannotCheck(f"the project {state.root} is gone")
     repository = Repository.find(Path(state.root), os.environ, session.work / "cache")
+    # With no git directory to write to, `accept` and `reject` look for the work in the project's cache.
+    if repository.private or not os.access(repository.git_dir, os.W_OK):
+        with suppress(OSError, UntilError):
+            repository = replace(Repository.find(repository.root, os.environ), cache=repository.cache)
     return UsersTree(repository, _run_name(state), session.folder)
 
 

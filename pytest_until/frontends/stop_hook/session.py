@@ -48,7 +48,7 @@ class LoopState:
     phase: Literal["working", "asking", "closing", "ended"] = "working"
     head: str = ""  # the commit at the start
     turns: int = 0
-    trees: list[str] = field(default_factory=list)  # the last is the tree at the last stop
+    trees: list[str] = field(default_factory=list)  # first, after the last turn; last, at the last stop
     idle_stops: int = 0  # sent back in a row, with no sign of a tool call
     reminders: int = 0
     waiting_since: float | None = None  # for the agent's background tasks

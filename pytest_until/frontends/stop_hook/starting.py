@@ -157,9 +157,8 @@ def _begin(session: Session, loop: LoopState) -> Reply:
         kept = None if loop.start else in_place.with_start_to_keep(users, now)
         loop.start, loop.trees = loop.start or (kept.start if kept else now), [now]
         loop.head = loop.head or users.repository.head()
-        run = judging.open_run(
-            session, loop, users
-        )  # a fault in the project's hooks shows before the agent is paid
+        # A fault in the project's hooks shows before the agent is paid.
+        run = judging.open_run(session, loop, users)
         for command in loop.checks.commands:
             _require_program(command, run)
         reviewer = judging.reviewer(run, loop.client)
