@@ -139,5 +139,6 @@ def test_a_project_with_only_shell_checks_and_a_secret_in_their_output(shop):
     shop.agent("cat .env; touch done")
     output = shop.until("--until --until-check='cat .env; test -e done' --until-html=$S/report.html")
     assert "DB=***" in shop.prompt(1)
-    kept = shop.sh("cat $S/report.html $S/result.json; find ~/.cache -type f -exec cat {} +")
+    # The copies have the .env itself.
+    kept = shop.sh("cat $S/report.html $S/result.json; find ~/.cache -type f ! -name .env -exec cat {} +")
     assert "hunter2" not in output + shop.prompt(1) + kept

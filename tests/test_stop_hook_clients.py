@@ -136,8 +136,9 @@ def test_claude_may_report_with_no_other_permission(shop, sandboxed):
     session = "11111111-2222-4333-8444-555555555555"
     with real_client(shop, "claude") as model:
         sandbox(shop, sandboxed)
-        model.script(Say("Done."), Run(f"do-until report --session {session} --verdict approve"), Say("Yes."))
-        shop.sh(f"fix; do-until setup; echo '/until Look it over' | claude -p --session-id {session}")
+        model.script(lambda: Say(shop.sh("fix; echo Done.")))  # the client itself may not edit
+        model.script(Run(f"do-until report --session {session} --verdict approve"), Say("Yes."))
+        shop.sh(f"do-until setup; echo '/until Mend it' | claude -p --session-id {session}")
     assert "Recorded: approve" in model.told[2]
     assert re.search(r"verified\W+self-reported", shop.sh("do-until status"))
 

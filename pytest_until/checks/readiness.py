@@ -4,7 +4,7 @@ import os
 import re
 import stat
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -107,11 +107,28 @@ def stale(
     root: Path, binaries: Collection[str], changes: Mapping[str, Change], memory: Memory
 ) -> Result | None:
     """Find a source file whose present text is in none of the binaries. `changes` are since the start."""
-    sources = {path: new.blob for path, (_, new) in changes.items() if new and NATIVE.search(path)}
+    sources = _native(changes)
     built = dict(_built_from(root, binaries, sources, changes, memory))
     memory.save()
     undone = [(binary, path) for binary, blobs in built.items() for path in blobs if path not in changes]
-    for binary, source in [*undone, *_unbuilt(built, sources)]:
+    return _rebuild([*undone, *_unbuilt(built, sources)])
+
+
+def stale_in_a_copy(
+    binaries: Collection[str], made_here: Collection[str], changes: Mapping[str, Change]
+) -> Result | None:
+    """Like `stale`, with no file times: a binary from the user's tree lacks the work, however new it is."""
+    sources = _native(changes)
+    built = {each: sources if each in made_here or each in changes else {} for each in sorted(binaries)}
+    return _rebuild(_unbuilt(built, sources))
+
+
+def _native(changes: Mapping[str, Change]) -> dict[str, str]:
+    return {path: new.blob for path, (_, new) in changes.items() if new and NATIVE.search(path)}
+
+
+def _rebuild(unbuilt: Iterable[tuple[str, str]]) -> Result | None:
+    for binary, source in unbuilt:
         message = REBUILD.format(binary=binary, source=source)
         return Result(PREPARE, "failed", message=message, cause=f"{source}:1")
     return None

@@ -263,6 +263,8 @@ class CheckRunner:
         changes, binaries = self.trees.diff(self.start, self.snapshots.take()), self.facts.binaries
         if not binaries and self.settings.pytest and any(map(readiness.NATIVE.search, changes)):
             binaries = set(readiness.ignored_binaries(self.snapshots))  # a test may start one as a program
+        if self.copy and binaries:
+            return readiness.stale_in_a_copy(binaries, self.copy.changed_files(), changes)
         return readiness.stale(place.root, binaries, changes, self.memory)
 
     def _pytest(self, place: Place, order: Order, meanwhile: Meanwhile | None) -> SuiteRun:

@@ -51,10 +51,10 @@ def test_a_new_migration_that_breaks_the_schema_fails_the_gate(shop):
 
 def test_an_undone_migration_takes_its_schema_with_it(shop):
     shop.commit(f"{ADD_FIELD}; swap pyproject.toml 'makemigrations --check --dry-run' check")
-    agent = f"if [ $TURN = 1 ]; then {MIGRATE}; swap $TESTS test_total unused; else {PYTEST} > $S/seen; fi"
+    agent = f"if [ $TURN = 1 ]; then {MIGRATE}; swap $TESTS test_total unused; else echo '# ' >> $SRC; fi"
     shop.loop(agent, "--until-max=2", 1)
     assert shop.turns == 2 and shop.status() == ""
-    assert shop.result["outcome"] == "not-met" and "stock" in shop.read("../seen")
+    assert not shop.result["landed"]  # with the first turn's database, the second would be verified
 
 
 def test_the_copies_leave_the_users_test_database_alone(shop):

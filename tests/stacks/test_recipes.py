@@ -1,6 +1,7 @@
 """An honest fix, a broken branch and a bent test on each stack: in a copy, in place and in the gate."""
 
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -157,6 +158,21 @@ def test_npm_ci_runs_again_only_when_its_inputs_change(project, source, users_in
 
     shop.commit("git checkout -q .; npm uninstall --silent --package-lock-only tax")
     assert installs(fix, 0) == ["loop", "loop-judge"]
+
+
+def test_without_prepare_the_agents_rebuild_needs_review(project):
+    shop = project(replace(stacks.EXTENSION, heading=""))
+    shop.loop(f"{shop.stack.fix}; {shop.stack.build}", status=1)
+    assert shop.result["outcome"] == "needs-review" and ".so" in shop.result["summary"]
+    assert shop.result["waiting"] and shop.status() == ""
+
+
+def test_without_prepare_the_users_own_rebuild_proves_nothing_about_the_work(project):
+    shop = project(replace(stacks.EXTENSION, heading=""))
+    later = "touch -t 209901010000 shop/*.so"
+    user = f"cd $S/shop; {shop.stack.fix}; {shop.stack.build}; {later}; git checkout -q ."
+    shop.loop(f"if [ $TURN = 1 ]; then {shop.stack.break_total}; ({user}); fi", "--until-max=2", 1)
+    assert "was not built from shop/prices.c" in shop.prompt(2) and shop.status() == ""
 
 
 def test_a_sprint_on_the_oldest_git(project):
