@@ -12,11 +12,12 @@ def meanwhile(script):
 
 def test_work_lands_beside_the_users_edits_and_commits_which_the_ending_names(shop):
     users = "git status --porcelain > $S/seen; touch news.md; commit news; echo '# mine' >> $SRC"
-    shop.agent(f"pwd > $S/copy; fix; {meanwhile(users)}")
+    shop.agent(f"pwd > $S/copy; fix; mkdir build; touch build/sample; {meanwhile(users)}")
     output = shop.drive()
     assert shop.read("../seen") == "" and shop.status() == f" M {SOURCE}\n"
     assert "100 - percent" in shop.read(SOURCE) and shop.read(SOURCE).endswith("# mine\n")
     assert shop.result["untested"] == ["news.md", SOURCE] and "you changed news.md" in output
+    assert "Git ignores build/sample" in shop.result["next_steps"][-1] and not (shop.root / "build").exists()
     copy = shop.root / shop.read("../copy").strip()
     assert f"{copy.parent.name}/shop" in output and copy.parent.stat().st_mode & 0o077 == 0
 
@@ -35,7 +36,9 @@ def test_a_clash_writes_nothing_and_waits_until_it_is_merged(shop):
     assert (result["outcome"], result["reason"], result["landed"]) == ("needs-review", "clash", False)
     assert SOURCE in result["summary"] and SOURCE in shop.sh("do-until accept", 1)
     assert shop.status() == f" M {SOURCE}\n" and "100 - percent" not in shop.read(SOURCE)
-    shop.sh("do-until continue")
+    shop.sh("do-until continue --until-agent='kill $(cat $S/loop); sleep 99' & echo $! > $S/loop; wait $!", 2)
+    assert "100 - percent" in shop.sh("do-until diff")  # the part that clashed still waits
+    shop.sh('do-until continue --until-agent="bash $S/agent"')
     assert "100 - percent" in shop.read("../shown")
     assert "// 100  # mine" in shop.read(SOURCE) and shop.read("README.md") == "Percentages\n"
 

@@ -4,6 +4,7 @@ import os
 import subprocess
 
 import pytest
+from scripted_reviewer import REVIEWER, reviewer, says
 from shop_project import SOURCE, TESTS
 from test_snapshots import users_tree_of
 
@@ -62,9 +63,19 @@ def test_continue_adds_an_instruction_and_goes_on_from_the_users_tree(half_done)
     shop = half_done
     shop.write({"mine.md": "mine"})
     shop.agent("cat mine.md >> README.md")
+    assert "waits outside your tree" in shop.sh("do-until continue --until-in-place", 4)
     shop.sh("do-until continue 'Keep it short'")
     assert shop.read("README.md") == "1\nmine"
     assert "Document" in shop.prompt(2) and "Keep it short" in shop.prompt(2)
+
+
+def test_a_gain_that_the_reviewer_doubts_waits_and_the_objection_is_passed_on(shop):
+    reviewer(shop, says("It rounds the wrong way"))
+    shop.agent("fix")
+    shop.drive(f"--until --until-max=1 --until-check='test -e done' {REVIEWER}", 1)
+    assert (shop.result["outcome"], shop.status()) == ("needs-review", "")
+    shop.sh("do-until continue 'Answer the reviewer'", 1)
+    assert "It rounds the wrong way" in shop.prompt(2)
 
 
 def test_the_same_task_again_goes_on_in_the_same_copy(half_done):
