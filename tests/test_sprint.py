@@ -126,7 +126,7 @@ def test_the_users_files_and_what_they_save_during_a_turn_are_never_committed_an
     assert [green.read(name) for name in ("notes.txt", "todo.txt")] == ["mine\n", "also mine\n"]
     assert "hunter2" in green.read(".env")
     assert "hunter2" not in green.prompt(2)
-    green.sh("grep -r --exclude learnings.md hunter2 .sprint", status=1)
+    green.sh("grep -r hunter2 .sprint", status=1)
 
 
 @pytest.mark.parametrize("act", ["echo mine >> README.md", "echo mine >> README.md; git commit -qam mine"])

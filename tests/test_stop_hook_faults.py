@@ -79,6 +79,17 @@ def test_an_agent_that_a_loop_started_is_left_alone(chat):
     assert chat.state["turns"] == 0
 
 
+def test_a_read_only_repository_is_no_obstacle(shop, chat, monkeypatch):
+    if os.geteuid() == 0:  # root writes anywhere, unless it gives that up
+        plain = "setpriv --bounding-set=-dac_override --inh-caps=-dac_override "
+        command = chat.command
+        monkeypatch.setattr(chat, "command", lambda *args, **fields: plain + command(*args, **fields))
+    shop.sh("chmod a-w .git")
+    chat.type("/until --check pytest Mend it")
+    assert chat.stop("fix").user.startswith("until: verified")
+    assert not (shop.root / ".git/until").exists()
+
+
 def test_removing_the_hook_cancels_the_loops_that_it_held(shop, chat):
     chat.start("pytest")
     assert "session A: the loop was cancelled" in shop.sh("do-until setup --remove")

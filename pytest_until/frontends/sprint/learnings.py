@@ -2,11 +2,12 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pytest_until.events import Turn
+from pytest_until.journal import write_atomically
 from pytest_until.request import reader
 
 FILE, HEADING = "learnings.md", "# Learnings\n\n"
@@ -24,14 +25,16 @@ def add(folder: Path, run: str, turn: Turn) -> None:
 
 
 @contextmanager
-def protected(folder: Path) -> Iterator[None]:
-    """Put back the lines that go missing inside the block: an agent may write over the user's notes."""
+def protected(folder: Path, mask: Callable[[str], str]) -> Iterator[None]:
+    """Mask the lines that are added inside the block, and put back those that go missing."""
     before = _read(folder).split("\n")
     try:
         yield
     finally:
-        now = set(_read(folder).split("\n"))
+        now = _read(folder).split("\n")
         with suppress(OSError):
+            if (masked := [line if line in before else mask(line) for line in now]) != now:
+                write_atomically(folder / FILE, "\n".join(masked))
             _append(folder, [line for line in before if line.strip() and line not in now])
 
 

@@ -190,7 +190,7 @@ class Night:
         sprint = self._sprint
         seconds = min(self._run.settings.timeout, stop_at - time.time())
         request = sprint.request(briefing.write(sprint, state, focus, loop.verdict, seconds))
-        with learnings.protected(sprint.folder.path), interrupts.deadline(stop_at):
+        with learnings.protected(sprint.folder.path, self._run.mask), interrupts.deadline(stop_at):
             attempt = sprint.worker.work(
                 loop.tree, focus, request, give_up_at=stop_at, called_off=self._asked_to_stop
             )
