@@ -32,8 +32,10 @@ NEVER_MASKED = {
     "copy",
     "saved",
     "waiting",
+    "commit",
+    "start_commit",
+    "tags",
 }
-NEVER_MASKED |= {"commit", "start_commit", "branch", "tags"}
 LONGEST_SHOWN = {"message": 4000, "remaining": 2000, "blocked": 600, "found": 600}
 
 View = Callable[[Event], None]

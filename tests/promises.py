@@ -63,7 +63,7 @@ class Belongings:
         if not moved:
             return
         ours = Path(git(shop, "rev-parse", "--absolute-git-dir").strip(), "until")
-        without_git = shop.home.glob(".cache/pytest-until/*/repository.git")
+        without_git = shop.home.glob(".cache/pytest-until/*/repository.git/until")
         stores = [[], *(["--git-dir", store] for store in (ours, *without_git))]
         saved = {
             line.split()[0]

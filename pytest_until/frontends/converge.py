@@ -157,7 +157,8 @@ class Converge:
         if not runner.copy and self._continued:  # the tree is no longer the start
             return run.judge.begin(run.base.tree)
         runner.checkouts.prepare(runner.here)  # first, so that what it rewrites is no by-product of the tests
-        return run.judge.survey(runner.snapshots.take())[1]
+        after_work = bool(self._continued and self._continued.start == run.base.tree)
+        return run.judge.survey(runner.snapshots.take(), after_work=after_work)[1]
 
     def _attempts(self, loop: Loop, agent: Worker) -> Queue:
         run, crew_failed = self._run, False

@@ -117,7 +117,9 @@ class Baseline:
         self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
         self.flaky = retrial.passed.keys() - run.named
         excused = retrial.passed.keys() | retrial.order_bound
-        not_judged.find(runner, (self.results[name] for name in sorted(failed - excused)))
+        red = (self.results[name] for name in sorted(failed - excused))
+        # What is seen to fail outside the goal before any work is tolerated, wherever else it may pass.
+        not_judged.find(runner, (result for result in red if result.in_goal or not self.in_place))
         if not self.in_place:
             self.volatile = self.volatile.union(runner.rewritten("start"))
 

@@ -63,6 +63,8 @@ def failing(results: Mapping[str, Result], names: Collection[str], fine: IsFine 
 
 def outage_passed(runner: CheckRunner, kept_tree: str, broken: Mapping[str, Result], fine: IsFine) -> bool:
     """Return False if the change is to blame, and True if something outside broke and has come back."""
+    if runner.first_files.changed(runner.facts.modules):  # in place, the kept tree would have that edit too
+        return False
     kept, names = runner.place("start", kept_tree), list(broken)
     for in_order in (False, True):
         if len(failing(runner.only(kept, names, in_order=in_order), names, fine)) < len(names):

@@ -70,10 +70,11 @@ class Judge:
         the_start.remember_the_start(runner, baseline)
         return Checkpoint.at(baseline)
 
-    def survey(self, start: str) -> Judged:
+    def survey(self, start: str, *, after_work: bool = False) -> Judged:
         """Run the checks at the start: in the runner's own tree, if that is still the start.
 
         Where the terms allow it, this ends once a target is known, with a verdict that is not complete.
+        `after_work` on this start, what fails now is not taken to have failed before that work.
         """
         runner, began = self._runner, time.monotonic()
         in_place = runner.snapshots.take() == start
@@ -86,6 +87,9 @@ class Judge:
             terms.require_something(runner, self._terms, baseline.results.values(), is_selected=run.selected)
         if in_place:
             self._take_in_what_was_written(baseline)
+            if after_work:
+                before = self.begin(start).baseline
+                baseline.seen_red, baseline.seen_passing = before.seen_red, before.seen_passing
             the_start.remember_the_start(runner, baseline)
         if baseline.is_whole_in_place:
             the_start.remember(runner, baseline, baseline.tree, baseline.results)

@@ -20,7 +20,7 @@ def find(runner: CheckRunner, at_the_start: Iterable[Result]) -> None:
     red = [
         result.id
         for result in at_the_start
-        if result.status == "failed" and result.in_goal and not is_hang(result)
+        if result.status == "failed" and not is_hang(result)
         if result.id not in known
         and _is_a_test(result.id)
         and not matches(result.id, runner.settings.known_red)

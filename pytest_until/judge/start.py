@@ -113,7 +113,7 @@ def as_last_seen(runner: CheckRunner, tree: str) -> Baseline:
 
 
 def remember_the_start(runner: CheckRunner, baseline: Baseline) -> None:
-    """Note how the tests stood at the start, for a later run in place that keeps this start."""
+    """Note how the tests stood at the start, for a later run that goes on with its work."""
     red, passed = sorted(baseline.seen_red), sorted(baseline.seen_passing)
     runner.caches.write(replace(runner.caches.read(), red_before=red, passed_before=passed))
 

@@ -49,16 +49,18 @@ def save_turns(users: UsersTree, kind: Kind) -> list[str]:
     names = []
     for file in list(_handovers(users, kind)):
         process.end_survivors(file.with_name(LIFE))
-        handover, snapshots = Handover(**json.loads(file.read_bytes())), snapshots_of(users, file.parent)
+        snapshots = snapshots_of(users, file.parent)
         if snapshots.repository.top.is_dir():
             for lock in snapshots.index.parent.glob("*.lock"):  # only a kill of git itself leaves one
                 lock.unlink()
             try:
-                names += _save(users, handover, snapshots.take())
-            except (CannotCheck, OSError) as error:
+                names += _save(users, Handover(**json.loads(file.read_bytes())), snapshots.take())
+            except (CannotCheck, OSError, ValueError, TypeError) as error:
+                # With no repository, the cache holds the saved work too.
+                damaged = file.parent if users.repository.private else users.repository.cache
                 raise CannotCheck(
                     f"cannot save the work in {snapshots.repository.top}: {error}. "
-                    f"Take what you need from there, and delete {file.parent}"
+                    f"Take what you need from there, and delete {damaged}"
                 ) from None
         file.unlink()
     return names

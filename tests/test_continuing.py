@@ -1,0 +1,32 @@
+"""What `do-until continue` carries over: the start, the objections, and all of the work."""
+
+from scripted_reviewer import REVIEWER, reviewer, says
+from shop_project import SOURCE
+
+
+def test_work_in_place_keeps_its_start_beside_its_report_and_on_continue(shop):
+    shop.agent("swap $TESTS 2800 3970")
+    shop.checks_belongings = False  # the first run's report is replaced
+    for _ in range(2):
+        shop.drive("--until --until-in-place --until-max=1 --until-html=report.html", 1)
+    shop.sh("echo mine > mine.md")
+    assert "needs-review" in shop.sh("do-until continue", 1)
+    shop.sh("commit")
+    assert "HEAD has moved" in shop.sh("do-until continue", 4)
+
+
+def test_an_instruction_comes_with_the_objections_that_stand(shop):
+    shop.agent("fix")
+    reviewer(shop, says("It rounds down."))
+    shop.drive(f"--until --until-max=1 {REVIEWER}", 1)
+    reviewer(shop, says())
+    shop.sh("do-until continue 'Deal with that point'")
+    assert "It rounds down." in shop.prompt(2) and shop.status() == f" M {SOURCE}\n"
+
+
+def test_the_part_that_clashed_still_waits_after_a_turn_that_never_ended(shop):
+    shop.agent("fix; touch README.md; cd $S/shop; swap $SRC '- percent' '- percent  # mine'")
+    shop.drive(status=1)
+    shop.agent("kill -TERM $(cat $S/driver); sleep 60")
+    shop.sh("echo $$ > $S/driver; exec do-until continue", None)
+    assert shop.turns == 2 and "100 - percent" in shop.sh("do-until diff")
