@@ -90,7 +90,7 @@ def saying(text, root="/projects/shop"):
     yield replace(
         finished,
         **dict.fromkeys(("message", "declared", "branch"), text),
-        **dict.fromkeys(("found", "packages"), names),
+        **dict.fromkeys(("found", "packages", "not_judged", "untested", "uncommitted_tests"), names),
         test_changes=(
             TestChange("new-meaning", f"t::{text}", *names * 4),
             TestChange("repaired", text, text),

@@ -263,13 +263,17 @@ def install_in(shop, command):
 
 
 @pytest.mark.parametrize("venv", [".venv", "$S/venv"])
-def test_uv_add_in_a_worktree_leaves_the_users_environment_alone(shop, venv):
+@pytest.mark.parametrize(("prepare", "reason"), [("", "copy-differs"), ("uv sync -q --inexact", "green")])
+def test_uv_add_counts_with_prepare_and_leaves_the_users_environment_alone(shop, venv, prepare, reason):
     library = """
         project = {name = "money", version = "1"}
         build-system = {requires = ["uv_build"], build-backend = "uv_build"}
     """
     ours = f"import site; site.addsitedir('{sysconfig.get_path('purelib')}')"
     shop.write({"../money/pyproject.toml": library, "../money/src/money/__init__.py": "WHOLE = 100\n"})
+    if prepare:
+        settings = f"[tool.pytest-until]\nprepare = '{prepare}'\n"
+        shop.write({"pyproject.toml": shop.read("pyproject.toml") + settings})
     shop.env |= {"UV_OFFLINE": "1", "UV_NO_INDEX": "1"}
     shop.env["PATH"] += f":{environment('installers')}"
     shop.sh(f"""
@@ -280,6 +284,8 @@ def test_uv_add_in_a_worktree_leaves_the_users_environment_alone(shop, venv):
     shop.agent(
         "uv add -q $S/money/dist/*.whl; fix; swap $SRC '(100' '(money.WHOLE'; sed -i '1i import money' $SRC"
     )
-    shop.sh(f"{venv}/bin/python -m " + shop.command("--until --until-max=1 --until-worktree"))
+    command = shop.command("--until --until-max=1 --until-worktree")
+    shop.sh(f"{venv}/bin/python -m {command}", 0 if prepare else 1)
+    assert shop.result["reason"] == reason
     shop.sh(f"{venv}/bin/python -c 'import money' 2> /dev/null", 1)
     assert shop.status() == ""

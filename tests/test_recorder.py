@@ -57,7 +57,7 @@ def run_suite(shop, args="", *, python=sys.executable, limit=None, cwd=".", guar
     invocation = Request(shop.root, shop.root / cwd, str(python), env)
     args = args.split() if isinstance(args, str) else args
     scope = {"goal": "all", "typed_keyword": "-k" in args, "guards": guards, "ignore": [], "packages": {}}
-    scope |= {"homes": [[str(shop.root)] * 2], "since": time.time_ns(), "up_to_top": "."}
+    scope |= {"homes": [[str(shop.root)] * 2], "since": time.time_ns(), "up_to_top": ".", "junit": ""}
     launcher, here = Launcher(invocation, args, shop.scratch / "work", shop.scratch), Place(shop.root, env)
     runner = suite.Suite(launcher, here, Clock(limit), scope, Journal(str))
     return runner.run(here, suite.Order(whole=True, strict=True))

@@ -29,6 +29,7 @@ from pytest_until import schemas
 from pytest_until.events import MAX_NAMES, Finding, Finished, Started
 from pytest_until.model import UsageError
 from pytest_until.report import charts, github, html, junit, markdown, result, words
+from pytest_until.report.lines import ending_text
 from pytest_until.report.run import Run
 
 MARKUP = (
@@ -224,6 +225,20 @@ def test_every_view_shows_a_changed_test_old_beside_new_and_accuses_nobody(tmp_p
         assert all(
             said in text for said in ("41 passed", "rate is 20%", "Mind the", "babel", "do-until accept")
         )
+
+
+def test_every_view_names_what_the_verdict_leaves_out(journal):
+    *events, finished = needs_review()
+    named = {
+        "not_judged": ("t.py::test_socket",),
+        "untested": ("mine.py",),
+        "uncommitted_tests": ("edited.py",),
+    }
+    finished = replace(finished, not_run=17, **named)
+    path = journal([*events, finished])
+    for text in (ending_text(finished), page_of(path).text, markdown.render(path)):
+        for expected in ("17 tests outside", "test_socket", "mine.py", "edited.py"):
+            assert expected in text.replace("\\", "")
 
 
 def test_charts_begin_at_the_starts_value(journal):
