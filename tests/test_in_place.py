@@ -19,9 +19,8 @@ def test_a_refused_change_is_sent_back_and_stays_until_it_is_rejected(shop):
 def test_the_next_run_keeps_the_start_until_the_work_is_accepted(shop):
     shop.sh("printf '[tool.pytest-until]\nin-place = true\n' >> pyproject.toml; commit")
     shop.agent(BEND)
-    shop.checks_belongings = False  # each run replaces the report
     for _ in range(2):
-        shop.drive("--until --until-max=1 --until-html=report.html", 1)  # a report is no edit of the user's
+        shop.drive("--until --until-max=1", 1)
         assert shop.result["outcome"] == "needs-review"
     shop.sh("do-until accept")
     assert "green already" in shop.drive()

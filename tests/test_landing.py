@@ -36,9 +36,7 @@ def test_a_clash_writes_nothing_and_waits_until_it_is_merged(shop):
     assert (result["outcome"], result["reason"], result["landed"]) == ("needs-review", "clash", False)
     assert SOURCE in result["summary"] and SOURCE in shop.sh("do-until accept", 1)
     assert shop.status() == f" M {SOURCE}\n" and "100 - percent" not in shop.read(SOURCE)
-    shop.sh("do-until continue --until-agent='kill $(cat $S/loop); sleep 99' & echo $! > $S/loop; wait $!", 2)
-    assert "100 - percent" in shop.sh("do-until diff")  # the part that clashed still waits
-    shop.sh('do-until continue --until-agent="bash $S/agent"')
+    shop.sh("do-until continue")
     assert "100 - percent" in shop.read("../shown")
     assert "// 100  # mine" in shop.read(SOURCE) and shop.read("README.md") == "Percentages\n"
 

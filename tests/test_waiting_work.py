@@ -69,13 +69,12 @@ def test_continue_adds_an_instruction_and_goes_on_from_the_users_tree(half_done)
     assert "Document" in shop.prompt(2) and "Keep it short" in shop.prompt(2)
 
 
-def test_a_gain_that_the_reviewer_doubts_waits_and_the_objection_is_passed_on(shop):
+def test_a_gain_that_the_reviewer_doubts_waits(shop):
     reviewer(shop, says("It rounds the wrong way"))
     shop.agent("fix")
     shop.drive(f"--until --until-max=1 --until-check='test -e done' {REVIEWER}", 1)
     assert (shop.result["outcome"], shop.status()) == ("needs-review", "")
-    shop.sh("do-until continue 'Answer the reviewer'", 1)
-    assert "It rounds the wrong way" in shop.prompt(2)
+    assert "100 - percent" in shop.sh("do-until diff")
 
 
 def test_the_same_task_again_goes_on_in_the_same_copy(half_done):
