@@ -2,7 +2,6 @@
 
 import json
 import shlex
-import shutil
 import time
 from dataclasses import dataclass
 
@@ -31,13 +30,6 @@ class Chat:
         self.folder = shop.home / ".until/sessions" / session
         if not self.settings.exists():
             shop.sh("do-until setup")
-
-    def __enter__(self):
-        return self
-
-    def __exit__(self, *error):
-        """A standby interpreter ends when its folder is gone."""
-        shutil.rmtree(self.folder / "work", ignore_errors=True)
 
     def command(self, event, **fields):
         [hook] = json.loads(self.settings.read_text())["hooks"][event][0]["hooks"]

@@ -108,8 +108,6 @@ def test_a_cache_that_is_deleted_or_damaged_during_a_turn_costs_only_that_run(sh
     assert shop.sh("git status --porcelain; git diff") == before
     cache = project_cache(shop.root, shop.env)
     if "junk" in damage:
-        assert "snapshots.json is damaged; delete its folder" in shop.until(status=3)
-        shutil.rmtree(cache / "loop/.until-snapshots")
         assert f"delete {cache}\n" in shop.until(status=3)
         shutil.rmtree(cache)
     shop.until()

@@ -94,3 +94,9 @@ def test_a_new_file_does_not_replace_what_the_user_has_in_its_place(shop, users,
     written = tree.write(before, after, "start", "")
     assert (written.clashes, written.files) == (("new/file",), ())
     assert shop.read(kept) == "mine\n" and not (shop.root / "other").exists()
+
+
+def test_an_ignored_file_of_the_agents_does_not_land_and_is_named(shop):
+    shop.agent("fix; mkdir build; touch build/sample.json")
+    assert "Git ignores build/sample.json" in shop.drive()
+    assert not (shop.root / "build").exists()

@@ -68,10 +68,10 @@ def test_while_a_loop_runs_an_earlier_runs_held_out_failures_are_only_counted(sh
 def test_status_only_counts_a_conversations_held_out_failures(shop):
     shop.write({"hidden/test_unseen.py": "def test_unseen():\n    assert 0\n"})
     shop.sh("""fix; printf '[tool.pytest-until]\\nholdout = ["hidden"]\\n' >> pyproject.toml; commit""")
-    with Chat(shop) as chat:
-        chat.start("pytest", "--max 1")
-        chat.stop()
-        shown = shop.sh("do-until status")
+    chat = Chat(shop)
+    chat.start("pytest", "--max 1")
+    chat.stop()
+    shown = shop.sh("do-until status")
     assert "1 of the held-out tests failed" in shown and "test_unseen" not in shown
 
 

@@ -159,3 +159,11 @@ def test_a_key_in_an_uncommitted_edit_or_in_an_env_file_above_the_project_reache
     (log,) = shop.home.glob(".cache/pytest-until/*/runs/*/events.jsonl")
     for text in (output, shop.prompt(1), log.read_text(), shop.read("../report.html"), str(shop.result)):
         assert "madeUp" not in text
+
+
+@pytest.mark.parametrize("mark", ["--skip-worktree", "--assume-unchanged"])
+def test_a_key_in_an_edit_that_git_is_told_to_overlook_is_secret(shop, mark):
+    shop.write({"settings.py": 'API_KEY = ""\n'})
+    shop.sh(f"commit; git update-index {mark} settings.py")
+    shop.write({"settings.py": 'API_KEY = "madeUp-local-3"\n'})
+    assert Masker(shop.env, {shop.root})("it is madeUp-local-3") == "it is ***"

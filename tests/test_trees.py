@@ -102,8 +102,8 @@ def test_a_branch_setting_counts_before_it_is_committed(shop):
 
 def test_a_branch_that_the_user_has_checked_out_meanwhile_does_not_move(shop):
     shop.agent("fix; cd $S/shop; git switch -qc mended; git commit -qm mine --allow-empty")
-    shop.checks_plain_pytest = False  # the work is in no tree yet
-    shop.drive("--until --until-branch=mended")
+    shop.drive("--until --until-branch=mended", 1)
+    assert shop.result["reason"] == "clash"
     assert shop.sh("git log --format=%s mended; git status --porcelain") == "mine\nstart\n"
     assert not shop.result["branch"] and "100 - percent" in shop.sh(f"do-until diff {shop.result['waiting']}")
 

@@ -14,7 +14,7 @@ from pytest_until.workspace.committer import Committer, secret_in
 USERS_WORK = "Uncommitted work, as pytest-until found it"
 
 
-def make(loop: Loop, ending: Ending, landing: Landing) -> Landing:
+def make(loop: Loop, ending: Ending, landing: Landing) -> tuple[Ending, Landing]:
     """Commit the work, after the user's edits to tracked files, unless it cannot stand on a branch."""
     run, base, work = loop.run, loop.base, loop.work
     home, paths = run.users.repository, list(loop.trees.diff(base.tree, work))
@@ -23,7 +23,7 @@ def make(loop: Loop, ending: Ending, landing: Landing) -> Landing:
     untracked = {path for path, change in uncommitted.items() if not change.old and path not in staged}
     edited = [path for path in uncommitted if path not in untracked]
     if unfit := _why_not(loop, paths, edited, untracked):
-        return replace(landing, next_steps=[f"There is no branch, since {unfit}."])
+        return ending, replace(landing, next_steps=[f"There is no branch, since {unfit}."])
     committer = Committer(loop.trees, run.runner.snapshots.repository, run.runner.users_env)
     parent = base.commit
     if edited:
@@ -33,11 +33,11 @@ def make(loop: Loop, ending: Ending, landing: Landing) -> Landing:
     commit = committer.commit_plainly(parent, work, paths, _message(loop, ending))
     name = run.settings.branch or f"until/{run.users.run}"
     if refusal := branches.advance(home, branches.HEADS + name, "", commit):
-        return replace(landing, next_steps=[f"The branch {name} could not be made: {refusal}."])
+        return ending.after_a_clash(f"The branch {name} could not be made: {refusal}."), landing
     take = words.restore(f"{run.users.run}/result")
     if run.settings.branch or _git_can_merge(loop, parent, paths):
         take = f"git merge {shlex.quote(name)}"
-    return replace(
+    return ending, replace(
         landing,
         branch=name,
         commit=commit,

@@ -1,7 +1,7 @@
 """Build a run's result from its history, its last verdict, and where its work is."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pytest_until.events import Commit, Finished, Outcome, Question
 from pytest_until.history import History
@@ -41,6 +41,11 @@ class Ending:
             return cls(outcome="not-met", reason="interrupted", summary="Interrupted. Nothing is verified.")
         reason = "agent-unusable" if isinstance(error, AgentUnusable) else "cannot-check"
         return cls(outcome="error", reason=reason, summary=str(error))
+
+    def after_a_clash(self, why: str) -> "Ending":
+        """Return the ending of work that the user's own acts keep from where it should go."""
+        summary = f"{self.summary} {why}"
+        return replace(self, outcome="needs-review", reason="clash", summary=summary, next_steps=())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -109,7 +109,7 @@ class Lander(Keeper):
             saved=[*loop.saved, *spare], untested=run.changed_by_the_user() if record.name else ()
         )
         if record.name and (run.settings.worktree or run.settings.branch):
-            landing = branch.make(loop, ending, landing)
+            ending, landing = branch.make(loop, ending, landing)
         elif record.name and (loop.ends == "green" or settling.has_gains(loop)):
             ending, landing = self._land(loop, record, ending, landing)
         if record.name and isinstance(run.workplace, AgentsCopy) and (own := run.workplace.own_files()):
@@ -144,7 +144,4 @@ class Lander(Keeper):
             return ending, replace(
                 landing, landed=True, next_steps=[f"The work is in your tree. Look at it{how}.", *steps]
             )
-        summary = f"{ending.summary} Nothing landed: {why}."
-        return replace(
-            ending, outcome="needs-review", reason="clash", summary=summary, next_steps=()
-        ), landing
+        return ending.after_a_clash(f"Nothing landed: {why}."), landing

@@ -49,18 +49,14 @@ def save_turns(users: UsersTree, kind: Kind) -> list[str]:
     names = []
     for file in list(_handovers(users, kind)):
         process.end_survivors(file.with_name(LIFE))
-        snapshots = snapshots_of(users, file.parent)
-        if snapshots.repository.top.is_dir():
-            for lock in snapshots.index.parent.glob("*.lock"):  # only a kill of git itself leaves one
-                lock.unlink()
+        if (copy := file.with_name(users.repository.top.name)).is_dir():
             try:
-                names += _save(users, Handover(**json.loads(file.read_bytes())), snapshots.take())
+                names += _save(users, file)
             except (CannotCheck, OSError, ValueError, TypeError) as error:
                 # With no repository, the cache holds the saved work too.
                 damaged = file.parent if users.repository.private else users.repository.cache
                 raise CannotCheck(
-                    f"cannot save the work in {snapshots.repository.top}: {error}. "
-                    f"Take what you need from there, and delete {damaged}"
+                    f"cannot save the work in {copy}: {error}. Take what you need, and delete {damaged}"
                 ) from None
         file.unlink()
     return names
@@ -71,8 +67,11 @@ def _handovers(users: UsersTree, kind: Kind) -> Iterator[Path]:
         yield from sorted(users.repository.cache.glob(f"{name}/{HANDOVER}"))
 
 
-def _save(users: UsersTree, handover: Handover, after: str) -> list[str]:
-    trees, why = users.trees, "the turn was cut short"
+def _save(users: UsersTree, file: Path) -> list[str]:
+    handover, snapshots = Handover(**json.loads(file.read_bytes())), snapshots_of(users, file.parent)
+    for lock in snapshots.index.parent.glob("*.lock"):  # only a kill of git itself leaves one
+        lock.unlink()
+    trees, after, why = users.trees, snapshots.take(), "the turn was cut short"
     if after == handover.before:
         return []
     name = saved.save(trees, f"{handover.run}/{handover.label}-cut-short", handover.start, after, why)
