@@ -100,3 +100,11 @@ def test_an_ignored_file_of_the_agents_does_not_land_and_is_named(shop):
     shop.agent("fix; mkdir build; touch build/sample.json")
     assert "Git ignores build/sample.json" in shop.drive()
     assert not (shop.root / "build").exists()
+
+
+def test_gains_wait_if_they_rewrite_a_test_that_still_fails(shop):
+    shop.sh("break_total; commit")
+    shop.agent("mend_total; swap $TESTS 2800 1234")
+    shop.drive("--until --until-max=1", 1)
+    assert (shop.result["landed"], shop.status()) == (False, "")
+    assert "1234" in shop.sh("do-until diff")

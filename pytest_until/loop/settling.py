@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from pytest_until.checks import layout
 from pytest_until.judge.verdict import Verdict
 from pytest_until.loop.ending import Ending
 from pytest_until.loop.loop import LONGEST_DIFF, Loop, Proposal
 from pytest_until.support.masking import clip
+from pytest_until.support.nodeids import file_of
 from pytest_until.workspace import dropped_work
 
 FOR_A_PERSON = ("tests-changed", "review", "users-work", "copy-differs")
@@ -37,7 +39,18 @@ def has_gains(loop: Loop) -> bool:
     is_fit = (
         verdict.complete and verdict.sound and not (verdict.held_out or verdict.unseen or verdict.is_doubted)
     )
-    return is_fit and bool(verdict.gained) and not (loop.run.settings.task or loop.ends in FOR_A_PERSON)
+    is_for_a_person = loop.run.settings.task or loop.ends in FOR_A_PERSON
+    return is_fit and bool(verdict.gained) and not (is_for_a_person or _may_rewrite_a_red_test(loop))
+
+
+def _may_rewrite_a_red_test(loop: Loop) -> bool:
+    """Tell whether the work rewrites what a test that still fails may rest on. No replay can judge that."""
+    known, oracle = loop.checkpoint, loop.judge.oracle(loop.checkpoint)
+    red = {file_of(name) for name in loop.verdict.failing if "::" in name or name.endswith(".py")}
+    changed = loop.judge.changed(known.start, loop.tree, known) if red else ()
+    of_tests = (path for path in changed if oracle.role(path) in ("test", "data"))
+    paths = [path for path in of_tests if path in red or not layout.is_test_module(path)]
+    return loop.trees.removes_lines(known.start, loop.tree, paths)
 
 
 def _undo_what_gained_nothing(loop: Loop) -> None:
