@@ -62,6 +62,7 @@ USERS_ACTS = {
     "begin a rebase": "git rebase -q --exec false upstream",
 }
 AFTERWARDS = ["do-until accept", "do-until reject", "do-until diff", "do-until restore start -- $SRC"]
+OUR_REFS = re.compile("refs/(heads/until|tags/sprint|tags/sprint-archive)/")
 GIT_CALLS_BEFORE_A_TURN, GIT_CALLS_AFTER_A_TURN = 100, 120
 # Whoever counts a moment down to nothing waits there until the test lets go.
 HOLD = """#!/bin/sh
@@ -140,7 +141,7 @@ class Picture:
         # Closing one of the database's files would drop the locks that this process holds on it.
         paths = (path for path in promises.files_in(shop.root) if not path.name.startswith("dev.db"))
         listed = promises.git(shop, "for-each-ref", "--format=%(refname) %(objectname)").splitlines()
-        refs = dict(line.split() for line in listed if not re.match("refs/(heads/until|tags/sprint)/", line))
+        refs = dict(line.split() for line in listed if not OUR_REFS.match(line))
         return cls(
             files={str(path.relative_to(shop.root)): path.read_text() for path in paths},
             refs=refs | {"stashes": promises.git(shop, "stash", "list", "--format=%H")},
