@@ -153,7 +153,7 @@ class Picture:
 class Story:
     def __init__(self, shop, seed):
         self.shop, self.chance, self.scratch = shop, random.Random(seed), shop.scratch
-        self.acts = 0
+        self.acts, self.moments = 0, {}
         self.holds_unjudged_work = False  # the agent worked in place, or the user accepted its work
         shop.write(PROJECT)
         shop.sh(HISTORY)
@@ -194,7 +194,7 @@ class Story:
             acts.append(f"echo {chance.randrange(GIT_CALLS_AFTER_A_TURN)} > $S/moment.git")
         else:
             kind, most = ("tests", 3) if moment == "tests" else ("git", GIT_CALLS_BEFORE_A_TURN)
-            (self.scratch / f"moment.{kind}").write_text(f"{chance.randrange(most)}\n")
+            self.moments[kind] = chance.randrange(most)
         script = "; ".join(acts)
         print(f"agent: {script}")
         return f"if mkdir $S/first 2> /dev/null; then set +e; {script}; true; else {FIX}; fi"
@@ -240,13 +240,8 @@ class Story:
 
     def converse(self, meanwhile, signal_name):
         chat = Chat(self.shop, f"S{self.chance.randrange(10**6)}")
-        moments = {file: file.read_text() for file in self.scratch.glob("moment.*")}
-        for file in moments:
-            file.unlink()
         chat.type("/until Mend the shop --check pytest")
         assert chat.state["phase"] == "working"
-        for file, count in moments.items():
-            file.write_text(count)
         stop = chat.command("Stop", stop_hook_active=False)
         output = self.drive(f"bash $S/agent < /dev/null; exec {stop}", meanwhile, signal_name)
         if "until: verified" in output:
@@ -256,6 +251,9 @@ class Story:
 
     def drive(self, command, meanwhile, signal_name):
         held, log = self.scratch / "held", self.scratch / "output"
+        while self.moments:  # only now, since this test calls git too
+            kind, count = self.moments.popitem()
+            (self.scratch / f"moment.{kind}").write_text(f"{count}\n")
         with self.shop.start(f"exec > {log} 2>&1; {command}", start_new_session=True) as driver:
             try:
                 while meanwhile and driver.poll() is None and not held.exists():
