@@ -4,7 +4,7 @@ export PATH := $(BIN):$(PATH)
 # The gate runs the tests and everything in checks/. With BASE=main it judges a branch against main.
 GATE := pytest --until-gate$(if $(BASE),=$(BASE)) -n 3
 
-.PHONY: demo test test-clients test-faults test-plugins test-stacks test-verdicts bench
+.PHONY: demo test test-clients test-faults test-frontends test-plugins test-stacks test-verdicts bench
 
 demo: .venv/installed
 	do-until demo
@@ -17,6 +17,9 @@ test-clients: .venv/installed .tools/clients/installed
 
 test-faults: .venv/installed
 	pytest -m faults -n 3
+
+test-frontends: .venv/installed
+	pytest -m 'frontends and not faults' -n 3
 
 test-verdicts: .venv/installed
 	pytest -m verdicts -n 3

@@ -18,6 +18,8 @@ from pytest_until.frontends.sprint.pace import Pace
 from pytest_until.model import UsageError
 from pytest_until.request import Request
 
+pytestmark = pytest.mark.frontends
+
 DOCS = "--until=10m --until-focus=docs"
 NOTE = 'echo "Note $TURN" >> README.md\n'
 BY_COMMAND = 'do-until sprint 10m --focus docs --agent "bash $S/agent"'

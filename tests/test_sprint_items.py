@@ -5,6 +5,8 @@ import json
 import pytest
 from scripted_reviewer import REVIEWER, reviewer, reviews, says
 
+pytestmark = pytest.mark.frontends
+
 BACKLOG = "--until --until-backlog=TODO.md"
 ADD = """
 add() {

@@ -9,6 +9,8 @@ from stop_hook_client import SKIP, Chat, Heard
 from pytest_until import schemas
 from pytest_until.frontends.stop_hook.session import Session
 
+pytestmark = pytest.mark.frontends
+
 APPROVE = "do-until report --session A --verdict approve"
 REFUSE = "do-until report --session A --verdict request_changes --findings 'the intro is vague'"
 BUSY = [{"id": "b1", "type": "shell", "status": "running"}]
