@@ -108,3 +108,9 @@ def test_gains_wait_if_they_rewrite_a_test_that_still_fails(shop):
     shop.drive("--until --until-max=1", 1)
     assert (shop.result["landed"], shop.status()) == (False, "")
     assert "1234" in shop.sh("do-until diff")
+
+
+def test_a_linter_whose_arguments_name_a_test_runner_is_not_taken_for_one(shop):
+    shop.agent("fix")
+    shop.drive("--until --until-check='ruff check --select F --exclude tox.ini src'")
+    assert shop.result["landed"]

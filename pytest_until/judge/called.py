@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from pytest_until.checks.halves import RUNS_TESTS
+from pytest_until.checks.halves import RUNS_TESTS, only_tests
 
 INTERPRETER = re.compile(r"python[\d.]*|(ba|z|da)?sh|node|perl|ruby|source|\.|awk|\$[({]?PYTHON\w*[)}]?")
 PREFIX = re.compile(
@@ -40,7 +40,8 @@ class Calls:
 
     @property
     def runs_tests(self) -> bool:
-        return bool(RUNS_TESTS.search(self.text))
+        """A runner's name in a linter's arguments, as in `flake8 --config tox.ini`, runs none."""
+        return bool(RUNS_TESTS.search(only_tests(self.text)))
 
     def follow(self, script: str, folder: str = "") -> "Calls":
         self.text += f"\n{script}"
