@@ -17,7 +17,7 @@ from pathlib import Path
 FOLDER = Path(__file__).with_name("stored")
 # Bytecode and waiting interpreters are no state.
 LEFT_OUT = re.compile(r"__pycache__|\.pytest_cache|/standby-|/understudy|/work/pytest-")
-EPOCH = re.compile(r"(?<![\w.])\d{10}(?!\w)")
+EPOCH = re.compile(r"(?<![\w.])\d{10}(?=(?:\d{9})?\b)")  # also the seconds of a time in nanoseconds
 DAY_S = 86400
 
 

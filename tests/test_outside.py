@@ -5,6 +5,7 @@ import hashlib
 import os
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from shop_project import ONLY_TIMEOUT, SOURCE
@@ -159,6 +160,20 @@ def test_a_suite_in_a_command_may_not_run_fewer_tests_or_another_tree(shop):
     oracle = Oracle(runner.trees, runner.start, runner.facts, [check], ())
     with pytest.raises(CannotCheck, match=r"tied to the real folder.*--until-in-place"):
         command_replay.require_seeing_copies(runner, oracle)
+
+
+def test_libraries_that_were_installed_during_the_run_are_not_edited_under_any_of_their_names(shop):
+    shop.sh("fix; echo 'import py.path' >> tests/conftest.py; commit")
+    runner = runner_of(shop)
+    runner.memory.began = os.stat(pytest.__file__).st_mtime_ns - 600 * 10**9
+    runner.memory.save()
+    runner = runner_of(shop, start=runner.start)
+    runner.tests(runner.here, Order())
+    site = Path(pytest.__file__).parents[1]
+    loaded = {(base, file) for base, file in runner.facts.edited_libraries if "/_pytest/" in file}
+    assert {base for base, _ in loaded} == {str(site)}
+    files = [file for _, file in loaded]
+    assert libraries.not_as_recorded(site, files, (), shop.root) == []
 
 
 def test_an_upgrade_is_named_and_only_an_edit_differs_from_its_package(shop):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import filecmp
 import os
+import re
 import sys
 import time
 from contextlib import suppress
@@ -130,6 +131,9 @@ def _absolute(file: str) -> str:
 
 def _base(name: str, file: str) -> str:
     """Return the folder from which a module was imported."""
+    # A library may have a second name of another depth, as `_pytest._py.path` is also `py.path`.
+    if packages := re.match(r".*/(site|dist)-packages(?=/)", file):
+        return packages[0]
     for _ in range(name.count(".") + 1 + os.path.basename(file).startswith("__init__.")):
         file = os.path.dirname(file)
     return file
