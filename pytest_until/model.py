@@ -281,6 +281,7 @@ class AgentRequest:
     on_activity: Callable[[str], None] = field(default=lambda text: None, compare=False)
     life_file: Path | None = None  # pass it to `process.run`: a later run finds the agent by it
     users_root: Path | None = None  # the user's own project, where `root` is a copy of it
+    linked_folders: tuple[Path, ...] = ()  # the user's, to which the copy has links: a sprint's own
 
 
 Ending = Literal["finished", "failed", "timed-out", "interrupted", "unusable", "overloaded", "limited"]

@@ -80,3 +80,14 @@ def test_a_missing_client_is_named(shop):
     shop.sh("mkdir $S/bin; ln -s $(command -v git) $S/bin")
     command = 'P=$(command -v pytest); PATH=$S/bin "$P" --until --until-agent=codex'
     assert "codex is not installed" in shop.sh(command, status=3)
+
+
+@pytest.mark.parametrize("program", ["./agent.sh", "A=1 ./agent.sh", "bash -e agent.sh", "true; sh agent.sh"])
+def test_a_command_gets_your_script_and_no_other_file_of_your_tree(shop, program):
+    """The copy for a branch has no untracked file."""
+    script = '#!/bin/sh\nbash "$2"; echo scribble >> "$1"; rm "$1"\n'
+    shop.write({"agent.sh": script, "notes.md": "mine\n"})
+    shop.agent("fix")
+    shop.sh("chmod +x agent.sh")
+    shop.drive(f"--until --until-branch=work --until-agent='{program} notes.md ../agent'")
+    assert shop.read("notes.md") == "mine\n"

@@ -186,10 +186,7 @@ def model_option(request: AgentRequest) -> list[str]:
 
 def folder_options(request: AgentRequest, option: str) -> list[str]:
     """Let the agent write to the user's folders that its copy has a link to, as to a sprint's."""
-    if not request.users_root:
-        return []
-    links = {path: request.users_root / path.name for path in request.root.iterdir() if path.is_symlink()}
-    return [f"{option}={folder.resolve()}" for link, folder in links.items() if link.readlink() == folder]
+    return [f"{option}={folder}" for folder in request.linked_folders]
 
 
 def needed_variables(request: AgentRequest) -> dict[str, str]:

@@ -11,10 +11,16 @@ from pathlib import Path
 from pytest_until.agents.client import KEPT_MESSAGE, last_words, show
 from pytest_until.model import AgentReply, AgentRequest, Ending
 from pytest_until.support import process
+from pytest_until.workspace.repository import Repository
 
 NOT_EXECUTABLE, NOT_FOUND = 126, 127
 ASSIGNMENT = re.compile(r"(?!PATH=)\w+=.*", re.DOTALL)
 PLAIN_WORD = re.compile(r"[\w./+@ -]+")
+WORD = re.compile(r"(?<!\S)[\w./-]+(?!\S)")
+# The start of a command, or an interpreter and its options.
+BEFORE_A_SCRIPT = re.compile(
+    r"(^|[;&|])\s*(\w+=\S*\s+)*$|(?<![\w.-])((ba|da|z)?sh|python[\d.]*|node|ruby|perl|uv run)\s+(-\S+\s+)*$"
+)
 
 
 @dataclass(frozen=True)
@@ -68,13 +74,21 @@ class ShellAgent:
         return "not known: the command reports no cost"
 
     def argv(self, request: AgentRequest) -> list[str]:
-        def in_full(word: re.Match[str]) -> str:
-            """Give the user's own path for a file that the command names, and a copy lacks."""
-            is_missing = os.path.isfile(self.root / word[0]) and not os.path.exists(request.root / word[0])
-            return shlex.quote(str(self.root / word[0])) if is_missing else word[0]
-
-        command = re.sub(r"(?<!\S)[\w./-]+(?!\S)", in_full, self.name)
+        command = WORD.sub(lambda word: self._from_a_copy(word, request), self.name)
         return process.shell(" ".join([command, *map(shlex.quote, request.extra_args)]))
+
+    def _from_a_copy(self, word: re.Match[str], request: AgentRequest) -> str:
+        """Return a word of the command, or the user's own path if it names a file that the copy lacks.
+
+        Of the files in the user's tree, only a script to run is given: the command might write to another.
+        """
+        file = self.root / word[0]
+        if not os.path.isfile(file) or os.path.exists(request.root / word[0]):
+            return word[0]
+        is_run = BEFORE_A_SCRIPT.search(self.name, 0, word.start())
+        if is_run or not file.resolve().is_relative_to(Repository.find(self.root, request.env).top):
+            return shlex.quote(str(file))
+        return word[0]
 
     def variables(self, request: AgentRequest) -> dict[str, str]:
         return {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}

@@ -11,7 +11,6 @@ from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.terms import Terms
 from pytest_until.loop import in_place, jobs, recovery, settling, worker
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.ending import FAILURES, Ending, Landing
 from pytest_until.loop.in_place import InPlaceKeeper
 from pytest_until.loop.landing import Lander
 from pytest_until.loop.loop import Loop, Queue
@@ -20,6 +19,7 @@ from pytest_until.loop.run import Run, Setup
 from pytest_until.loop.worker import Worker
 from pytest_until.model import CannotCheck, Focus, UsageError
 from pytest_until.report import terminal
+from pytest_until.report.ending import FAILURES, Ending, Landing
 from pytest_until.request import Request, own_table, reader
 from pytest_until.settings import DEFAULT_TURNS
 from pytest_until.support import interrupts
@@ -79,7 +79,6 @@ def _setup(
     if settings.branch:
         branches.require_new(repository, settings.branch)
         start = users.committed(commit)
-    terms = Terms(flaky_is_red=not settings.task, shares_the_tree=is_in_place)
     setup = Setup(
         mode="converge",
         settings=settings,
@@ -87,7 +86,7 @@ def _setup(
         commit=commit,
         branch="" if repository.private else repository.branch(),
         in_place=is_in_place,
-        terms=terms,
+        terms=Terms(flaky_is_red=not settings.task),
     )
     return setup, kept
 
@@ -97,7 +96,7 @@ class Converge:
 
     def __init__(self, this: Run, continued: Waiting | None, instruction: str | None) -> None:
         self._run, self._continued, self._instruction = this, continued, instruction
-        self._keeper = Lander(this) if this.runner.copy else InPlaceKeeper(this)
+        self._keeper = InPlaceKeeper(this) if this.in_place else Lander(this)
         self._max_turns = this.settings.max or DEFAULT_TURNS
         self._has_begun = False  # the keeper has
         self._fixed: set[str] = set()  # trees on which the checks' own fixes were tried
@@ -130,7 +129,7 @@ class Converge:
         run.journal.record(agent.plan(self._max_turns))
         for note in notes:
             run.journal.note(note)
-        kind = Repairing if run.runner.copy else NeverUndoing
+        kind = NeverUndoing if run.in_place else Repairing
         loop = Loop(
             run,
             self._survey(),
@@ -144,7 +143,7 @@ class Converge:
                 if earlier.name:
                     run.journal.note(f"an earlier run's work still waits: `do-until diff {earlier.name}`")
             return settling.ending_of(loop), Landing()
-        if run.runner.copy:
+        if not run.in_place:
             run.judge.require_seeing_copies(loop.checkpoint)
         self._keeper.begin(self._continued)
         self._has_begun = True
@@ -154,7 +153,7 @@ class Converge:
 
     def _survey(self) -> Checkpoint:
         run, runner = self._run, self._run.runner
-        if not runner.copy and self._continued:  # the tree is no longer the start
+        if run.in_place and self._continued:  # the tree is no longer the start
             return run.judge.begin(run.base.tree)
         runner.checkouts.prepare(runner.here)  # first, so that what it rewrites is no by-product of the tests
         after_work = bool(self._continued and self._continued.start == run.base.tree)

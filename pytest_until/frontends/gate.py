@@ -18,11 +18,11 @@ from pytest_until.judge.reviewer import Reviewer
 from pytest_until.judge.terms import Terms
 from pytest_until.judge.verdict import Verdict
 from pytest_until.loop import worker
-from pytest_until.loop.ending import FAILURES, Ending
 from pytest_until.loop.run import Run, Setup
 from pytest_until.model import UsageError
 from pytest_until.options import INSIDE_TURN
 from pytest_until.report import terminal
+from pytest_until.report.ending import FAILURES, Ending
 from pytest_until.request import Reader, Request, find_root, reader
 from pytest_until.support import interrupts
 from pytest_until.workspace import runs

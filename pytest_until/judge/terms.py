@@ -24,8 +24,7 @@ class Terms:
     flaky_is_red: bool = False  # if nothing else is red at the start
     may_be_empty: bool = False  # having nothing to check is no error
     may_write_tests: bool = False  # so a selection that matches no test is red, and no mistake
-    shares_the_tree: bool = False  # the checks run in place, where anyone may be writing meanwhile
-    is_final: bool = False  # no other verdict follows, so who wrote what meanwhile is of no use
+    is_final: bool = False  # no other verdict follows
     limit_s: float | None = None  # a verdict that takes longer is red
 
     @property

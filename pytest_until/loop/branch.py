@@ -4,9 +4,9 @@ import shlex
 from dataclasses import replace
 
 from pytest_until.guidance import agent_report
-from pytest_until.loop.ending import Ending, Landing
 from pytest_until.loop.loop import Loop
 from pytest_until.report import words
+from pytest_until.report.ending import Ending, Landing
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace import branches
 from pytest_until.workspace.committer import Committer, secret_in

@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from pytest_until.loop.ending import Ending, Landing
 from pytest_until.loop.landing import record_of
 from pytest_until.loop.loop import Keeper, Loop, Step
 from pytest_until.loop.run import Run
 from pytest_until.report import words
+from pytest_until.report.ending import Ending, Landing
 from pytest_until.workspace import dropped_work, saved, waiting
 from pytest_until.workspace.users_tree import UsersTree
 from pytest_until.workspace.waiting import Waiting

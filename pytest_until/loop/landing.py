@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from pytest_until.checks import environments, readiness
 from pytest_until.loop import branch, recovery, settling
-from pytest_until.loop.ending import Ending, Landing
 from pytest_until.loop.loop import Keeper, Loop, Step
 from pytest_until.loop.run import Run
-from pytest_until.loop.workplace import AgentsCopy
 from pytest_until.model import Place
 from pytest_until.report import words
+from pytest_until.report.ending import Ending, Landing
 from pytest_until.request import Request
 from pytest_until.settings import Prepare
 from pytest_until.support import interrupts
@@ -112,7 +111,7 @@ class Lander(Keeper):
             ending, landing = branch.make(loop, ending, landing)
         elif record.name and (loop.ends == "green" or settling.has_gains(loop)):
             ending, landing = self._land(loop, record, ending, landing)
-        if record.name and isinstance(run.workplace, AgentsCopy) and (own := run.workplace.own_files()):
+        if record.name and run.agents_copy and (own := run.agents_copy.own_files()):
             left = LEFT_BEHIND.format(words.some(own, 5), run.workplace.root)
             landing = replace(landing, next_steps=[*landing.next_steps, left])
         is_kept = not record.name or landing.landed or bool(landing.branch)

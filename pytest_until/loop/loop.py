@@ -166,10 +166,10 @@ class Loop:
             task=attempt.task,
             beside_whole_run=lambda: None if review else self._begin_review(attempt),
         )
-        in_a_copy = self.run.runner.copy is not None
-        self.tree = (
-            self.trees.taking(verdict.tree, verdict.left, verdict.tidied) if in_a_copy else verdict.left
-        )
+        if self.run.in_place:
+            self.tree = verdict.left
+        else:
+            self.tree = self.trees.taking(verdict.tree, verdict.left, verdict.tidied)
         attempt = self._described(replace(attempt, was_failing=was_failing))
         decision = self.policy.decide(verdict, attempt, history)
         if decision.is_final and (copy := self._copy_that_holds(attempt)):
@@ -208,10 +208,8 @@ class Loop:
         return attempt
 
     def _copy_that_holds(self, attempt: Attempt) -> AgentsCopy | None:
-        workplace = self.run.workplace
-        if attempt.kind == "continued" or attempt.job or not isinstance(workplace, AgentsCopy):
-            return None
-        return workplace
+        """Return the run's copy, if the attempt was made there."""
+        return None if attempt.kind == "continued" or attempt.job else self.run.agents_copy
 
     def _begin_review(self, attempt: Attempt) -> None:
         """Start the review beside a slow whole run, if the tree is likely to need one."""
@@ -288,8 +286,8 @@ class Loop:
         self.checkpoint = self.checkpoint.back_to(last, self._best())
         files = tuple(self.judge.changed(self.tree, left, self.checkpoint))
         saved = self.save(label, work, why) if files else ""
-        if isinstance(self.run.workplace, AgentsCopy):
-            self.run.workplace.discard()
+        if copy := self.run.agents_copy:
+            copy.discard()
         self.show_judge(self.tree)
         return Undone(saved, files, work)
 

@@ -17,11 +17,11 @@ from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.hooks import Hooks, installed_plugins
 from pytest_until.judge.judge import Judge
 from pytest_until.judge.terms import Terms
-from pytest_until.loop import ending
-from pytest_until.loop.ending import Ending, Landing
 from pytest_until.loop.workplace import AgentsCopy, Base, InPlace, Workplace
 from pytest_until.model import CannotCheck, UsageError
+from pytest_until.report import ending
 from pytest_until.report import result as result_file
+from pytest_until.report.ending import Ending, Landing
 from pytest_until.request import Request
 from pytest_until.settings import Settings
 from pytest_until.support import interrupts, process
@@ -127,6 +127,14 @@ class Run:
     @property
     def history(self) -> History:
         return self.journal.history
+
+    @property
+    def agents_copy(self) -> AgentsCopy | None:
+        return self.workplace if isinstance(self.workplace, AgentsCopy) else None
+
+    @property
+    def in_place(self) -> bool:
+        return self.agents_copy is None
 
     def begin_journal(self, path: Path | None) -> None:
         """Write the journal to `path`, and its masked view to the log. A gate has only the log."""

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 from pytest_until.checks import layout
 from pytest_until.judge.verdict import Verdict
-from pytest_until.loop.ending import Ending
 from pytest_until.loop.loop import LONGEST_DIFF, Loop, Proposal
+from pytest_until.report.ending import Ending
 from pytest_until.support.masking import clip
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace import dropped_work
@@ -25,7 +25,7 @@ PARTLY = (
 
 def settle(loop: Loop) -> None:
     """Leave the work that is worth keeping, with every guard run on it. In place, all of it stays."""
-    if loop.run.runner.copy:
+    if not loop.run.in_place:
         _undo_what_gained_nothing(loop)
         _put_back_users_work(loop)
         _review_the_gains(loop)
@@ -184,7 +184,7 @@ def _stopped(loop: Loop, reason: str) -> Ending:
         return replace(ending, outcome="needs-review", proposal=proposed, diff=_diff(loop, proposed))
     state = "the task is not done" if verdict.outcome == "verified" else verdict.summary().rstrip(".")
     ending = run.ending_on(loop.checkpoint, reason, f"{stopped}: {state}.")
-    if verdict.outcome == "needs-review" and not run.runner.copy:  # nothing was undone
+    if verdict.outcome == "needs-review" and run.in_place:  # nothing was undone
         return replace(ending, diff=_diff(loop, verdict))
     mended = [name for name, result in verdict.gained.items() if result.status == "passed"]
     return replace(

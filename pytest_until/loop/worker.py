@@ -139,7 +139,7 @@ class Worker:
             focus=settings.focus,
             reviewer=self.reviewer.agent.name if self.reviewer else "",
             max_tokens=settings.max_tokens,
-            copy=str(run.workplace.root) if run.runner.copy else "",
+            copy="" if run.in_place else str(run.workplace.root),
         )
 
     def state(self, checkpoint: Checkpoint, **more: Any) -> State:
@@ -184,7 +184,7 @@ class Worker:
             extra=[*extra, *run.hooks.prompt(state, focus)],
             users_diff=users_diff,
             remaining=run.history.remaining,
-            in_place=not run.runner.copy,
+            in_place=run.in_place,
         )
 
     def work(
@@ -211,11 +211,13 @@ class Worker:
         return self.answered(attempt, reply, seconds)
 
     def placed(self, request: AgentRequest, workplace: Workplace) -> AgentRequest:
-        here = workplace.runner.here
-        users_root = self.run.request.root if workplace.runner.copy else None
-        return replace(
-            request, root=here.root, env=here.env, life_file=workplace.life_file, users_root=users_root
-        )
+        """Return a request for an agent that works in `workplace`."""
+        here, users_root = workplace.runner.here, self.run.request.root
+        request = replace(request, root=here.root, env=here.env, life_file=workplace.life_file)
+        if self.run.in_place:
+            return request
+        linked = tuple((users_root / name).resolve() for name in workplace.links)
+        return replace(request, users_root=users_root, linked_folders=linked)
 
     def answered(self, attempt: Attempt, reply: AgentReply, seconds: float) -> Attempt:
         """Add the agent's reply to an attempt. A turn that was cut off has not finished its task."""

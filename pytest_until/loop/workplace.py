@@ -60,6 +60,8 @@ class Handover:
 class InPlace:
     """The user's own tree."""
 
+    links: Collection[str] = ()
+
     def __init__(self, runner: CheckRunner, users: UsersTree) -> None:
         self.runner, self.root = runner, runner.request.root
         self.life_file = users.repository.cache / IN_PLACE_LIFE
@@ -81,7 +83,7 @@ class AgentsCopy:
     """Whatever changes in it is the agent's. `links` are names in its root for the user's folders."""
 
     def __init__(self, copy: Copy, judges: CheckRunner, links: Collection[str] = ()) -> None:
-        self._copy, self._judges, self._links = copy, judges, links
+        self._copy, self._judges, self.links = copy, judges, links
         self.root, self.life_file = copy.root, copy.folder / LIFE
         self._base: Base | None = None  # None while it holds nothing that a later turn may keep
 
@@ -100,7 +102,7 @@ class AgentsCopy:
             self._base = base
         copy.mend()
         copy.snapshots.write(copy.snapshots.take(), tree)
-        for name in self._links:
+        for name in self.links:
             remove(self.root / name)
             (self.root / name).symlink_to(self._judges.request.root / name)
         for name, target in refs:
@@ -136,14 +138,14 @@ class AgentsCopy:
         if not (self._base and (judges := self._judges.copy) and (files := self._copy.changed_files())):
             return []
         products = map(judges.source.repository.from_root, judges.memory.products)
-        return sorted(set(files).difference(self._links, products, judges.changed_files()))
+        return sorted(set(files).difference(self.links, products, judges.changed_files()))
 
     def what_makes_them_pass(self, red: Collection[str]) -> tuple[str, ...]:
         """Name the ignored files and packages that only this copy has, if all these checks pass here."""
         if not (red and self._base):
             return ()
         self._copy.mend()
-        files = [path for path in self._copy.changed_files() if path not in self._links]
+        files = [path for path in self._copy.changed_files() if path not in self.links]
         differences = (*files, *self._own_packages())
         if not differences:
             return ()

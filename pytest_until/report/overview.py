@@ -1,10 +1,12 @@
 """The top of a written report: what happened, and what needs a person."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_until.events import Commit, Finding, Finished, TestChange, Turn
+from pytest_until.events import Finding, Finished, TestChange, Turn
+from pytest_until.history import History
 from pytest_until.report import changed_tests
+from pytest_until.report.ending import Ending, Landing, finished
 from pytest_until.report.run import Run
 
 TITLES = {
@@ -34,14 +36,13 @@ class Overview:
         if run.result:
             return cls(run, run.result.outcome, run.result)
         state = "running" if run.alive() else "unfinished"
-        turns = len({turn.turn for turn in run.turns if turn.turn})  # a job may be merged twice
-        seconds = run.changed - (run.first_began or run.began)
-        so_far = Finished("error", "", turns, run.spent_usd, seconds=seconds, summary=NO_RESULT[state])
-        committed = [turn for turn in run.turns if turn.commit and turn.action == "kept"]
-        commits = tuple(Commit(turn.commit, turn.subject, turn.summary, turn.proof) for turn in committed)
-        changes = tuple(change for turn in committed for change in turn.test_changes)
-        message = run.turns[-1].message if run.turns else ""
-        return cls(run, state, replace(so_far, commits=commits, test_changes=changes, message=message))
+        so_far = finished(
+            History(tuple(run.turns), run.spent_usd),
+            Ending(outcome="error", reason="", summary=NO_RESULT[state]),
+            Landing(),
+            seconds=run.changed - (run.first_began or run.began),
+        )
+        return cls(run, state, so_far)
 
     @property
     def title(self) -> str:

@@ -13,10 +13,10 @@ from pytest_until.frontends.sprint.opening import Sprint
 from pytest_until.frontends.sprint.progress import Progress, is_resumed_after
 from pytest_until.guidance.pickers.bugs import OF_A_HUNT
 from pytest_until.loop import recovery
-from pytest_until.loop.ending import FAILURES, Ending, Landing
 from pytest_until.loop.landing import prepare_after_writing
 from pytest_until.loop.loop import Loop
 from pytest_until.report import words
+from pytest_until.report.ending import FAILURES, Ending, Landing
 from pytest_until.support import interrupts
 from pytest_until.workspace.branches import HEADS, tip
 

@@ -16,11 +16,11 @@ from pytest_until.guidance.pickers import areas
 from pytest_until.guidance.pickers.bugs import OF_A_FINDING
 from pytest_until.loop import worker
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.ending import FAILURES, Ending
 from pytest_until.loop.loop import Loop, Queue
 from pytest_until.loop.policy import Committing
 from pytest_until.model import Check, Focus, ShellCheck, State, UsageError
 from pytest_until.report import terminal
+from pytest_until.report.ending import FAILURES, Ending
 from pytest_until.request import Request
 from pytest_until.support import interrupts
 from pytest_until.workspace import branches

@@ -14,12 +14,12 @@ from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
 from pytest_until.loop import settling
 from pytest_until.loop.attempt import Attempt
-from pytest_until.loop.ending import Ending
 from pytest_until.loop.in_place import InPlaceKeeper
 from pytest_until.loop.loop import STALL_TURNS, Loop
 from pytest_until.loop.policy import Decision, NeverUndoing
 from pytest_until.loop.run import Run
 from pytest_until.model import AgentReply, Focus
+from pytest_until.report.ending import Ending
 
 BACKGROUND_PATIENCE_S = 15 * 60
 LONGEST_SPARE_S = 60  # the time between two stops may be the user's lunch

@@ -17,7 +17,7 @@ from pytest_until.support.masking import Masker, clip
 
 def end_loop(session: Session, error: Exception) -> Reply:
     """End a loop that cannot be judged. Its marker goes first, or it would fail again at every stop."""
-    from pytest_until.loop.ending import Ending, Landing, finished  # slow to import, and rarely needed
+    from pytest_until.report.ending import Ending, Landing, finished  # slow to import, and rarely needed
 
     was_cancelled, loop = session.was_cancelled(), None
     session.disarm()

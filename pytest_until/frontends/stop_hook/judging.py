@@ -45,7 +45,6 @@ def open_run(session: Session, state: LoopState, users: UsersTree, timeout_s: fl
     terms = Terms(
         may_be_empty=(checks.needs_report and checks.selection is None) or bool(checks.named),
         may_write_tests=checks.selection is not None,
-        shares_the_tree=True,
         limit_s=limit_s,
     )
     # The settings were validated when the loop began.
