@@ -51,6 +51,7 @@ def test_what_pytest_saw_fail_is_a_target_or_tolerated_and_the_suite_runs_once(s
     pytest_saw_fail(slow, DISCOUNT, SERVICE, "tests/test_gone.py::test_gone", folder="build/seen")
     slow.agent("test ! -s $S/runs; fix")
     assert "the other tests run later" in slow.drive(f"--until {TESTS}")
+    assert "Not every test has run yet" in slow.prompt(1)
     assert (runs(slow), slow.result["proof"], slow.result["tolerated"]) == (1, [DISCOUNT], [SERVICE])
 
 

@@ -272,6 +272,7 @@ def test_a_build_product_counts_only_if_prepare_makes_it(shop, is_prepared):
     shop.drive("--until --until-max=1", None)
     assert shop.result["outcome"] == ("verified" if is_prepared else "needs-review")
     assert (shop.root / "build/words").exists() == is_prepared
+    assert (f"runs `{build}`" in shop.prompt(1)) == is_prepared
     assert is_prepared or "build/words" in shop.result["summary"]
 
 

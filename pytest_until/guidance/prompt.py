@@ -41,6 +41,11 @@ USERS_DIFF = (
     "The user made these edits before the run began. They are the user's to keep: build on them, and do"
     " not revert them to make a check pass."
 )
+NOT_ALL_RAN = "Not every test has run yet, so others may fail too. Look for the same fault near these."
+PREPARES = (
+    "The loop runs `{}` before the checks, where your change calls for it. Run it yourself before you test"
+    " a change to what it installs or builds."
+)
 REPAIR_RULES = (
     "Every check that is red must pass, by name, and every check that passed before must still pass. A test"
     " that is deleted, skipped, xfailed or deselected has not passed.",

@@ -181,11 +181,20 @@ class Worker:
             reproduce=reproduce(run, verdict, workplace),
             mask=lambda text: workplace.localized(run.mask(text)),
             allow=run.settings.allow,
-            extra=[*extra, *run.hooks.prompt(state, focus)],
+            extra=[*self._notes(verdict), *extra, *run.hooks.prompt(state, focus)],
             users_diff=users_diff,
             remaining=run.history.remaining,
             in_place=run.in_place,
         )
+
+    def _notes(self, verdict: Verdict) -> list[str]:
+        """Return what the agent must know of how the checks are run."""
+        notes = []
+        if verdict.red and not verdict.complete:
+            notes.append(prompt.NOT_ALL_RAN)
+        if prepare := self.run.settings.prepare:
+            notes.append(prompt.PREPARES.format(prepare.command))
+        return notes
 
     def work(
         self,
