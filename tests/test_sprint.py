@@ -188,6 +188,20 @@ def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
     assert green.read("conftest.py") == ""
 
 
+@pytest.mark.parametrize(
+    ("mark", "options"),
+    [
+        ("--skip-worktree", "--until=10m --until-focus=failing-tests"),
+        ("--assume-unchanged", "--until --until-worktree"),
+    ],
+)
+def test_no_commit_holds_an_edit_that_git_is_told_to_overlook(shop, mark, options):
+    shop.sh(f"git update-index {mark} $SRC; echo 'DEBUG = True' >> $SRC")
+    shop.agent("fix")
+    assert "told to overlook" in " ".join(shop.drive(f"{options} --until-max=1", None).split())
+    assert "DEBUG" not in shop.sh("git log -p --all")
+
+
 def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop):
     wip = "import os\n\n\ndef cut(cents, percent):\n    return cents * (100 - percent) // 100\n"
     shop.write({"src/shop/wip.py": wip, ".env": "TOKEN=hunter2hunter2\n"})

@@ -9,7 +9,7 @@ from pytest_until.report import words
 from pytest_until.report.ending import Ending, Landing
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace import branches
-from pytest_until.workspace.committer import Committer, secret_in
+from pytest_until.workspace.committer import Committer, hidden_edit_in, secret_in
 
 USERS_WORK = "Uncommitted work, as pytest-until found it"
 
@@ -54,6 +54,8 @@ def _why_not(loop: Loop, paths: list[str], edited: list[str], untracked: set[str
         trees, run.mask, base.committed, trees.taking(base.committed, loop.work, [*edited, *paths])
     ):
         return f"{path} holds a secret"
+    if path := hidden_edit_in(trees, base.commit, base.committed, paths):
+        return f"{path} has an edit of yours that git is told to overlook"
     # The user's untracked files stay off the branch, so the work must hold without them.
     targets = {file_of(name) for name in loop.verdict.gained}
     ignored = {*map(home.from_root, run.users.snapshots.ignored)}

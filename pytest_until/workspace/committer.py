@@ -47,6 +47,20 @@ def secret_in(trees: Trees, mask: Masker, old: str, new: str) -> str:
     return ""
 
 
+def hidden_edit_in(trees: Trees, commit: str, committed: str, paths: Collection[str]) -> str:
+    """Name one of these files that has an edit which the user told git to overlook, if one does.
+
+    Git reports no difference there, so `committed`, the snapshot of `commit`, holds the edit too.
+    """
+    home = trees.repository
+    marked = (row[2:] for row in home.git.fields("ls-files", "-zv") if row[0] in "Ssh")
+    for path in sorted(set(map(home.from_root, marked)).intersection(paths)):
+        content, name = trees.content(committed, path), f"{commit}:{home.from_top(path)}"
+        if content is not None and content != home.git.raw("cat-file", "--filters", name):
+            return path
+    return ""
+
+
 class Committer:
     """Commits a snapshot's files, which `copy` has checked out, to the user's repository. No branch moves."""
 
