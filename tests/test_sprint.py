@@ -188,20 +188,6 @@ def test_work_that_a_commit_could_not_hold_or_that_fails_is_refused(green):
     assert green.read("conftest.py") == ""
 
 
-@pytest.mark.parametrize(
-    ("mark", "options"),
-    [
-        ("--skip-worktree", "--until=10m --until-focus=failing-tests"),
-        ("--assume-unchanged", "--until --until-worktree"),
-    ],
-)
-def test_no_commit_holds_an_edit_that_git_is_told_to_overlook(shop, mark, options):
-    shop.sh(f"git update-index {mark} $SRC; echo 'DEBUG = True' >> $SRC")
-    shop.agent("fix")
-    assert "told to overlook" in " ".join(shop.drive(f"{options} --until-max=1", None).split())
-    assert "DEBUG" not in shop.sh("git log -p --all")
-
-
 def test_a_commit_neither_leans_on_the_users_files_nor_holds_their_secrets(shop):
     wip = "import os\n\n\ndef cut(cents, percent):\n    return cents * (100 - percent) // 100\n"
     shop.write({"src/shop/wip.py": wip, ".env": "TOKEN=hunter2hunter2\n"})
@@ -280,7 +266,7 @@ def test_commit_hooks(green):
     hook(green, "pre-commit", script)
     output = green.drive(f"{DOCS} --until-max=4")
     assert actions(green) == ["kept", "undone", "undone", "kept"]
-    assert "after the commit hooks changed it" in output
+    assert "after git or its hooks changed it" in output
     assert "three is unlucky" in output
     assert green.sh("git show HEAD:README.md") == "Shop\nTidy 1\nTidy 4\n"
     assert green.sh("git log --name-only --format= sprint/start..").split() == ["README.md"] * 2

@@ -9,7 +9,7 @@ from pytest_until.report import words
 from pytest_until.report.ending import Ending, Landing
 from pytest_until.support.nodeids import file_of
 from pytest_until.workspace import branches
-from pytest_until.workspace.committer import Committer, hidden_edit_in, secret_in
+from pytest_until.workspace.committer import Committer, secret_in
 
 USERS_WORK = "Uncommitted work, as pytest-until found it"
 
@@ -22,9 +22,9 @@ def make(loop: Loop, ending: Ending, landing: Landing) -> tuple[Ending, Landing]
     staged = {*map(home.from_root, home.git.fields("ls-files", "-z"))}
     untracked = {path for path, change in uncommitted.items() if not change.old and path not in staged}
     edited = [path for path in uncommitted if path not in untracked]
-    if unfit := _why_not(loop, paths, edited, untracked):
-        return ending, replace(landing, next_steps=[f"There is no branch, since {unfit}."])
     committer = Committer(loop.trees, run.runner.snapshots.repository, run.runner.users_env)
+    if unfit := _why_not(loop, committer, paths, edited, untracked):
+        return ending, replace(landing, next_steps=[f"There is no branch, since {unfit}."])
     parent = base.commit
     if edited:
         loop.show_judge(base.tree)
@@ -37,15 +37,16 @@ def make(loop: Loop, ending: Ending, landing: Landing) -> tuple[Ending, Landing]
     take = words.restore(f"{run.users.run}/result")
     if run.settings.branch or _git_can_merge(loop, parent, paths):
         take = f"git merge {shlex.quote(name)}"
-    return ending, replace(
-        landing,
-        branch=name,
-        commit=commit,
-        next_steps=[f"The work is on the branch {name}; take it with `{take}`."],
-    )
+    steps = [f"The work is on the branch {name}; take it with `{take}`."]
+    if ending.outcome in ("not-met", "blocked"):  # nothing waits, so the usual advice would start afresh
+        ending = replace(ending, next_steps=())
+        steps.append("It is not finished. To go on from there, take it and run again.")
+    return ending, replace(landing, branch=name, commit=commit, next_steps=steps)
 
 
-def _why_not(loop: Loop, paths: list[str], edited: list[str], untracked: set[str]) -> str:
+def _why_not(
+    loop: Loop, committer: Committer, paths: list[str], edited: list[str], untracked: set[str]
+) -> str:
     run, base, trees = loop.run, loop.base, loop.trees
     home = run.users.repository
     if home.private:
@@ -54,16 +55,29 @@ def _why_not(loop: Loop, paths: list[str], edited: list[str], untracked: set[str
         trees, run.mask, base.committed, trees.taking(base.committed, loop.work, [*edited, *paths])
     ):
         return f"{path} holds a secret"
-    if path := hidden_edit_in(trees, base.commit, base.committed, paths):
-        return f"{path} has an edit of yours that git is told to overlook"
+    if obstacle := committer.obstacle(base.commit, base.committed, paths):
+        return obstacle
+    if check := _broken_by_git(loop, committer, paths):
+        return f"{check} fails with the line ends or modes that git would give the files"
     # The user's untracked files stay off the branch, so the work must hold without them.
     targets = {file_of(name) for name in loop.verdict.gained}
     ignored = {*map(home.from_root, run.users.snapshots.ignored)}
     if own := sorted(untracked & {*paths, *targets} | ignored.intersection(paths)):
         return f"the work needs your untracked {words.some(own, 3)}"
     used = [path for path in sorted(untracked) if path.endswith(".py") or trees.names(loop.work, path)]
-    check = used and loop.judge.fails_without(used, loop.checkpoint)
-    return f"{check} fails without your untracked {words.some(used, 3)}" if check else ""
+    if used and (check := loop.judge.fails_without(used, loop.checkpoint)):
+        return f"{check} fails without your untracked {words.some(used, 3)}"
+    return ""
+
+
+def _broken_by_git(loop: Loop, committer: Committer, paths: list[str]) -> str:
+    """Name a check that fails only on a checkout of the work's commit, if one does."""
+    loop.show_judge(loop.work)
+    committed = committer.as_checked_out(loop.base.commit, loop.work, paths)
+    if committed == loop.work:
+        return ""
+    verdict, _ = loop.whole_verdict(loop.trees.taking(loop.tree, committed, paths), loop.run.settings.task)
+    return min(verdict.failing.keys() - loop.verdict.failing.keys(), default="")
 
 
 def _message(loop: Loop, ending: Ending) -> str:

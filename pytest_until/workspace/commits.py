@@ -41,10 +41,11 @@ def _differences(trees: Trees, git: Git, commit: str) -> dict[str, Entry | None]
         if mode == SUBMODULE and (inner.cwd / ".git").exists() and inner.succeeds("cat-file", "-e", at):
             entries |= {f"{path}/{name}": entry for name, entry in _differences(trees, inner, at).items()}
     files = {path: entry.mode for path, entry in old.items() if int(entry.mode) and entry.mode != SUBMODULE}
-    return entries | (_checked_out(trees, git, commit, files) if files else {})
+    return entries | (checked_out(trees, git, commit, files) if files else {})
 
 
-def _checked_out(trees: Trees, git: Git, commit: str, modes: Mapping[str, str]) -> dict[str, Entry]:
+def checked_out(trees: Trees, git: Git, commit: str, modes: Mapping[str, str]) -> dict[str, Entry]:
+    """Return the files in `modes` as checking out a commit or a tree would write them."""
     with tempfile.TemporaryDirectory(dir=trees.folder) as scratch:
         reading = git.using(GIT_INDEX_FILE=f"{scratch}/index")
         plain = ("-c", "core.splitIndex=false", "-c", "core.sparseCheckout=false")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import tempfile
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -10,6 +11,7 @@ from pathlib import Path
 from pytest_until.model import CannotCheck
 from pytest_until.support import process
 from pytest_until.support.masking import Masker, clip
+from pytest_until.workspace.commits import checked_out
 from pytest_until.workspace.git import IDENTITY, nul_joined
 from pytest_until.workspace.repository import Repository
 from pytest_until.workspace.trees import SYMLINK, Trees
@@ -47,20 +49,6 @@ def secret_in(trees: Trees, mask: Masker, old: str, new: str) -> str:
     return ""
 
 
-def hidden_edit_in(trees: Trees, commit: str, committed: str, paths: Collection[str]) -> str:
-    """Name one of these files that has an edit which the user told git to overlook, if one does.
-
-    Git reports no difference there, so `committed`, the snapshot of `commit`, holds the edit too.
-    """
-    home = trees.repository
-    marked = (row[2:] for row in home.git.fields("ls-files", "-zv") if row[0] in "Ssh")
-    for path in sorted(set(map(home.from_root, marked)).intersection(paths)):
-        content, name = trees.content(committed, path), f"{commit}:{home.from_top(path)}"
-        if content is not None and content != home.git.raw("cat-file", "--filters", name):
-            return path
-    return ""
-
-
 class Committer:
     """Commits a snapshot's files, which `copy` has checked out, to the user's repository. No branch moves."""
 
@@ -68,8 +56,24 @@ class Committer:
         self._trees, self._home, self._copy = trees, trees.repository, copy
         self._env = {name: value for name, value in env.items() if name not in WAYS_TO_ASK}
 
-    def is_nested(self, path: str) -> bool:
-        """Tell whether a file lies in a repository of its own, to which no commit of ours could go."""
+    def obstacle(self, parent: str, committed: str, paths: Collection[str]) -> str:
+        """Say why a change to these files cannot be committed on `parent`, whose snapshot is `committed`."""
+        home = self._home
+        for path in filter(self._is_nested, paths):
+            return f"{path} lies in a repository of its own, which gets no commit from here"
+        # Git reports no difference in these, so `committed` has them as the user's tree does.
+        overlooked = (row[2:] for row in home.git.fields("ls-files", "-zv") if row[0] in "Ssh")
+        for path in sorted(set(map(home.from_root, overlooked)).intersection(paths)):
+            content, name = self._trees.content(committed, path), f"{parent}:{home.from_top(path)}"
+            if not home.git.succeeds("cat-file", "-e", name):
+                continue
+            if content is None:
+                return f"{path} is not checked out, as in a sparse checkout, and a commit would replace it"
+            if content != home.git.raw("cat-file", "--filters", name):
+                return f"{path} has a local edit that git is told to overlook, which a commit would hold"
+        return ""
+
+    def _is_nested(self, path: str) -> bool:
         folders = Path(self._home.from_top(path)).parents[:-1]
         return any((self._home.top / folder / ".git").exists() for folder in folders)
 
@@ -85,15 +89,24 @@ class Committer:
             }
             git = replace(home.git, cwd=top).using(**bound)
             git(*WHOLE_INDEX, "read-tree", parent or "--empty")
-            listed = nul_joined(home.from_top(path) for path in paths if not self.is_nested(path))
+            listed = nul_joined(home.from_top(path) for path in paths if not self._is_nested(path))
             git(*WHOLE_INDEX, "update-index", "-z", "--add", "--remove", "--replace", "--stdin", stdin=listed)
             for path in paths:
                 # In the copy, a link may lead to a stand-in.
-                if (self._copy.root / path).is_symlink() and not self.is_nested(path):
+                if (self._copy.root / path).is_symlink() and not self._is_nested(path):
                     target = self._trees.content(snapshot, path) or b""
                     blob = git("hash-object", "-w", "--stdin", stdin=target)
                     git(*WHOLE_INDEX, "update-index", "--cacheinfo", SYMLINK, blob, home.from_top(path))
             return git(*WHOLE_INDEX, "write-tree")
+
+    def as_checked_out(self, parent: str, snapshot: str, paths: Collection[str]) -> str:
+        """Return the snapshot as a checkout of its commit would be: git may change line ends and modes."""
+        home, tree = self._home, self.tree(parent, snapshot, paths)
+        rows = (row.split("\t", 1) for row in home.git.fields("ls-tree", "-rz", tree))
+        wanted = set(map(home.from_top, paths))
+        modes = {path: entry[:6] for entry, path in rows if path in wanted and " blob " in entry}
+        entries = checked_out(self._trees, home.git, tree, modes)
+        return self._trees.compose(snapshot, {home.from_root(path): each for path, each in entries.items()})
 
     def commit_plainly(self, parent: str, snapshot: str, paths: Collection[str], message: str) -> str:
         """Return a commit with no signature, in our own name if the user has none."""
@@ -148,7 +161,7 @@ class Committer:
         arguments = {"prepare-commit-msg": [str(file), "message"], "commit-msg": [str(file)]}
         if hooks := self.hooks():  # one may ask for the project's configuration
             self._copy.git("config", "include.path", str(self._home.common_dir / "config"))
-        for hook in hooks:
+        for hook in map(self._in_the_copy, hooks):
             # It may lack a #! line.
             argv = (*process.shell('"$0" "$@"'), str(hook), *arguments.get(hook.name, ()))
             env = {**self._env, "GIT_EDITOR": ":"}
@@ -156,6 +169,23 @@ class Committer:
             if ended.status or ended.cut_short:
                 raise HookRefused(f"the {hook.name} hook fails: {_why(ended, HOOKS_TIMEOUT_S)}")
         return file.read_text(encoding="utf-8", errors="replace")
+
+    def _in_the_copy(self, hook: Path) -> Path:
+        """Return the copy's version of a hook, which may find the tree to work on by its own path."""
+        folder, own = self._home.common_dir / "hooks", self._copy.git_dir / "hooks"
+        if hook.parent == folder:
+            shutil.rmtree(own, ignore_errors=True)
+            shutil.copytree(folder, own, symlinks=True)
+            if hook.is_symlink():
+                (own / hook.name).unlink()
+                (own / hook.name).symlink_to(self._twin(hook.resolve()))
+            return own / hook.name
+        return self._twin(hook)
+
+    def _twin(self, file: Path) -> Path:
+        """Return the copy's version of one of the user's files, if it has one."""
+        twin = self._copy.top / os.path.relpath(file, self._home.top)
+        return twin if file.is_relative_to(self._home.top) and twin.exists() else file
 
 
 def _why(ended: process.Exit, timeout_s: float) -> str:

@@ -116,7 +116,8 @@ class CommitKeeper(Keeper):
     def _through_the_hooks(self, loop: Loop, text: str) -> tuple[str, str]:
         """Return the message as the hooks leave it, and why there can be no commit, if there cannot.
 
-        What they rewrite is judged again. Unless they refuse, the judge's copy then holds the work.
+        What they or git's filters rewrite is judged again. Unless they refuse, the judge's copy then holds
+        the work.
         """
         snapshots, refusal = self._run.runner.snapshots, ""
         for _ in range(2):
@@ -127,12 +128,13 @@ class CommitKeeper(Keeper):
             except HookRefused as error:
                 final, refusal = text, f"git refused the commit: {error}"
             paths = {*loop.trees.diff(loop.base.tree, work), *self._committer.staged_beyond(work)}
-            rewritten = paths.intersection(loop.trees.diff(work, snapshots.take()))
+            committed = self._committer.as_checked_out(loop.base.commit, snapshots.take(), paths)
+            rewritten = paths.intersection(loop.trees.diff(work, committed))
             if rewritten:
-                loop.tree = loop.trees.taking(loop.tree, snapshots.latest, rewritten)
+                loop.tree = loop.trees.taking(loop.tree, committed, rewritten)
                 decision = loop.reweigh(loop.steps[-1].verdict.review).decision
                 if decision.action != "kept":
-                    return text, f"after the commit hooks changed it, {decision.summary}"
+                    return text, f"after git or its hooks changed it, {decision.summary}"
                 loop.show_judge(loop.work)
             if not (refusal and rewritten):
                 break

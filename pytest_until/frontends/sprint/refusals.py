@@ -7,7 +7,7 @@ from pytest_until.guidance.pickers import guards
 from pytest_until.loop.loop import Loop
 from pytest_until.model import command_of
 from pytest_until.support.nodeids import matches
-from pytest_until.workspace.committer import Committer, hidden_edit_in, secret_in
+from pytest_until.workspace.committer import Committer, secret_in
 
 WORD = re.compile(r"[\w./-]+")
 CONFIGURATION = (".toml", ".cfg", ".ini")
@@ -44,7 +44,4 @@ def _cannot_be_committed(loop: Loop, committer: Committer, paths: Collection[str
     for path in paths:
         if users.repository.from_top(path) in users.snapshots.ignored:
             return f"the tests load {path}, which git ignores, so a commit would not hold it"
-    if path := hidden_edit_in(loop.trees, loop.base.commit, loop.base.committed, paths):
-        return f"a commit of {path} would hold the user's own edit, which git is told to overlook"
-    nested = next(filter(committer.is_nested, paths), "")
-    return nested and f"{nested} lies in a repository of its own, where a sprint cannot commit"
+    return committer.obstacle(loop.base.commit, loop.base.committed, paths)
