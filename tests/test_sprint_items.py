@@ -149,7 +149,9 @@ def test_work_that_was_sent_back_is_saved_at_a_kill_and_when_the_turns_run_out(s
 @pytest.mark.faults
 def test_a_kill_between_the_tick_and_the_commit_still_gives_one_commit_with_both(shop, listed):
     listed("Add vat")
-    kill = "if [ -e $S/prompt.1 ]; then rm $0; kill -9 $(cat $S/shop/.sprint/.loop-lock); exit 1; fi"
+    kill = (
+        "if [ -e $S/prompt.1 ] && mkdir $S/once; then kill -9 $(cat $S/shop/.sprint/.loop-lock); exit 1; fi"
+    )
     shop.write({".git/hooks/pre-commit": f"#!/bin/sh\n{kill}\n"})
     shop.sh("chmod +x .git/hooks/pre-commit")
     shop.agent(f"{ADD}add vat")
@@ -173,3 +175,21 @@ def test_a_changed_case_is_proof_under_its_new_id(shop):
     shop.drive("--until --until-backlog=TODO.md --until-max=1", status=1)
     assert shop.result["proof"] == ["tests/test_empty.py::test_empty[1]"]
     assert "`git revert`" in shop.result["next_steps"][0]
+
+
+def test_the_backlog_of_a_branch_that_the_user_switches_to_is_left_alone(shop, listed):
+    listed("Add vat", "Add tip")
+    shop.sh("git switch -qc other; echo '- [ ] Drop labels' > TODO.md; commit; git switch -q main")
+    shop.agent(f"{ADD}\n[ $TURN = 2 ] && add tip || {{ add vat; git -C $S/shop switch -q other; }}")
+    shop.drive(BACKLOG)
+    assert shop.sh("git show main:TODO.md") == "- [x] Add vat\n- [x] Add tip\n"
+    assert (shop.turns, shop.status()) == (2, "")
+
+
+def test_an_item_whose_commit_the_user_has_dropped_is_done_again(shop, listed):
+    listed("Add vat")
+    shop.agent(f"{ADD}\nadd vat; [ $TURN = 2 ] || touch .sprint/STOP")
+    shop.drive(BACKLOG)
+    shop.sh("git reset -q --hard sprint/start")
+    shop.drive(BACKLOG)
+    assert (shop.turns, shop.read("TODO.md")) == (2, "- [x] Add vat\n")

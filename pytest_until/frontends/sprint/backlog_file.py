@@ -43,12 +43,18 @@ class BacklogFile:
         self._path, self._run, self._trees = path.resolve(), run, run.users.trees
         is_inside = self._path.is_relative_to(run.users.repository.top)
         self.name = os.path.relpath(self._path, run.request.root) if is_inside else ""
-        self._text = read(path)
+        self._text, self._branch = read(path), run.users.repository.branch()
+
+    def _is_another_branchs(self) -> bool:
+        """Tell whether the user has switched branches, so that a tracked backlog is not this sprint's."""
+        is_tracked = self.name and self._trees.content(self._run.base.tree, self.name) is not None
+        return bool(is_tracked) and self._run.users.repository.branch() != self._branch
 
     def text(self, done: Iterable[str]) -> str:
         """Read it again; if that fails, it is as it last was. `done` are the items that were committed."""
         with suppress(UsageError):
-            self._text = read(self._path)
+            if not self._is_another_branchs():
+                self._text = read(self._path)
         text = self._text
         for item in done:
             text = _ticked(text, item)
@@ -80,7 +86,9 @@ class BacklogFile:
         """Tell whether commits tick the backlog. Git cannot bring one to a file that the user edited."""
         if not self.name or self._trees.content(start, self.name) is None:
             return False
-        return bool(self._run.settings.branch) or self.name not in self._run.users.repository.uncommitted()
+        if self._run.settings.branch or self._is_another_branchs():
+            return True
+        return self.name not in self._run.users.repository.uncommitted()
 
     def tick_for_the_user(self, item: str) -> None:
         """Tick a finished item in the user's own file, where its commit did not."""

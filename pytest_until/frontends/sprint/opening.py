@@ -134,7 +134,12 @@ def _goes_on(home: Repository, last: Progress, ref: str, request: Request) -> bo
     started = last.started
     if not last.can_be_resumed or (started.branch, started.root) != (ref, str(request.root)):
         return False
-    return home.git.succeeds("merge-base", "--is-ancestor", started.start_commit, ref or "HEAD")
+    if not home.git.succeeds("merge-base", "--is-ancestor", started.start_commit, ref or "HEAD"):
+        return False
+    # Items that count as done must not be those of commits that the user has dropped.
+    commits = [turn.commit for turn in last.history.turns if turn.commit]
+    tip = _diverted(home, last, ref) or "HEAD"
+    return not commits or home.git.succeeds("merge-base", "--is-ancestor", commits[-1], tip)
 
 
 def _new_start(home: Repository, settings: Settings, ref: str) -> Started:
