@@ -74,7 +74,9 @@ class Run:
     @classmethod
     def open(cls, request: Request, users: UsersTree, setup: Setup) -> "Run":
         """Make the judge's copy, load the start's hooks and checks, and make the judge."""
-        mask = Masker(request.env, {request.root, request.cwd, users.repository.top})
+        # In place, an agent may have committed a secret since the start.
+        public = setup.commit if setup.in_place and setup.commit else "HEAD"
+        mask = Masker(request.env, {request.root, request.cwd, users.repository.top}, public)
         journal = Journal(mask, setup.earlier)
         try:
             return cls._open(request, users, setup, journal, mask)
@@ -93,6 +95,7 @@ class Run:
         left_out = users.snapshots.left_out()
         workplace: Workplace
         if setup.in_place:
+            _learn_secrets_of_the_start(mask, users, base)
             runner = CheckRunner(request, settings, users, journal, folder, start, setup.goal)
             runner.first_files.keep()
             workplace = InPlace(runner, users)
@@ -202,6 +205,14 @@ class Run:
         except (interrupts.OutOfTime, CannotCheck) as error:  # the verdict stands without that number
             self.journal.note(f"the tests outside the goal could not be counted: {str(error) or 'no time'}")
             return 0
+
+
+def _learn_secrets_of_the_start(mask: Masker, users: UsersTree, base: Base) -> None:
+    """Read the start's uncommitted edits in the files that an agent has changed since."""
+    uncommitted = users.trees.diff(base.committed, base.tree)
+    for path, change in users.trees.diff(base.tree, users.snapshots.latest or users.snapshot()).items():
+        if change.old and path in uncommitted and uncommitted[path].old:
+            mask.read_edited(path, users.trees.text(base.tree, path) or "")
 
 
 def _without_old_reports(users: UsersTree, settings: Settings, start: str) -> str:

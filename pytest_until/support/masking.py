@@ -21,17 +21,22 @@ SURROGATE = re.compile("[\ud800-\udfff]")
 class Masker:
     """Replaces the secrets of the environment and of the projects in `folders`, and passwords in URLs.
 
-    A value that HEAD holds when the masker is made is no secret. Later commits change nothing.
+    A value that `commit` holds when the masker is made is no secret. Later commits change nothing.
     """
 
-    def __init__(self, env: Mapping[str, str], folders: Iterable[Path] = ()) -> None:
-        self._scanner = Scanner(env, folders)
+    def __init__(self, env: Mapping[str, str], folders: Iterable[Path] = (), commit: str = "HEAD") -> None:
+        self._scanner = Scanner(env, folders, commit)
         self._spellings: dict[str, set[str]] = {}
         self._spell_out()
 
     def read_env_files(self) -> None:
         """Learn the settings files as they are now. What was learnt before stays masked."""
         self._scanner.scan()
+        self._spell_out()
+
+    def read_edited(self, path: str, text: str) -> None:
+        """Learn the secrets of an uncommitted edit that may no longer be in the tree."""
+        self._scanner.read_edited(path, text)
         self._spell_out()
 
     def __call__(self, text: str) -> str:

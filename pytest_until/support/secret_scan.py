@@ -27,9 +27,11 @@ GIT_TIMEOUT_S = 60
 class Scanner:
     """Collects the values that may be secret. `confirmed` drops those that the project held at the start."""
 
-    def __init__(self, env: Mapping[str, str], folders: Iterable[Path]) -> None:
+    def __init__(self, env: Mapping[str, str], folders: Iterable[Path], commit: str) -> None:
         given = set(folders)
-        self._projects = [_Project(folder, env) for folder in given if given.isdisjoint(folder.parents)]
+        self._projects = [
+            _Project(folder, env, commit) for folder in given if given.isdisjoint(folder.parents)
+        ]
         self._is_public: dict[str, bool] = {}
         self._asking = threading.Lock()
         self.candidates: frozenset[str] = frozenset()
@@ -37,10 +39,13 @@ class Scanner:
             self._add(credentials.in_setting(name, value, Source.ENVIRONMENT))
         for project in self._projects:
             for path, text in project.edited_files():
-                self._add(credentials.in_edited_file(path, text))
+                self.read_edited(path, text)
             for text in project.dotenvs_above():
                 self._add(credentials.in_file(".env", text, Source.SECRETS))
         self.scan()
+
+    def read_edited(self, path: str, text: str) -> None:
+        self._add(credentials.in_edited_file(path, text))
 
     def scan(self) -> None:
         """Read the settings files as they are now. What was found before stays."""
@@ -71,7 +76,7 @@ class Scanner:
 class _Project:
     """One folder, with its commit and its paths as they were when this object was made."""
 
-    def __init__(self, folder: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, folder: Path, env: Mapping[str, str], commit: str) -> None:
         self.folder = folder
         # A commit hook's variables would point git at another index.
         self._env = {
@@ -79,7 +84,7 @@ class _Project:
             for name, value in {"PATH": os.environ.get("PATH", os.defpath), **env}.items()
             if not name.startswith("GIT_") or name.startswith("GIT_CONFIG_")
         } | {"GIT_OPTIONAL_LOCKS": "0"}
-        self._head = self._git("rev-parse", "-q", "--verify", "HEAD^{commit}").strip()
+        self._head = self._git("rev-parse", "-q", "--verify", f"{commit}^{{commit}}").strip()
         self._paths = ""
         self._read: dict[str, tuple[int, int]] = {}
 
@@ -97,7 +102,7 @@ class _Project:
 
     def edited_files(self) -> Iterator[tuple[str, str]]:
         """Go through the tracked files that have uncommitted edits, with their texts."""
-        edited = self._git("diff", "-z", "--name-only", "--relative", "HEAD", "--") if self._head else ""
+        edited = self._git("diff", "-z", "--name-only", "--relative", self._head, "--") if self._head else ""
         # `git diff` passes over a file that is marked skip-worktree or assume-unchanged.
         rows = self._git("ls-files", "-zv").split("\0")[:-1] if self._head else []
         marked = [row[2:] for row in rows if row[0] in "Ssh" and os.path.isfile(self.folder / row[2:])]
