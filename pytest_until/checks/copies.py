@@ -1,5 +1,6 @@
 """A lasting copy of the project, for an agent or for the judge. It keeps what `prepare` made in it."""
 
+import hashlib
 import os
 import shutil
 import zlib
@@ -10,7 +11,7 @@ from pathlib import Path
 
 from pytest_until.checks import environments, libraries
 from pytest_until.checks.memory import Memory
-from pytest_until.checks.readiness import is_prepared_for
+from pytest_until.checks.readiness import has_inputs, is_prepared_for
 from pytest_until.settings import Prepare
 from pytest_until.workspace import ignored
 from pytest_until.workspace.git import Git, GitError, unbound
@@ -52,8 +53,16 @@ class Copy:
         self.memory = Memory.recall(self.folder / f"{OWN}memory") or Memory(self.folder / f"{OWN}memory")
         # For an interpreter outside the project, whose environment has no stand-in.
         self._layer = self.folder / f"{OWN}python-{zlib.crc32(os.fsencode(python)):x}"
-        self._recipe = repr((prepare, python, os.path.realpath(python)))
+        self._recipe = self._recipe_for(prepare) if prepare else ""
         self._given: dict[str, list[str]] = {}
+
+    def _recipe_for(self, prepare: Prepare) -> str:
+        """Return a digest of what `prepare`'s products depend on, beside a snapshot's files."""
+        home, python = self.source.repository, self._python
+        files = (path for path, kind in ignored.walk(home.top, self._left_out) if kind == "file")
+        inputs = sorted(path for path in files if has_inputs(prepare, [home.from_root(path)]))
+        stamps = [(path, ignored.stamp_of(home.top / path)) for path in inputs]
+        return hashlib.sha256(repr((prepare, python, os.path.realpath(python), stamps)).encode()).hexdigest()
 
     @property
     def not_copied(self) -> list[str]:

@@ -24,7 +24,7 @@ class Memory:
     prepared: str = ""  # the tree for which `prepare` last succeeded in the runner's own checkout
     prepared_at: int = 0
     rewritten: list[str] = field(default_factory=list)  # by `prepare`, of the files that snapshots hold
-    recipe: str = ""  # in a copy: the command and interpreter with which it ran
+    recipe: str = ""  # in a copy: a digest of the command, interpreter and ignored inputs with which it ran
     products: dict[str, list[str]] = field(default_factory=dict)  # and the ignored files that it made
     strays: list[str] = field(default_factory=list)  # import roots that led a copy to the user's tree
     was_unready: bool = False
