@@ -30,3 +30,29 @@ def test_the_part_that_clashed_still_waits_after_a_turn_that_never_ended(shop):
     shop.agent("kill -TERM $(cat $S/driver); sleep 60")
     shop.sh("echo $$ > $S/driver; exec do-until continue", None)
     assert shop.turns == 2 and "100 - percent" in shop.sh("do-until diff")
+
+
+def test_a_checks_own_fix_that_waits_is_no_work_on_the_task(shop):
+    table = (
+        '[tool.pytest-until]\ncheck = [{name = "notes", command = "test -f NOTES", fix = "touch NOTES"}]\n'
+    )
+    shop.write({"pyproject.toml": shop.read("pyproject.toml") + table})
+    shop.sh("fix; commit")
+    for _ in range(2):
+        shop.drive("--until --until-max=1 --until-task='Add vat'", 1)
+    assert (shop.turns, shop.status()) == (2, "")
+
+
+def test_an_undone_attempt_keeps_what_remained_of_it(shop):
+    shop.agent("swap $TESTS 2800 3970; echo 'REMAINING: the second part'")
+    shop.drive("--until --until-max=1 --until-task='Do both parts'", 1)
+    shop.agent("")
+    shop.sh("do-until continue --until-allow=$TESTS", None)
+    assert shop.turns == 2 and "the second part" in shop.prompt(2)
+
+
+def test_continue_in_a_copied_repository_stays_there(shop):
+    shop.agent("fix; [ $TURN = 2 ] || echo 'REMAINING: its docs'")
+    shop.drive("--until --until-max=1 --until-task=Mend", 1)
+    assert SOURCE in shop.sh("cp -a . ../twin; cd ../twin; do-until continue > $S/out; git status --short")
+    assert shop.status() == ""

@@ -114,3 +114,62 @@ def test_a_linter_whose_arguments_name_a_test_runner_is_not_taken_for_one(shop):
     shop.agent("fix")
     shop.drive("--until --until-check='ruff check --select F --exclude tox.ini src'")
     assert shop.result["landed"]
+
+
+TIDY = "--until-check='sed -i s/[[:space:]]*$// rates.cfg'"
+
+
+@pytest.mark.parametrize(("git", "end"), [("commit", ""), ("true", ""), ("true", " ")])
+def test_an_edit_to_a_file_that_a_check_tidies_lands(shop, git, end):
+    test = "def test_vat(): assert 'vat=20' in open('rates.cfg').read()"
+    shop.write({"rates.cfg": "vat=10 \n", "tests/test_vat.py": test})
+    shop.sh(f"fix; {git}")
+    shop.agent(f"echo 'vat=20{end}' > rates.cfg")
+    shop.drive(f"--until {TIDY}")
+    assert (shop.read("rates.cfg"), shop.result["files"]) == ("vat=20\n", ["rates.cfg"])
+
+
+def test_what_a_check_mended_at_the_start_lands_and_is_named(shop):
+    shop.sh("fix; sed -i '1i import os' $SRC; commit")
+    shop.drive("--until --until-check='ruff check --no-cache --select F401 --fix --exit-non-zero-on-fix src'")
+    assert "import os" not in shop.read(SOURCE) and shop.result["files"] == [SOURCE]
+
+
+@pytest.mark.parametrize(
+    ("act", "task", "lands"),
+    [
+        ("git checkout -q HEAD~ -- $SRC", "", False),
+        ("rm draft.txt", "Mend the discount", False),
+        ("rm draft.txt", "Mend the discount, and delete my draft", True),
+        ("swap $SRC 'MINE = 1' 'MINE = 2'; mv draft.txt notes.txt", "Mend the discount", True),
+    ],
+)
+def test_dropping_uncommitted_work_is_for_a_person_unless_the_task_names_the_file(shop, act, task, lands):
+    shop.sh("echo 'MINE = 1' >> $SRC; echo precious > draft.txt")
+    shop.agent(f"{act}; fix")
+    output = " ".join(shop.drive(f"--until --until-task='{task}'" if task else "--until", None).split())
+    assert (shop.result["landed"], shop.result["reason"]) == (lands, "green" if lands else "users-work")
+    assert ("is gone: draft.txt" in output) == ("delete" in task)
+
+
+def test_prepare_runs_again_when_an_ignored_input_has_changed(shop):
+    table = (
+        '[tool.pytest-until]\nprepare = { command = "mkdir -p build; cp .env build/", inputs = [".env"] }\n'
+    )
+    shop.write({"pyproject.toml": shop.read("pyproject.toml") + table})
+    shop.sh("fix; commit; echo MODE=on > .env")
+    options = "--until --until-max=1 --until-check='grep -q =on build/.env'"
+    shop.checks_plain_pytest = False
+    shop.drive(options)
+    shop.sh("echo MODE=off > .env")
+    shop.drive(options, 1)
+
+
+def test_accept_writes_nothing_in_a_rebase(shop):
+    shop.sh("git commit -qm second --allow-empty")
+    shop.agent("fix; echo 'REMAINING: its docs'")
+    shop.drive("--until --until-max=1 --until-task=Mend", 1)
+    shop.sh("GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -qi HEAD~")
+    assert "finish or abort" in shop.sh("do-until accept", 1) and shop.status() == ""
+    shop.sh("git rebase --abort; do-until accept")
+    assert shop.status() == f" M {SOURCE}\n"

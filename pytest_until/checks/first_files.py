@@ -39,6 +39,17 @@ class FirstFiles:
                 self._copy_of(path).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copy(self._repository.root / path, self._copy_of(path))
 
+    def pass_on(self, folder: Path) -> None:
+        """Put the copies in `folder`, for a later run that keeps this one's start."""
+        shutil.copytree(self._folder, folder / self._folder.name)
+        shutil.copy(self._listing, folder)
+
+    def take_over(self, folder: Path) -> None:
+        """Replace the copies with those that an earlier run passed on, if it did."""
+        if (folder / self._listing.name).exists():
+            shutil.rmtree(self._folder)
+            shutil.copytree(folder, self._folder.parent, dirs_exist_ok=True)
+
     def is_new(self, code: str) -> bool:
         """Tell whether a file of ignored code came during the run."""
         return self._listing.exists() and code not in self._listed

@@ -33,6 +33,7 @@ CLASHES = (
 
 def request_for(
     record: Waiting,
+    top: Path,
     options: Mapping[str, Any],
     pytest_args: Sequence[str],
     instruction: str,
@@ -54,7 +55,7 @@ def request_for(
     return Request.make(
         given,
         [*record.pytest_args, *pytest_args],
-        cwd=Path(record.cwd) if record.cwd and Path(record.cwd).is_dir() else None,
+        cwd=record.folder_in(top),
         python=record.python if record.python and Path(record.python).exists() else None,
         env=env,
         cwd_on_path=record.cwd_on_path,
@@ -113,6 +114,7 @@ def attempt(loop: Loop, record: Waiting, instruction: str | None) -> tuple[Attem
         report=report,
         task=run.settings.task,
         may_be_undone=instruction is None and not record.needs_person,
+        was_free=record.is_free,
         is_incomplete=bool(instruction or clashes),
         clashes=tuple(clashes),
     )

@@ -143,7 +143,9 @@ class Converge:
                 if earlier.name:
                     run.journal.note(f"an earlier run's work still waits: `do-until diff {earlier.name}`")
             return settling.ending_of(loop), Landing()
-        if not run.in_place:
+        if run.in_place:
+            in_place.hand_down_ignored_files(run, keeps_the_start=bool(self._continued))
+        else:
             run.judge.require_seeing_copies(loop.checkpoint)
         self._keeper.begin(self._continued)
         self._has_begun = True

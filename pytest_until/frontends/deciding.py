@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 from pytest_until import settings
 from pytest_until.frontends.stop_hook.session import active_around
@@ -67,16 +66,28 @@ def latest(users: UsersTree) -> Waiting | None:
     return next((record for record in records if record.name), records[0] if records else None)
 
 
+@contextmanager
+def _deciding(request: Request) -> Iterator[tuple[UsersTree, Waiting | None]]:
+    """Give the latest record, and keep any run that could change it from starting."""
+    with opened(request) as users:
+        record, repository = latest(users), users.repository
+        is_in_place = record and record.in_place
+        with lock.locked(repository.top) if is_in_place else lock.one_of_its_kind(repository, "loop"):
+            yield users, record
+
+
 def accept(request: Request) -> Answer:
-    with opened(request) as users, lock.one_of_its_kind(users.repository, "loop"):
-        if not (record := latest(users)):
+    with _deciding(request) as (users, record):
+        if not record:
             return Answer(NOTHING)
         answer = Answer(NOTHING)
         if record.name:
             change = find(users, record.name)
             files, steps = words.some(list(users.trees.diff(change.before, change.after)), 20), list[str]()
             if not record.in_place:
-                written, steps = _write(users, record.cwd, change.before, change.after, "before-accept")
+                if users.repository.is_mid_merge() and users.repository.head() != record.head:
+                    return Answer("Nothing was written: finish or abort your merge or rebase first.", 1)
+                written, steps = _write(users, record, change.before, change.after, "before-accept")
                 if written.clashes:
                     return _clash(
                         written, "`do-until continue` has an agent merge it; the work goes on waiting"
@@ -87,13 +98,13 @@ def accept(request: Request) -> Answer:
 
 
 def reject(request: Request) -> Answer:
-    with opened(request) as users, lock.one_of_its_kind(users.repository, "loop"):
-        if not (record := latest(users)):
+    with _deciding(request) as (users, record):
+        if not record:
             return Answer(NOTHING)
         answer = Answer(NOTHING)
         if record.name and record.in_place:
             change = find(users, record.name)
-            written, steps = _write(users, record.cwd, change.after, change.before, "before-reject")
+            written, steps = _write(users, record, change.after, change.before, "before-reject")
             if written.clashes:
                 return _clash(written, "Take it out yourself, or keep it with `do-until accept`")
             taken = (
@@ -130,7 +141,7 @@ def restore(request: Request, name: str, typed: Sequence[str]) -> Answer:
         if typed:
             before = users.snapshot()
             after = users.trees.taking(before, change.after, _files_among(request, users, change, typed))
-        written, steps = _write(users, "", before, after, "before-restore", overwrite=True)
+        written, steps = _write(users, None, before, after, "before-restore", overwrite=True)
     if written.clashes and not written.files:
         return _clash(written, "Git does not hold that, so it could not be saved: move it away first")
     if not written.files:
@@ -160,10 +171,10 @@ def _files_among(request: Request, users: UsersTree, change: Saved, typed: Seque
 
 
 def _write(
-    users: UsersTree, cwd: str, before: str, after: str, label: str, *, overwrite: bool = False
+    users: UsersTree, record: Waiting | None, before: str, after: str, label: str, *, overwrite: bool = False
 ) -> tuple[Written, list[str]]:
-    """Write a change, and run the `prepare` of the project at `cwd`. Return what is left to do."""
-    request = Request.make(cwd=Path(cwd) if os.path.isdir(cwd) else None)
+    """Write a change, and run the `prepare` of the record's project. Return what is left to do."""
+    request = Request.make(cwd=record.folder_in(users.repository.top) if record else None)
     prepare = None
     with suppress(UsageError):  # a bad setting must not keep the user from their work
         prepare = settings.load(request, reader(request.root)("pyproject.toml")).prepare

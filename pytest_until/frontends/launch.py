@@ -119,7 +119,10 @@ def from_continue(args: Sequence[str]) -> int:
             record = deciding.latest(users)
         if not (record and record.name):
             raise UsageError(continuing.NOTHING)
-        request = continuing.request_for(record, given, rest, instruction, process.launch_environment())
+        top, env = users.repository.top, process.launch_environment()
+        request = continuing.request_for(record, top, given, rest, instruction, env)
+        if not request.root.is_relative_to(top):
+            raise UsageError(f"the run that left the work named paths in {request.root}, and this is {top}")
         return converge.run(request, instruction)
 
 

@@ -54,6 +54,7 @@ class Baseline:
     unsteady: set[str] = field(default_factory=set)  # flaky, but targets, since the user named them
     order_bound: set[str] = field(default_factory=set)
     volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
+    settled: set[str] = field(default_factory=set)  # those of them that are work all the same
     seen_red: set[str] = field(default_factory=set)  # before any agent worked, by us or by plain pytest
     seen_passing: set[str] = field(default_factory=set)  # then too, by an earlier run of ours
     witnessed: set[str] = field(default_factory=set)  # their results are from then
@@ -75,11 +76,11 @@ class Baseline:
 
         Code never is one, even if a formatter writes it.
         """
-        return {path for path in self.volatile if not layout.CODE.search(path)}
+        return {path for path in self.volatile - self.settled if not layout.CODE.search(path)}
 
     def copy(self) -> "Baseline":
         twin = copy(self)
-        twin.results, twin.volatile = dict(self.results), set(self.volatile)
+        twin.results, twin.volatile, twin.settled = dict(self.results), set(self.volatile), set(self.settled)
         return twin
 
     def survey(self, runner: CheckRunner, place: Place) -> SuiteRun:

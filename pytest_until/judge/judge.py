@@ -245,6 +245,8 @@ class Judge:
         """Tell the files that the checks rewrote, which join the work, from their by-products."""
         runner, baseline, left = self._runner, checkpoint.baseline, self._runner.snapshots.take()
         changes = runner.trees.diff(verdict.tree, left) if runner.copy else {}  # in place, anyone may write
+        if runner.copy and verdict.complete and not self._terms.commits:
+            baseline.settled |= self._settled(baseline, verdict.tree, changes.keys())
         edited = {path for path, change in changes.items() if change.old} - baseline.by_products
         baseline.volatile |= {path for path, change in changes.items() if not change.old}
         if self._terms.commits and edited:  # a commit must not hold a log that every run writes anew
@@ -252,6 +254,16 @@ class Judge:
             baseline.volatile |= by_products.find(runner, verdict.tree, left, suspects)
         verdict = replace(verdict, left=left, tidied=tuple(sorted(edited - baseline.by_products)))
         return verdict, replace(checkpoint, verdict=verdict)
+
+    def _settled(self, baseline: Baseline, tree: str, written: Collection[str]) -> set[str]:
+        """Find the by-products that a whole run of `tree` has left as they were, and that may be needed.
+
+        A formatter tidies a file once. The agent's edit to it is work, and so is a tidied file of the user's.
+        """
+        trees = self._runner.trees
+        if not (unchanged := baseline.by_products.difference(written)):
+            return set()
+        return unchanged.intersection([*trees.diff(baseline.tree, tree), *trees.files(self._runner.start)])
 
     def _take_in_what_was_written(self, baseline: Baseline) -> None:
         """Let what the first run left behind join the start."""
@@ -266,10 +278,12 @@ class Judge:
 
     def _has_moved_on(self, verdict: Verdict, checkpoint: Checkpoint) -> bool:
         """Tell whether code was edited while the checks ran. Green must hold for the tree that is left."""
-        has_commands, volatile = bool(self._runner.commands.checks), checkpoint.baseline.by_products
+        runner, volatile = self._runner, checkpoint.baseline.by_products
+        if runner.copy:  # only another run shows whether a formatter has tidied the agent's edit
+            volatile = volatile.difference(runner.trees.diff(checkpoint.start, verdict.tree))
         return any(
-            layout.CODE.search(path) or (change.old and has_commands)
-            for path, change in self._runner.trees.diff(verdict.tree, verdict.left).items()
+            layout.CODE.search(path) or (change.old and runner.commands.checks)
+            for path, change in runner.trees.diff(verdict.tree, verdict.left).items()
             if path not in volatile and (change.old or self.oracle(checkpoint).role(path) == "test")
         )
 

@@ -27,6 +27,7 @@ class Attempt:
     side_by_side: int = 1  # how many agents worked during its seconds
     # Of continued work:
     may_be_undone: bool = True
+    was_free: bool = False
     is_incomplete: bool = False  # a turn is due, with or without a task
     clashes: tuple[str, ...] = ()  # files of continued work that could not be merged
     needs_person: bool = False  # it has had its turns, so it is not sent back again
@@ -40,6 +41,11 @@ class Attempt:
     refusal: str = ""
     assessment: Assessment | None = None
     proof: tuple[str, ...] | None = None  # None until the new tests have run on the old source
+
+    @property
+    def is_free(self) -> bool:
+        """Tell whether no agent had a hand in it."""
+        return self.kind == "free" or self.was_free
 
     @property
     def was_cut_off(self) -> bool:

@@ -1,13 +1,16 @@
 """Keep work that is done in the user's own tree: only note it, so that `accept` and `reject` know it."""
 
+import shutil
+from contextlib import suppress
 from dataclasses import replace
 
-from pytest_until.loop.landing import record_of
+from pytest_until.loop.landing import note_on_dropped_work, record_of
 from pytest_until.loop.loop import Keeper, Loop, Step
 from pytest_until.loop.run import Run
-from pytest_until.report import words
+from pytest_until.model import UntilError
 from pytest_until.report.ending import Ending, Landing
-from pytest_until.workspace import dropped_work, saved, waiting
+from pytest_until.workspace import saved, waiting
+from pytest_until.workspace.repository import make_cache, project_cache
 from pytest_until.workspace.users_tree import UsersTree
 from pytest_until.workspace.waiting import Waiting
 
@@ -26,6 +29,18 @@ def with_start_to_keep(users: UsersTree, now: str, *, is_asked: bool = False) ->
     if ended and (not trees.exists(ended) or trees.diff(ended, now).keys() - record.reports):
         return None
     return record if record.start != now and trees.exists(record.start) else None
+
+
+def hand_down_ignored_files(run: Run, *, keeps_the_start: bool) -> None:
+    """Let runs with one start agree on what the ignored files were, so that an edit stays an objection."""
+    with suppress(OSError, UntilError):  # a sandbox may forbid writing there
+        folder = project_cache(run.request.root, run.request.env) / "in-place"
+        if keeps_the_start:
+            run.runner.first_files.take_over(folder / run.base.tree)
+        else:
+            shutil.rmtree(folder, ignore_errors=True)
+            make_cache(folder.parent, run.request.root)
+            run.runner.first_files.pass_on(folder / run.base.tree)
 
 
 class InPlaceKeeper(Keeper):
@@ -54,7 +69,7 @@ class InPlaceKeeper(Keeper):
             waiting.forget(self._run.users.repository, in_place=True)
             steps = ["Look at the change, and commit it."] if ending.files else []
             landing = Landing(landed=bool(ending.files), next_steps=steps)
-        return ending, replace(landing, next_steps=[*landing.next_steps, *self._dropped_work(loop)])
+        return ending, replace(landing, next_steps=[*landing.next_steps, *note_on_dropped_work(loop)])
 
     def _note(self, loop: Loop) -> None:
         record = record_of(self._run, loop)
@@ -78,12 +93,3 @@ class InPlaceKeeper(Keeper):
         record = replace(record, reports=self._run.reports)
         waiting.store(users.repository, record)
         return record
-
-    def _dropped_work(self, loop: Loop) -> list[str]:
-        """Nothing is put back, so uncommitted work that is gone is named."""
-        base, trees = loop.base, loop.trees
-        mended = dropped_work.put_back(trees, base.committed, base.tree, loop.tree, deletions=True)
-        if not (gone := list(trees.diff(loop.tree, mended))):
-            return []
-        restore = words.restore(f"{self._run.users.run}/start")
-        return [f"Uncommitted work of yours is gone: {words.some(gone, 10)}. `{restore} -- FILE` has it."]

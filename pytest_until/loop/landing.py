@@ -1,5 +1,6 @@
 """Keep the plain loop's work: land it in the user's tree, or leave it waiting."""
 
+import os
 from collections.abc import Collection
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from pytest_until.report.ending import Ending, Landing
 from pytest_until.request import Request
 from pytest_until.settings import Prepare
 from pytest_until.support import interrupts
-from pytest_until.workspace import waiting
+from pytest_until.workspace import dropped_work, waiting
 from pytest_until.workspace.git import unbound
 from pytest_until.workspace.waiting import Waiting
 
@@ -33,10 +34,11 @@ def record_of(run: Run, loop: Loop | None = None) -> Waiting:
         run=run.users.run,
         start=run.base.tree,
         tree=loop.work if loop else run.base.tree,
+        head=run.base.commit,
         task=run.settings.task,
         options={name: value for name, value in request.options.items() if name not in FOR_ONE_RUN},
         pytest_args=list(request.pytest_args),
-        cwd=str(request.cwd),
+        cwd=os.path.relpath(request.cwd, run.users.repository.top),
         python=request.python,
         cwd_on_path=request.cwd_on_path,
         message=history.message,
@@ -44,6 +46,7 @@ def record_of(run: Run, loop: Loop | None = None) -> Waiting:
         remaining=history.remaining or (last.blocked if last else ""),
         objections=loop.verdict.review.objections if loop and loop.verdict.review else history.objections,
         differences=list(loop.steps[-1].attempt.differences) if loop and loop.steps else [],
+        is_free=not any(turn.files for turn in history.standing if not turn.is_free),
         needs_person=bool(loop and loop.ends in settling.FOR_A_PERSON),
     )
 
@@ -58,6 +61,14 @@ def prepare_after_writing(request: Request, prepare: Prepare | None, files: Coll
     except interrupts.Interrupted:
         return [f"Run `{prepare.command}` in your tree: it was interrupted there."]
     return [f"Run `prepare` in your tree yourself. There, {failure.message}"] if failure else []
+
+
+def note_on_dropped_work(loop: Loop) -> list[str]:
+    """Name the uncommitted work that is no longer in the user's tree, and the way to get it back."""
+    if not (gone := dropped_work.find(loop.trees, loop.base.committed, loop.base.tree, loop.work)):
+        return []
+    restore = words.restore(f"{loop.run.users.run}/start")
+    return [f"Uncommitted work of yours is gone: {words.some(gone, 10)}. `{restore} -- FILE` has it."]
 
 
 class Lander(Keeper):
@@ -117,11 +128,19 @@ class Lander(Keeper):
         is_kept = not record.name or landing.landed or bool(landing.branch)
         if ending.proposal and loop.proposal and loop.proposal.undone.saved:
             landing = landing if is_kept else replace(landing, saved=[*landing.saved, record.name])
-            undone, said = loop.proposal.undone, loop.proposal.step.attempt.reply.message
+            undone, attempt = loop.proposal.undone, loop.proposal.step.attempt
             record = replace(
-                record_of(run), tree=undone.work, name=undone.saved, message=said, was_undone=True
+                record_of(run),
+                tree=undone.work,
+                name=undone.saved,
+                message=attempt.reply.message,
+                remaining=attempt.report.remaining,
+                declared="",
+                objections=(),
+                was_undone=True,
+                is_free=attempt.is_free,
             )
-            waiting.store(self._repository, replace(record, remaining="", declared="", objections=()))
+            waiting.store(self._repository, record)
         elif is_kept:
             waiting.forget(self._repository, in_place=False)
             return ending, landing
@@ -137,9 +156,11 @@ class Lander(Keeper):
         ).clashes:
             why = f"it clashes with what you have since changed in {words.some(written.clashes, 10)}"
         else:
+            waiting.forget(repository, in_place=False)  # now, since `prepare` may take long
             run.journal.activity("landing the work")
             how = "" if repository.private else " with `git diff` and `git status`, and commit it"
-            steps = prepare_after_writing(run.request, run.settings.prepare, written.files)
+            steps = note_on_dropped_work(loop)
+            steps += prepare_after_writing(run.request, run.settings.prepare, written.files)
             return ending, replace(
                 landing, landed=True, next_steps=[f"The work is in your tree. Look at it{how}.", *steps]
             )

@@ -88,7 +88,8 @@ class Loop:
         return self._work_in(self.tree)
 
     def _work_in(self, tree: str) -> str:
-        if not self.judge.changed(self.checkpoint.start, tree, self.checkpoint):
+        # What the checks rewrote at the start is no work by itself, unless that made them pass.
+        if self.ends != "green" and not self.judge.changed(self.checkpoint.start, tree, self.checkpoint):
             return self.base.tree
         unwanted = self.checkpoint.baseline.by_products
         if unwanted and not self.run.terms.commits:
@@ -197,7 +198,7 @@ class Loop:
             if not (turn.is_free or turn.job)
             for path in turn.files
         }
-        if not (attempt.kind == "free" or attempt.job):  # those are only for some red checks
+        if not (attempt.is_free or attempt.job):  # those are only for some red checks
             by_agents.update(files)
         has_work = not by_agents.isdisjoint(self.judge.changed(known.start, verdict.tree, known))
         attempt = replace(attempt, after=after, files=files, has_work=has_work)
@@ -346,7 +347,7 @@ class Loop:
             blocked=report.blocked,
             found=tuple(report.found),
             reviewed=bool(verdict.review and not verdict.review.failure),
-            is_free=attempt.kind == "free",
+            is_free=attempt.is_free,
             item=attempt.focus.item,
         )
         return replace(turn, **step.facts)

@@ -1,6 +1,7 @@
 """After the plain loop's last turn: which work stands, and what the ending says of it."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from pytest_until.checks import layout
 from pytest_until.judge.verdict import Verdict
@@ -28,6 +29,7 @@ def settle(loop: Loop) -> None:
     if not loop.run.in_place:
         _undo_what_gained_nothing(loop)
         _put_back_users_work(loop)
+        _ask_about_dropped_work(loop)
         _review_the_gains(loop)
     elif loop.steps and not loop.verdict.complete:
         loop.ends = loop.reweigh().decision.ends or loop.ends
@@ -114,6 +116,15 @@ def _put_back_users_work(loop: Loop) -> None:
         loop.show_judge(loop.tree)
 
 
+def _ask_about_dropped_work(loop: Loop) -> None:
+    """Leave it to a person if their work is gone from a file, unless the task names that file."""
+    gone = dropped_work.find(loop.trees, loop.base.committed, loop.base.tree, loop.work)
+    names = [path for path in gone if Path(path).stem not in loop.run.settings.task]
+    if names and (loop.ends == "green" or has_gains(loop)):
+        loop.run.journal.note(f"the change drops uncommitted work of yours: {clip(', '.join(names), 300)}")
+        loop.ends = "users-work"
+
+
 def _is_no_worse(one: Verdict, other: Verdict) -> bool:
     return (
         not one.broken
@@ -146,7 +157,8 @@ def ending_of(loop: Loop) -> Ending:
     edits = loop.trees.diff(loop.base.committed, loop.base.tree).items()
     oracle = loop.judge.oracle(loop.checkpoint)
     tests = [path for path, change in edits if change.old and oracle.role(path) in ("test", "data")]
-    return replace(ending, uncommitted_tests=tests)
+    files = list(loop.trees.diff(loop.base.tree, loop.work)) if loop.steps else ()
+    return replace(ending, files=files, uncommitted_tests=tests)
 
 
 def _verified(loop: Loop) -> Ending:
@@ -169,7 +181,7 @@ def _for_a_person(loop: Loop, reason: str) -> str:
         why = loop.steps[-1].decision.summary
         return f"{why[0].upper()}{why[1:]}."
     if reason == "users-work":
-        return "The change takes out uncommitted work of yours, and does not hold without that."
+        return "The change takes out uncommitted work of yours, which is for you to decide."
     if reason == "tests-changed":
         return f"{state}, and tests were removed or have a new meaning, which is for you to decide."
     return f"{state}, and this needs a look: {verdict.summary().rstrip('.')}."

@@ -55,7 +55,7 @@ REASONS = {
     "unfinished": "unverified work from an earlier run is waiting",
     "clash": "the work clashes with what you have changed since",
     "copy-differs": "the checks pass only in the agent's copy",
-    "users-work": "the checks pass only without your uncommitted edit",
+    "users-work": "the change takes out uncommitted work of yours",
 }
 # Reports choose their own colours for these.
 TONES = {

@@ -21,11 +21,12 @@ class Waiting:
     start: str  # the snapshot that the work is judged against
     tree: str  # that snapshot with the work; in place, the last one that was judged
     name: str = ""  # of the saved change; "" while there is no work
+    head: str = ""  # the user's commit beneath the start; in place, when the run was last heard of
     # How the run was asked for:
     task: str = ""
     options: dict[str, Any] = field(default_factory=dict)
     pytest_args: list[str] = field(default_factory=list)
-    cwd: str = ""
+    cwd: str = ""  # from the top, so that a moved or copied repository stays in itself
     python: str = ""
     cwd_on_path: bool = True
     # What was said of the work:
@@ -36,11 +37,15 @@ class Waiting:
     differences: list[str] = field(default_factory=list)  # needed, and only in the agent's copy
     needs_person: bool = False  # it was kept, and no further turn is due
     was_undone: bool = False
+    is_free: bool = False  # the checks' own fixes did all of it
     # Work in place lies in the user's tree already.
     in_place: bool = False
-    head: str = ""  # the user's commit, when the run was last heard of
     ended_on: str = ""  # the snapshot of their tree when it ended; "" if it never did
     reports: list[str] = field(default_factory=list)  # the files that it wrote after that
+
+    def folder_in(self, top: Path) -> Path | None:
+        """Return the folder in which the run was asked for, if that is known and still there."""
+        return (top / self.cwd).resolve() if self.cwd and (top / self.cwd).is_dir() else None
 
 
 def load(repository: Repository, *, in_place: bool) -> Waiting | None:

@@ -155,10 +155,12 @@ def _begin(session: Session, loop: LoopState) -> Reply:
         with suppress(OSError, CannotCheck):  # a sandbox may forbid writing to the repository
             earlier_versions.adopt_unverified_work(users)
         kept = None if loop.start else in_place.with_start_to_keep(users, now)
+        keeps_the_start = bool(loop.start or kept)
         loop.start, loop.trees = loop.start or (kept.start if kept else now), [now]
         loop.head = loop.head or users.repository.head()
         # A fault in the project's hooks shows before the agent is paid.
         run = judging.open_run(session, loop, users)
+        in_place.hand_down_ignored_files(run, keeps_the_start=keeps_the_start)
         for command in loop.checks.commands:
             _require_program(command, run)
         reviewer = judging.reviewer(run, loop.client)
