@@ -10,6 +10,8 @@ import pytest
 from pytest_until.loop.jobs import groups
 from pytest_until.model import Result
 
+pytestmark = pytest.mark.frontends
+
 FIX_OWN = """
 for name in $(grep '^## ' $S/prompt.$PYTEST_UNTIL_JOB.$$ | grep -o 'part[0-9]' | sort -u); do
     swap src/shop/$name.py 'return 0' 'return len("ab")'
