@@ -82,10 +82,10 @@ def test_a_missing_client_is_named(shop):
     assert "codex is not installed" in shop.sh(command, status=3)
 
 
-@pytest.mark.parametrize("program", ["./agent.sh", "A=1 ./agent.sh", "bash -e agent.sh", "true; sh agent.sh"])
-def test_a_command_gets_your_script_and_no_other_file_of_your_tree(shop, program):
+@pytest.mark.parametrize("program", ["./agent.sh", "timeout 60 ./agent.sh", "bash -e agent.sh"])
+def test_a_command_gets_the_files_that_it_names_and_cannot_change_yours(shop, program):
     """The copy for a branch has no untracked file."""
-    script = '#!/bin/sh\nbash "$2"; echo scribble >> "$1"; rm "$1"\n'
+    script = '#!/bin/sh\ngrep -q mine "$1" && bash "$2"; echo scribble >> "$1"; rm "$1"\n'
     shop.write({"agent.sh": script, "notes.md": "mine\n"})
     shop.agent("fix")
     shop.sh("chmod +x agent.sh")

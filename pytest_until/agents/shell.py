@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import shutil
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,10 +18,6 @@ NOT_EXECUTABLE, NOT_FOUND = 126, 127
 ASSIGNMENT = re.compile(r"(?!PATH=)\w+=.*", re.DOTALL)
 PLAIN_WORD = re.compile(r"[\w./+@ -]+")
 WORD = re.compile(r"(?<!\S)[\w./-]+(?!\S)")
-# The start of a command, or an interpreter and its options.
-BEFORE_A_SCRIPT = re.compile(
-    r"(^|[;&|])\s*(\w+=\S*\s+)*$|(?<![\w.-])((ba|da|z)?sh|python[\d.]*|node|ruby|perl|uv run)\s+(-\S+\s+)*$"
-)
 
 
 @dataclass(frozen=True)
@@ -78,17 +75,19 @@ class ShellAgent:
         return process.shell(" ".join([command, *map(shlex.quote, request.extra_args)]))
 
     def _from_a_copy(self, word: re.Match[str], request: AgentRequest) -> str:
-        """Return a word of the command, or the user's own path if it names a file that the copy lacks.
-
-        Of the files in the user's tree, only a script to run is given: the command might write to another.
-        """
-        file = self.root / word[0]
+        """Return a word of the command, or a path that serves if it names a file which the copy lacks."""
+        file = Path(os.path.normpath(self.root / word[0]))
         if not os.path.isfile(file) or os.path.exists(request.root / word[0]):
             return word[0]
-        is_run = BEFORE_A_SCRIPT.search(self.name, 0, word.start())
-        if is_run or not file.resolve().is_relative_to(Repository.find(self.root, request.env).top):
+        repository = Repository.find(self.root, request.env)
+        if not file.is_relative_to(repository.top):
             return shlex.quote(str(file))
-        return word[0]
+        # The command might write to it, so it gets a duplicate. Each job and the reviewer has its own.
+        who = "reviewer" if request.read_only else f"{zlib.crc32(os.fsencode(request.root)):x}"
+        duplicate = repository.cache / "named" / who / file.relative_to(repository.top)
+        duplicate.parent.mkdir(parents=True, exist_ok=True)
+        duplicate.unlink(missing_ok=True)
+        return shlex.quote(str(shutil.copy(file, duplicate)))
 
     def variables(self, request: AgentRequest) -> dict[str, str]:
         return {"PYTEST_UNTIL_MODEL": request.model} if request.model else {}
