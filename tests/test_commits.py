@@ -54,3 +54,11 @@ def test_a_hook_that_finds_its_tree_by_its_own_path_works_in_the_copy(shop, inst
     shop.drive(f"{SPRINT} --until-branch=work")
     assert shop.read(SOURCE).endswith("# x, mine\n") and shop.status() == f" M {SOURCE}\n"
     assert shop.sh("git show work:$SRC").endswith("# X, new\n")
+
+
+def test_a_sprint_keeps_its_hooks_as_it_found_them(shop):
+    shop.write({"hooks/pre-commit": "#!/bin/sh\n! git diff --cached | grep -q ^+print\n"})
+    shop.sh("chmod +x hooks/pre-commit; commit; git config core.hooksPath hooks")
+    shop.agent("fix; echo 'print()' >> $SRC; echo true >> hooks/pre-commit")
+    assert "changes the commit hook" in " ".join(shop.drive(SPRINT, 1).split())
+    assert "print" not in shop.read(SOURCE)

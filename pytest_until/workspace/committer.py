@@ -4,7 +4,7 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -59,8 +59,8 @@ class Committer:
     def obstacle(self, parent: str, committed: str, paths: Collection[str]) -> str:
         """Say why a change to these files cannot be committed on `parent`, whose snapshot is `committed`."""
         home = self._home
-        for path in filter(self._is_nested, paths):
-            return f"{path} lies in a repository of its own, which gets no commit from here"
+        if nested := [path for path in paths if self._is_nested(path)]:
+            return f"{nested[0]} lies in a repository of its own, which gets no commit from here"
         # Git reports no difference in these, so `committed` has them as the user's tree does.
         overlooked = (row[2:] for row in home.git.fields("ls-files", "-zv") if row[0] in "Ssh")
         for path in sorted(set(map(home.from_root, overlooked)).intersection(paths)):
@@ -143,8 +143,17 @@ class Committer:
 
     def hooks(self) -> list[Path]:
         """List the project's commit hooks, in the order in which git runs them."""
-        folder = self._home.top / self._home.git("rev-parse", "--git-path", "hooks")
+        folder = (self._home.top / self._home.git("rev-parse", "--git-path", "hooks")).resolve()
         return [folder / name for name in HOOKS if os.access(folder / name, os.X_OK)]
+
+    def of_the_hooks(self, paths: Collection[str]) -> list[str]:
+        """Pick out the files that are commit hooks, or lie in their folder."""
+        places = set()
+        for hook in self.hooks():
+            folder = hook.parents[1] if hook.parent.name == "_" else hook.parent  # husky's are one above
+            places |= {self._twin(folder), self._twin(hook.resolve())}
+        files = {path: Path(os.path.normpath(self._copy.root / path)) for path in paths}
+        return [path for path, file in files.items() if any(map(file.is_relative_to, places))]
 
     def staged_beyond(self, snapshot: str) -> list[str]:
         """List the files that the hooks have staged in the copy, which held `snapshot`."""
@@ -161,7 +170,7 @@ class Committer:
         arguments = {"prepare-commit-msg": [str(file), "message"], "commit-msg": [str(file)]}
         if hooks := self.hooks():  # one may ask for the project's configuration
             self._copy.git("config", "include.path", str(self._home.common_dir / "config"))
-        for hook in map(self._in_the_copy, hooks):
+        for hook in self._in_the_copy(hooks):
             # It may lack a #! line.
             argv = (*process.shell('"$0" "$@"'), str(hook), *arguments.get(hook.name, ()))
             env = {**self._env, "GIT_EDITOR": ":"}
@@ -170,22 +179,25 @@ class Committer:
                 raise HookRefused(f"the {hook.name} hook fails: {_why(ended, HOOKS_TIMEOUT_S)}")
         return file.read_text(encoding="utf-8", errors="replace")
 
-    def _in_the_copy(self, hook: Path) -> Path:
-        """Return the copy's version of a hook, which may find the tree to work on by its own path."""
-        folder, own = self._home.common_dir / "hooks", self._copy.git_dir / "hooks"
-        if hook.parent == folder:
-            shutil.rmtree(own, ignore_errors=True)
-            shutil.copytree(folder, own, symlinks=True)
-            if hook.is_symlink():
-                (own / hook.name).unlink()
-                (own / hook.name).symlink_to(self._twin(hook.resolve()))
-            return own / hook.name
-        return self._twin(hook)
+    def _in_the_copy(self, hooks: Sequence[Path]) -> list[Path]:
+        """Return the copy's versions of the hooks, which may find the tree to work on by their own path."""
+        if not hooks or not hooks[0].is_relative_to(self._home.common_dir):
+            return [self._twin(hook) if self._twin(hook).exists() else hook for hook in hooks]
+        folder, own = hooks[0].parent, self._copy.git_dir / "hooks"
+        shutil.rmtree(own, ignore_errors=True)
+        shutil.copytree(folder, own, symlinks=True)
+        for link in filter(Path.is_symlink, folder.rglob("*")):
+            place, target = own / link.relative_to(folder), link.resolve()
+            place.unlink()
+            place.symlink_to(self._twin(target) if self._twin(target).exists() else target)
+        return [own / hook.name for hook in hooks]
 
     def _twin(self, file: Path) -> Path:
-        """Return the copy's version of one of the user's files, if it has one."""
-        twin = self._copy.top / os.path.relpath(file, self._home.top)
-        return twin if file.is_relative_to(self._home.top) and twin.exists() else file
+        """Return where the copy would have a file of this worktree, or of the main one."""
+        for top in (self._home.top, self._home.common_dir.parent):
+            if file.is_relative_to(top):
+                return self._copy.top / file.relative_to(top)
+        return file
 
 
 def _why(ended: process.Exit, timeout_s: float) -> str:

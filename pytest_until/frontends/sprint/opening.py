@@ -137,9 +137,8 @@ def _goes_on(home: Repository, last: Progress, ref: str, request: Request) -> bo
     if not home.git.succeeds("merge-base", "--is-ancestor", started.start_commit, ref or "HEAD"):
         return False
     # Items that count as done must not be those of commits that the user has dropped.
-    commits = [turn.commit for turn in last.history.turns if turn.commit]
-    tip = _diverted(home, last, ref) or "HEAD"
-    return not commits or home.git.succeeds("merge-base", "--is-ancestor", commits[-1], tip)
+    commits = [turn.commit for turn in last.history.turns if turn.commit and turn.branch == home.branch()]
+    return not commits or home.git.succeeds("merge-base", "--is-ancestor", commits[-1], "HEAD")
 
 
 def _new_start(home: Repository, settings: Settings, ref: str) -> Started:

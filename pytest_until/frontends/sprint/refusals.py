@@ -44,4 +44,7 @@ def _cannot_be_committed(loop: Loop, committer: Committer, paths: Collection[str
     for path in paths:
         if users.repository.from_top(path) in users.snapshots.ignored:
             return f"the tests load {path}, which git ignores, so a commit would not hold it"
+    for path in committer.of_the_hooks(paths):
+        if not matches(path, loop.run.settings.allow):
+            return f"it changes the commit hook {path}, which stays as the sprint found it"
     return committer.obstacle(loop.base.commit, loop.base.committed, paths)
