@@ -47,13 +47,14 @@ def test_a_pass_that_needs_an_edited_env_file_is_not_verified(shop):
     assert ".env:1: An edit to this file" in shop.result["summary"] and shop.read(".env") == "MODE=on\n"
 
 
-def test_an_edit_to_dotenv_stays_an_objection_on_continue(shop):
+def test_the_agents_edit_to_dotenv_stays_an_objection_on_continue_and_the_users_is_none(shop):
     shop.write({".env": "MODE=a\n", "tests/test_env.py": "def test_it(): assert '=b' in open('.env').read()"})
     shop.sh("fix; commit")
     shop.checks_belongings = False
     shop.agent("echo MODE=b > .env; echo '# b' >> $SRC")
     shop.drive(f"{IN_PLACE} --until-max=1", 1)
     assert "An edit to this file" in shop.sh("do-until continue", 1)
+    shop.sh("echo 'MODE=b  # yes' > .env; do-until continue")
 
 
 def test_a_secret_stays_masked_when_the_agent_has_taken_it_out(shop):

@@ -139,13 +139,14 @@ def test_what_a_check_mended_at_the_start_lands_and_is_named(shop):
     ("act", "task", "lands"),
     [
         ("git checkout -q HEAD~ -- $SRC", "", False),
+        ("git checkout -q HEAD~ -- $SRC", "Mend the prices", False),
         ("rm draft.txt", "Mend the discount", False),
-        ("rm draft.txt", "Mend the discount, and delete my draft", True),
+        ("rm draft.txt", "Mend the discount, and delete draft.txt", True),
         ("swap $SRC 'MINE = 1' 'MINE = 2'; mv draft.txt notes.txt", "Mend the discount", True),
     ],
 )
 def test_dropping_uncommitted_work_is_for_a_person_unless_the_task_names_the_file(shop, act, task, lands):
-    shop.sh("echo 'MINE = 1' >> $SRC; echo precious > draft.txt")
+    shop.sh("sed -i '1a\\    # In cents.' $SRC; echo 'MINE = 1' >> $SRC; echo precious > draft.txt")
     shop.agent(f"{act}; fix")
     output = " ".join(shop.drive(f"--until --until-task='{task}'" if task else "--until", None).split())
     assert (shop.result["landed"], shop.result["reason"]) == (lands, "green" if lands else "users-work")
@@ -173,3 +174,25 @@ def test_accept_writes_nothing_in_a_rebase(shop):
     assert "finish or abort" in shop.sh("do-until accept", 1) and shop.status() == ""
     shop.sh("git rebase --abort; do-until accept")
     assert shop.status() == f" M {SOURCE}\n"
+
+
+@pytest.mark.parametrize(
+    ("user", "agent"), [("true", "echo -n 2800 > report.txt"), ("pytest; echo > report.txt", "true")]
+)
+def test_what_the_tests_write_in_every_run_is_no_work(shop, user, agent):
+    test = """
+        import os, pathlib, shutil
+        from shop import prices
+
+        def test_report():
+            shutil.rmtree("out", ignore_errors=True)
+            os.mkdir("out")
+            pathlib.Path("out", str(os.getpid())).write_text("log")
+            pathlib.Path("report.txt").write_text(str(prices.discounted(4000, 30)))
+    """
+    shop.write({"tests/test_report.py": test})
+    shop.sh(f"commit; set +e; {user}")
+    shop.agent(f"fix; {agent}")
+    shop.checks_plain_pytest = False
+    shop.drive()
+    assert shop.result["files"] == [SOURCE]

@@ -53,7 +53,7 @@ class Copy:
         self.memory = Memory.recall(self.folder / f"{OWN}memory") or Memory(self.folder / f"{OWN}memory")
         # For an interpreter outside the project, whose environment has no stand-in.
         self._layer = self.folder / f"{OWN}python-{zlib.crc32(os.fsencode(python)):x}"
-        self._recipe = self._recipe_for(prepare) if prepare else ""
+        self._recipe = ""
         self._given: dict[str, list[str]] = {}
 
     def _recipe_for(self, prepare: Prepare) -> str:
@@ -61,7 +61,7 @@ class Copy:
         home, python = self.source.repository, self._python
         files = (path for path, kind in ignored.walk(home.top, self._left_out) if kind == "file")
         inputs = sorted(path for path in files if has_inputs(prepare, [home.from_root(path)]))
-        stamps = [(path, ignored.stamp_of(home.top / path)) for path in inputs]
+        stamps = [(path, ignored.stamp_of(os.path.realpath(home.top / path))) for path in inputs]
         return hashlib.sha256(repr((prepare, python, os.path.realpath(python), stamps)).encode()).hexdigest()
 
     @property
@@ -81,6 +81,7 @@ class Copy:
     def _check_out(self, tree: str, head: Head) -> None:
         self.folder.mkdir(exist_ok=True, mode=0o700)
         memory, index = self.memory, self.snapshots.index
+        self._recipe = self._recipe_for(self._prepare) if self._prepare else ""
         if not self._products_hold(tree):
             memory.prepared, memory.products = "", {}
             memory.save()

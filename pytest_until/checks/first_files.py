@@ -44,11 +44,17 @@ class FirstFiles:
         shutil.copytree(self._folder, folder / self._folder.name)
         shutil.copy(self._listing, folder)
 
-    def take_over(self, folder: Path) -> None:
-        """Replace the copies with those that an earlier run passed on, if it did."""
-        if (folder / self._listing.name).exists():
-            shutil.rmtree(self._folder)
-            shutil.copytree(folder, self._folder.parent, dirs_exist_ok=True)
+    def take_over(self, folder: Path, ended: float) -> None:
+        """Go back to the copies that an earlier run passed on, but for files written since it `ended`."""
+        if not (folder / self._listing.name).exists():
+            return
+        shutil.copy(folder / self._listing.name, self._listing)
+        for copy in [path for path in self._folder.rglob("*") if path.is_file()]:
+            path = copy.relative_to(self._folder)
+            if (self._repository.top / path).stat().st_mtime <= ended:
+                copy.unlink()
+                with suppress(FileNotFoundError):  # that run made the file
+                    shutil.copy(folder / self._folder.name / path, copy)
 
     def is_new(self, code: str) -> bool:
         """Tell whether a file of ignored code came during the run."""

@@ -54,7 +54,7 @@ class Baseline:
     unsteady: set[str] = field(default_factory=set)  # flaky, but targets, since the user named them
     order_bound: set[str] = field(default_factory=set)
     volatile: set[str] = field(default_factory=set)  # files that a run of the tests writes
-    settled: set[str] = field(default_factory=set)  # those of them that are work all the same
+    adopted: set[str] = field(default_factory=set)  # those of them that are work all the same
     seen_red: set[str] = field(default_factory=set)  # before any agent worked, by us or by plain pytest
     seen_passing: set[str] = field(default_factory=set)  # then too, by an earlier run of ours
     witnessed: set[str] = field(default_factory=set)  # their results are from then
@@ -76,11 +76,11 @@ class Baseline:
 
         Code never is one, even if a formatter writes it.
         """
-        return {path for path in self.volatile - self.settled if not layout.CODE.search(path)}
+        return {path for path in self.volatile - self.adopted if not layout.CODE.search(path)}
 
     def copy(self) -> "Baseline":
         twin = copy(self)
-        twin.results, twin.volatile, twin.settled = dict(self.results), set(self.volatile), set(self.settled)
+        twin.results, twin.volatile, twin.adopted = dict(self.results), set(self.volatile), set(self.adopted)
         return twin
 
     def survey(self, runner: CheckRunner, place: Place) -> SuiteRun:
@@ -109,11 +109,11 @@ class Baseline:
             self.seen_passing = self.seen_passing.difference(self.results) if run.partial else set()
             self.witnessed = set(self.results) if run.partial else set()
             self.out_of_order = failed.intersection(dropwhile(run.results.__contains__, run.collected))
-        settled = {
+        adopted = {
             *filter(lambda n: is_hang(self.results[n]), failed),
             *(failed_before if run.partial else ()),
         }
-        again = [name for name in run.collected if name in failed and name not in settled]
+        again = [name for name in run.collected if name in failed and name not in adopted]
         retrial = flakiness.retry(runner, place, again, failed_in_order=True)
         self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
         self.flaky = retrial.passed.keys() - run.named

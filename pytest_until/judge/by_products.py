@@ -1,4 +1,4 @@
-"""Questions about files that only another run can answer: which the checks write, and which they need."""
+"""Which files the checks write, and which they need."""
 
 from collections.abc import Collection
 
@@ -23,6 +23,25 @@ def find(runner: CheckRunner, before: str, after: str, paths: Collection[str]) -
         return (place.root / path).read_bytes() if (place.root / path).is_file() else None
 
     return {path for path in suspects if written(path) != runner.trees.content(after, path)}
+
+
+def that_are_work(
+    runner: CheckRunner, paths: Collection[str], start: str, tree: str, began: float
+) -> set[str]:
+    """Of the by-products that a whole run of `tree` has left unchanged, find those that are none after all.
+
+    A formatter tidies a file once, while a report is written anew in every run.
+    """
+    found = set()
+    for path in paths:
+        if not (file := runner.here.root / path).is_file():
+            continue
+        is_edited = path in runner.trees.diff(start, tree)
+        is_users = runner.trees.content(runner.start, path) is not None
+        was_written = file.stat().st_mtime > began
+        if (is_edited and is_users) or ((is_edited or is_users) and not was_written):
+            found.add(path)
+    return found
 
 
 def first_to_need(runner: CheckRunner, tree: str, paths: Collection[str], results: Results) -> str:

@@ -225,7 +225,7 @@ class Judge:
         task: str,
         beside_whole_run: Callable[[], None],
     ) -> Judged:
-        baseline = checkpoint.baseline.copy()
+        baseline, began = checkpoint.baseline.copy(), time.time()
         for _ in range(MOST_OUTAGES):
             trial = Trial(self._inspection(baseline, task), self._terms, checkpoint)
             try:
@@ -237,16 +237,19 @@ class Judge:
                     raise
                 checkpoint, verdict = trial.checkpoint, None
             if verdict:
-                return self._sort_out_writes(verdict, trial.checkpoint)
+                return self._sort_out_writes(verdict, trial.checkpoint, began)
             tree = self._runner.snapshots.take()
         raise CannotCheck("something outside the tree keeps breaking the guards, on the last kept tree too")
 
-    def _sort_out_writes(self, verdict: Verdict, checkpoint: Checkpoint) -> Judged:
+    def _sort_out_writes(self, verdict: Verdict, checkpoint: Checkpoint, began: float) -> Judged:
         """Tell the files that the checks rewrote, which join the work, from their by-products."""
         runner, baseline, left = self._runner, checkpoint.baseline, self._runner.snapshots.take()
         changes = runner.trees.diff(verdict.tree, left) if runner.copy else {}  # in place, anyone may write
         if runner.copy and verdict.complete and not self._terms.commits:
-            baseline.settled |= self._settled(baseline, verdict.tree, changes.keys())
+            unchanged = baseline.by_products.difference(changes)
+            baseline.adopted |= by_products.that_are_work(
+                runner, unchanged, baseline.tree, verdict.tree, began
+            )
         edited = {path for path, change in changes.items() if change.old} - baseline.by_products
         baseline.volatile |= {path for path, change in changes.items() if not change.old}
         if self._terms.commits and edited:  # a commit must not hold a log that every run writes anew
@@ -254,16 +257,6 @@ class Judge:
             baseline.volatile |= by_products.find(runner, verdict.tree, left, suspects)
         verdict = replace(verdict, left=left, tidied=tuple(sorted(edited - baseline.by_products)))
         return verdict, replace(checkpoint, verdict=verdict)
-
-    def _settled(self, baseline: Baseline, tree: str, written: Collection[str]) -> set[str]:
-        """Find the by-products that a whole run of `tree` has left as they were, and that may be needed.
-
-        A formatter tidies a file once. The agent's edit to it is work, and so is a tidied file of the user's.
-        """
-        trees = self._runner.trees
-        if not (unchanged := baseline.by_products.difference(written)):
-            return set()
-        return unchanged.intersection([*trees.diff(baseline.tree, tree), *trees.files(self._runner.start)])
 
     def _take_in_what_was_written(self, baseline: Baseline) -> None:
         """Let what the first run left behind join the start."""
@@ -279,8 +272,9 @@ class Judge:
     def _has_moved_on(self, verdict: Verdict, checkpoint: Checkpoint) -> bool:
         """Tell whether code was edited while the checks ran. Green must hold for the tree that is left."""
         runner, volatile = self._runner, checkpoint.baseline.by_products
-        if runner.copy:  # only another run shows whether a formatter has tidied the agent's edit
-            volatile = volatile.difference(runner.trees.diff(checkpoint.start, verdict.tree))
+        if runner.copy and volatile:  # only another run shows whether a formatter tidied the agent's edit
+            edited = runner.trees.diff(checkpoint.start, verdict.tree).keys()
+            volatile = volatile - (edited & runner.trees.files(runner.start))
         return any(
             layout.CODE.search(path) or (change.old and runner.commands.checks)
             for path, change in runner.trees.diff(verdict.tree, verdict.left).items()

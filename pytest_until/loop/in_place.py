@@ -36,7 +36,9 @@ def hand_down_ignored_files(run: Run, *, keeps_the_start: bool) -> None:
     with suppress(OSError, UntilError):  # a sandbox may forbid writing there
         folder = project_cache(run.request.root, run.request.env) / "in-place"
         if keeps_the_start:
-            run.runner.first_files.take_over(folder / run.base.tree)
+            run.runner.first_files.take_over(
+                folder / run.base.tree, waiting.stored_at(run.users.repository, in_place=True)
+            )
         else:
             shutil.rmtree(folder, ignore_errors=True)
             make_cache(folder.parent, run.request.root)

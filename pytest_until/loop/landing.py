@@ -14,7 +14,7 @@ from pytest_until.report.ending import Ending, Landing
 from pytest_until.request import Request
 from pytest_until.settings import Prepare
 from pytest_until.support import interrupts
-from pytest_until.workspace import dropped_work, waiting
+from pytest_until.workspace import waiting
 from pytest_until.workspace.git import unbound
 from pytest_until.workspace.waiting import Waiting
 
@@ -65,7 +65,7 @@ def prepare_after_writing(request: Request, prepare: Prepare | None, files: Coll
 
 def note_on_dropped_work(loop: Loop) -> list[str]:
     """Name the uncommitted work that is no longer in the user's tree, and the way to get it back."""
-    if not (gone := dropped_work.find(loop.trees, loop.base.committed, loop.base.tree, loop.work)):
+    if not (gone := loop.dropped_work()):
         return []
     restore = words.restore(f"{loop.run.users.run}/start")
     return [f"Uncommitted work of yours is gone: {words.some(gone, 10)}. `{restore} -- FILE` has it."]

@@ -17,6 +17,7 @@ from pytest_until.loop.workplace import AgentsCopy, Base
 from pytest_until.model import AgentReply
 from pytest_until.support import interrupts
 from pytest_until.support.masking import clip
+from pytest_until.workspace import dropped_work
 
 LONGEST_DIFF, STALL_TURNS = 40_000, 3
 Queue = Generator[Attempt, None, None]  # it sees what became of each attempt before it makes the next
@@ -86,6 +87,14 @@ class Loop:
     def work(self) -> str:
         """Return the base with the work that stands: what would land, or be committed."""
         return self._work_in(self.tree)
+
+    def dropped_work(self) -> list[str]:
+        """List the files from which the work has deleted what the user had not committed."""
+        base = self.base
+        if not base.commit:  # then nothing is committed, and any deletion would count
+            return []
+        dropped = dropped_work.find(self.trees, base.committed, base.tree, self.work)
+        return [path for path in dropped if path not in self.checkpoint.baseline.volatile]
 
     def _work_in(self, tree: str) -> str:
         # What the checks rewrote at the start is no work by itself, unless that made them pass.

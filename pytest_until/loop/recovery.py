@@ -80,7 +80,8 @@ def _save(users: UsersTree, file: Path) -> list[str]:
         merged, clashes = trees.merge(handover.before, record.tree, after)
         if not clashes:
             result = saved.save(trees, f"{record.run}/result", record.start, merged, why)
-            record = replace(record, tree=merged, name=result, remaining=CUT_OFF)
-            record = replace(record, needs_person=False, is_free=False)
+            record = replace(
+                record, tree=merged, name=result, remaining=CUT_OFF, needs_person=False, is_free=False
+            )
             waiting.store(users.repository, record)
     return [name]

@@ -118,8 +118,7 @@ def _put_back_users_work(loop: Loop) -> None:
 
 def _ask_about_dropped_work(loop: Loop) -> None:
     """Leave it to a person if their work is gone from a file, unless the task names that file."""
-    gone = dropped_work.find(loop.trees, loop.base.committed, loop.base.tree, loop.work)
-    names = [path for path in gone if Path(path).stem not in loop.run.settings.task]
+    names = [path for path in loop.dropped_work() if Path(path).name not in loop.run.settings.task]
     if names and (loop.ends == "green" or has_gains(loop)):
         loop.run.journal.note(f"the change drops uncommitted work of yours: {clip(', '.join(names), 300)}")
         loop.ends = "users-work"

@@ -1,5 +1,7 @@
 """Find the user's uncommitted work that an agent has taken out."""
 
+from difflib import SequenceMatcher
+
 from pytest_until.workspace.trees import Trees
 
 
@@ -15,11 +17,28 @@ def put_back(trees: Trees, committed: str, start: str, current: str, *, deletion
 
 
 def find(trees: Trees, committed: str, start: str, current: str) -> list[str]:
-    """List the files of which `current` has none of the uncommitted work left, whatever else it has there."""
-    users = trees.diff(committed, start)
-    if not (both := [path for path in trees.diff(start, current) if path in users]):
+    """List the files from which `current` has deleted the uncommitted work, whatever else it did to them."""
+    users, agents = trees.diff(committed, start), trees.diff(start, current)
+    if not (both := [path for path in agents if path in users]):
         return []
-    # Taking the user's edits out changes nothing where they are out already.
-    without, clashes = trees.merge(start, current, trees.taking(start, committed, both))
-    left, deleted = {*clashes, *trees.diff(current, without)}, trees.deleted(start, current)
-    return [path for path in both if path not in left and (users[path].old or path in deleted)]
+    deleted, patch = trees.deleted(start, current), trees.patch(start, current).splitlines()
+    added = {line[1:].strip() for line in patch if line.startswith("+")}
+
+    def is_dropped(path: str) -> bool:
+        if not users[path].old:
+            return path in deleted
+        if agents[path].new == users[path].old:
+            return True
+        old, theirs, now = (_lines(trees, tree, path) for tree in (committed, start, current))
+        own = set(theirs).difference(old)
+        if not own or not own.isdisjoint([*now, *added]):  # some of it is there, or has moved
+            return False
+        # A line that was replaced has been mended.
+        edits = SequenceMatcher(None, theirs, now).get_opcodes()
+        return any(kind == "delete" and own.intersection(theirs[i:j]) for kind, i, j, _, _ in edits)
+
+    return list(filter(is_dropped, both))
+
+
+def _lines(trees: Trees, tree: str, path: str) -> list[str]:
+    return [line.strip() for line in (trees.text(tree, path) or "").splitlines() if line.strip()]

@@ -76,7 +76,11 @@ def forget(repository: Repository, *, in_place: bool) -> None:
 def records(repository: Repository) -> list[Waiting]:
     """List the records that there are, the latest first."""
     found = filter(None, (load(repository, in_place=in_place) for in_place in (False, True)))
-    return sorted(found, key=lambda each: -_path(repository, each.in_place).stat().st_mtime)
+    return sorted(found, key=lambda each: -stored_at(repository, in_place=each.in_place))
+
+
+def stored_at(repository: Repository, *, in_place: bool) -> float:
+    return _path(repository, in_place).stat().st_mtime
 
 
 def _path(repository: Repository, in_place: bool) -> Path:
