@@ -109,11 +109,11 @@ class Baseline:
             self.seen_passing = self.seen_passing.difference(self.results) if run.partial else set()
             self.witnessed = set(self.results) if run.partial else set()
             self.out_of_order = failed.intersection(dropwhile(run.results.__contains__, run.collected))
-        adopted = {
+        settled = {
             *filter(lambda n: is_hang(self.results[n]), failed),
             *(failed_before if run.partial else ()),
         }
-        again = [name for name in run.collected if name in failed and name not in adopted]
+        again = [name for name in run.collected if name in failed and name not in settled]
         retrial = flakiness.retry(runner, place, again, failed_in_order=True)
         self.order_bound, self.unsteady = retrial.order_bound, retrial.passed.keys() & run.named
         self.flaky = retrial.passed.keys() - run.named

@@ -27,7 +27,7 @@ class Attempt:
     side_by_side: int = 1  # how many agents worked during its seconds
     # Of continued work:
     may_be_undone: bool = True
-    was_free: bool = False
+    was_free: bool = False  # the checks' own fixes did all of it
     is_incomplete: bool = False  # a turn is due, with or without a task
     clashes: tuple[str, ...] = ()  # files of continued work that could not be merged
     needs_person: bool = False  # it has had its turns, so it is not sent back again

@@ -209,8 +209,10 @@ class Run:
 
 def _learn_secrets_of_the_start(mask: Masker, users: UsersTree, base: Base) -> None:
     """Read the start's uncommitted edits in the files that an agent has changed since."""
+    if not base.commit:
+        return
     uncommitted = users.trees.diff(base.committed, base.tree)
-    for path, change in users.trees.diff(base.tree, users.snapshots.latest or users.snapshot()).items():
+    for path, change in users.trees.diff(base.tree, users.snapshots.latest).items():
         if change.old and path in uncommitted and uncommitted[path].old:
             mask.read_edited(path, users.trees.text(base.tree, path) or "")
 
