@@ -6,8 +6,8 @@ import signal
 import time
 
 import jsonschema
-import psutil
 import pytest
+from processes import lives
 from shop_project import SOURCE, TESTS
 
 from pytest_until import schemas
@@ -263,7 +263,7 @@ def test_a_signal_ends_the_agents_whole_tree_and_its_work_waits(shop, number):
         assert loop.wait(60) == 2
     assert ended(shop)[:2] == ("not-met", "interrupted") and shop.status() == ""
     assert "max(prices)" in shop.sh(f"do-until diff {shop.result['waiting']}")
-    assert not psutil.pid_exists(int((shop.scratch / "pid").read_text()))
+    assert not lives((shop.scratch / "pid").read_text())
 
 
 def test_inside_a_turn_pytest_is_plain_and_the_environment_is_the_users(shop):

@@ -6,8 +6,8 @@ import signal
 import subprocess
 import time
 
-import psutil
 import pytest
+from processes import lives
 from shop_project import SOURCE, TESTS
 
 from pytest_until.workspace import runs, saved
@@ -46,10 +46,10 @@ def test_the_run_after_a_kill_ends_the_agent_and_believes_none_of_its_work(shop)
     shop.sh(USERS_WORK)
     shop.agent(f'rm .env notes.txt; {BEND}; echo $$ > "$S/survivor"; {KILL_LOOP}; sleep 100')
     killed_by_agent(shop)
-    survivor = psutil.Process(int((shop.scratch / "survivor").read_text()))
+    survivor = (shop.scratch / "survivor").read_text()
     shop.agent("fix")
     output = shop.until()
-    assert not survivor.is_running() or survivor.status() == psutil.STATUS_ZOMBIE
+    assert not lives(survivor)
     assert "killed run" in output
     assert (shop.result["turns"], "2800" in shop.read(TESTS)) == (1, True)
     assert_users_work(shop)

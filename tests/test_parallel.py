@@ -4,8 +4,8 @@ import signal
 import sys
 import time
 
-import psutil
 import pytest
+from processes import lives
 
 from pytest_until.loop.jobs import groups
 from pytest_until.model import Result
@@ -132,7 +132,7 @@ def test_ctrl_c_ends_every_job_and_saves_its_work(parts):
             time.sleep(0.05)
         loop.send_signal(signal.SIGINT)
         assert loop.wait(60) == 2
-    assert not any(psutil.pid_exists(int(path.read_text())) for path in parts.scratch.glob("pid.*"))
+    assert not any(lives(path.read_text()) for path in parts.scratch.glob("pid.*"))
     assert parts.status() == ""
     nothing_left_behind(parts)
     parts.sh("do-until accept")

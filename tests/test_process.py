@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 import pytest
+from processes import lives
 from stop_hook_client import wait_until
 
 from pytest_until.support import interrupts, process, process_tree
@@ -18,10 +19,6 @@ DAEMON = "import os, time; os.setsid(); print(os.getpid(), flush=True); open('up
 
 def run(script, folder, **options):
     return process.run(process.shell(script), cwd=folder, env=os.environ, **{"timeout_s": 60, **options})
-
-
-def lives(pid) -> bool:
-    return psutil.pid_exists(int(pid)) and psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
 
 
 @pytest.fixture(autouse=True)

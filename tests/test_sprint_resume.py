@@ -3,8 +3,8 @@
 import json
 import re
 
-import psutil
 import pytest
+from processes import lives
 
 DOCS = "--until=10m --until-focus=docs"
 
@@ -37,7 +37,7 @@ def test_a_killed_turns_work_is_saved_its_agent_is_ended_and_the_sprint_goes_on(
     assert (green.read(".env"), green.status()) == ("A=b\n", "?? notes.txt\n")
     green.sh("git clean -qfdx .sprint/*.json*; git add notes.txt; git commit -qm mine")
     output = green.drive(f"{DOCS} --until-max=2")
-    assert not psutil.pid_exists(int((green.scratch / "pid").read_text()))
+    assert not lives((green.scratch / "pid").read_text())
     assert "+Note 2" in green.sh(f"do-until diff {saved_in(output)}")
     assert "resuming the last sprint, after 1 turn" in output and "A hint." in green.prompt(3)
     assert (green.read("README.md"), green.sh("git branch")) == ("Shop\nNote 1\nNote 3\n", "* main\n")
