@@ -34,6 +34,7 @@ def test_a_clash_writes_nothing_and_waits_until_it_is_merged(shop):
     shop.drive(status=1)
     result = shop.result
     assert (result["outcome"], result["reason"], result["landed"]) == ("needs-review", "clash", False)
+    assert "`do-until continue` merges it" in result["next_steps"][-1]
     assert SOURCE in result["summary"] and SOURCE in shop.sh("do-until accept", 1)
     assert shop.status() == f" M {SOURCE}\n" and "100 - percent" not in shop.read(SOURCE)
     shop.sh("do-until continue")

@@ -22,6 +22,10 @@ WAITS = (
     "The work waits, and is not in your tree. `do-until diff` shows it, `do-until accept` lands it, "
     "`do-until continue` goes on with it, and `do-until reject` drops it."
 )
+WAITS_AFTER_A_CLASH = (
+    "The work waits, and is not in your tree. `do-until diff` shows it, `do-until continue` merges it with "
+    "yours, and `do-until reject` drops it. `do-until accept` lands it only once nothing is in its way."
+)
 LEFT_BEHIND = "Git ignores {}, so that is no part of the work. Until the next run, it is in {}."
 FOR_ONE_RUN = ("until", "json", "html")  # options that `do-until continue` does not repeat
 
@@ -144,7 +148,8 @@ class Lander(Keeper):
         elif is_kept:
             waiting.forget(self._repository, in_place=False)
             return ending, landing
-        return ending, replace(landing, waiting=record.name, next_steps=[*landing.next_steps, WAITS])
+        waits = WAITS_AFTER_A_CLASH if ending.reason == "clash" else WAITS
+        return ending, replace(landing, waiting=record.name, next_steps=[*landing.next_steps, waits])
 
     def _land(self, loop: Loop, record: Waiting, ending: Ending, landing: Landing) -> tuple[Ending, Landing]:
         run, repository = self._run, self._repository
