@@ -27,6 +27,11 @@ class Finding:
     line: int | None = None
     detail: str = ""
     old: bool = False  # it fails in the same way at the gate's base
+    test: str = ""  # the reviewer's own test module, whose failure `detail` is
+
+    @property
+    def evidence(self) -> str:
+        return "\n".join(filter(None, (self.test, self.detail)))
 
 
 @dataclass(frozen=True)
@@ -223,6 +228,7 @@ class Finished:
     not_judged: tuple[str, ...] = ()  # tests that pass in the user's tree, and in no copy
     untested: tuple[str, ...] = ()  # files that the user changed during the run
     uncommitted_tests: tuple[str, ...] = ()  # test files of which the start had uncommitted edits
+    reviewer_tests: tuple[Finding, ...] = ()  # objections whose test failed on some change, the latest first
 
     @property
     def exit_status(self) -> int:

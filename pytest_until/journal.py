@@ -17,7 +17,13 @@ from pytest_until.support.masking import clip
 
 FORMAT = 1
 KINDS = {kind.__name__: kind for kind in get_args(Event)}
-PARTS = {"findings": Finding, "test_changes": TestChange, "commits": Commit, "questions": Question}
+PARTS = {
+    "findings": Finding,
+    "reviewer_tests": Finding,
+    "test_changes": TestChange,
+    "commits": Commit,
+    "questions": Question,
+}
 ACTIVITY_EVERY_S = 0.5
 # A secret that happens to spell "kept" must not change what a record means.
 NEVER_MASKED = {

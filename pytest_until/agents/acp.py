@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,6 @@ from pytest_until.agents.client import (
     may_push,
     subject,
 )
-from pytest_until.agents.neutral_copy import neutral_copy
 from pytest_until.agents.shell import ShellAgent
 from pytest_until.model import AgentReply, AgentRequest, Ending
 from pytest_until.support import interrupts, process
@@ -188,12 +186,6 @@ class AcpClient(Client):
         return [self.name, *self.options(request), *request.extra_args]
 
     def run(self, request: AgentRequest) -> AgentReply:
-        if not request.read_only:
-            return self.speak(request)
-        with neutral_copy(request.root) as copy:
-            return self.speak(replace(request, root=copy))
-
-    def speak(self, request: AgentRequest) -> AgentReply:
         from pytest_until.agents.acp_connection import Connection
 
         argv, transcript = self.argv(request), self.transcript(request)

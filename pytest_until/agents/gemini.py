@@ -66,7 +66,7 @@ class Gemini(AcpClient):
         # The marker gets its value only as the process starts.
         return [*process.shell(f'{MARKER_COPY}=${process.MARKER} exec "$@"'), "sh", *super().argv(request)]
 
-    def speak(self, request: AgentRequest) -> AgentReply:
+    def run(self, request: AgentRequest) -> AgentReply:
         """Give the commands our variables, which its filter for secrets drops in GitHub Actions.
 
         Only the user's own settings could allow them, so it finds a `bash` that sets them again.
@@ -80,4 +80,4 @@ class Gemini(AcpClient):
                 f'#!/bin/sh\nexport {exports} {process.MARKER}="${MARKER_COPY}"\nexec bash "$@"\n'
             )
             bash.chmod(0o700)
-            return super().speak(replace(request, env={**request.env, "PATH": f"{folder}:{path}"}))
+            return super().run(replace(request, env={**request.env, "PATH": f"{folder}:{path}"}))

@@ -119,8 +119,8 @@ def _group(group: Sequence[Finding], reproduce: Reproduce, share: int, mask: Mas
     elif first.kind == "review":
         yield f"## {first.path}:{first.line or 1}" if first.path else "## The change as a whole"
         yield clip(mask(first.message), share)
-        if first.detail.strip():
-            yield f"\n{COUNTEREXAMPLE}\n{fenced(clip(mask(first.detail), share).strip())}"
+        if first.evidence.strip():
+            yield f"\n{COUNTEREXAMPLE}\n{fenced(clip(mask(first.evidence), share).strip())}"
     else:
         yield from _title(group, mask)
         # No command shows a check that fails only with the original tests.

@@ -3,17 +3,15 @@
 import json
 import os
 import re
-import tempfile
 from collections import Counter
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pytest_until import agents, schemas
-from pytest_until.agents.shell import ShellAgent
 from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
@@ -21,18 +19,17 @@ from pytest_until.events import Finding, Spent
 from pytest_until.guidance import review_prompt
 from pytest_until.guidance.review_prompt import Brief
 from pytest_until.judge.changes import write_over
+from pytest_until.judge.review_folder import Contents, ReviewFolder
 from pytest_until.judge.verdict import Review
 from pytest_until.model import Agent, AgentReply, AgentRequest, AgentUnusable, Result, UntilError, UsageError
 from pytest_until.options import INSIDE_TURN
 from pytest_until.support import interrupts
 from pytest_until.support.masking import Masker, clip
 from pytest_until.support.nodeids import file_of
-from pytest_until.workspace.scratch import Scratch
-from pytest_until.workspace.trees import Entry
 
 ROLE = "PYTEST_UNTIL_ROLE"
 MOST_OBJECTIONS, COUNTEREXAMPLE = 10, "test_until_review_{}.py"
-WORD = re.compile(r"[\w./-]+")
+NOT_COLLECTED = "This test could not be collected, so it may be wrong:"
 # By client. Which of them a command uses is not known, so for one that is all of them.
 KEYS = {
     "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
@@ -110,13 +107,14 @@ class Reviewer:
     ) -> None:
         self.agent, self._runner, self._mask = agent, runner, mask
         self._request, self._give_up_at = request, give_up_at
+        self._folder = ReviewFolder(agent, runner, mask)
         self._early: tuple[Brief, Future[Reply]] | None = None
         self._pool = ThreadPoolExecutor(1)
 
     def begin(self, brief: Brief) -> None:
         """Start reading now, beside a whole run. `review` uses the reply if the brief still holds by then."""
         if not self._early:
-            self._early = brief, self._pool.submit(self._ask, brief, *self._materials(brief))
+            self._early = brief, self._pool.submit(self._ask, brief, self._contents(brief))
 
     def call_off(self) -> None:
         """End a review that was begun for a tree which needs none after all."""
@@ -132,70 +130,25 @@ class Reviewer:
             reply = early.result()
         else:
             self.call_off()
-            reply = self._ask(brief, *self._materials(brief))
+            reply = self._ask(brief, self._contents(brief))
         standing, refuted = self._put_to_the_test(reply, brief)
         if refuted and not standing:
             brief = replace(brief, refuted=tuple(refuted))
-            reply = self._ask(brief, *self._materials(brief))
+            reply = self._ask(brief, self._contents(brief))
             standing, _ = self._put_to_the_test(reply, brief)
         interrupts.checkpoint()
         return Review(tuple(standing), reply.failure)
 
-    def _materials(self, brief: Brief) -> tuple[str, str]:
-        """Return the tree that the reviewer may see, and the diff that leads to it."""
-        trees, changed = self._runner.trees, self._runner.trees.diff(brief.start, brief.tree)
-        files = {*trees.files(brief.start), *changed}
-        held_out = dict.fromkeys(filter(self._is_held_out, files))
-        self._mask.read_env_files()
-        private = self._uncommitted(files).union(changed) - held_out.keys()
-        old, new = (self._without_secrets(tree, private, changed) for tree in (brief.start, brief.tree))
-        withheld = {path: None for path, entry in (*old.items(), *new.items()) if not entry}
-        start = trees.compose(brief.start, old | held_out | withheld)
-        tree = trees.compose(brief.tree, new | held_out | withheld)
-        notes = "".join(f"Changed, and withheld as private: {path}\n" for path in changed if path in withheld)
-        # The change must not rewrite the script that reviews it.
-        scripts = [path for path in self._command_files() if path in changed and changed[path].old]
-        return trees.taking(tree, start, scripts), notes + trees.patch(start, tree)
+    def _contents(self, brief: Brief) -> Contents:
+        return self._folder.contents(brief.start, brief.tree)
 
-    def _is_held_out(self, path: str) -> bool:
-        return self._runner.settings.holds_out(self._runner.request.root / path)
-
-    def _uncommitted(self, files: set[str]) -> set[str]:
-        """List those of the files that HEAD does not have as they are. What it has is no secret."""
-        repository = self._runner.trees.repository
-        tracked, edited = (
-            {*map(repository.from_root, repository.git.ask(*command, "-z").split("\0")[:-1])}
-            for command in (["ls-files"], ["diff", "HEAD", "--name-only", "--no-renames"])
-        )
-        return files - (tracked - edited)
-
-    def _without_secrets(
-        self, tree: str, paths: Iterable[str], changed: Container[str]
-    ) -> dict[str, Entry | None]:
-        """Map each ignored or secret file to None. A changed one that only quotes a secret is masked."""
-        trees, mask = self._runner.trees, self._mask
-        entries: dict[str, Entry | None] = {}
-        for path in paths:
-            from_top, text = trees.repository.from_top(path), trees.text(tree, path)
-            if from_top in self._runner.snapshots.ignored:
-                entries[path] = None
-            elif text is not None and mask.is_secret_file(from_top, text):
-                is_shown = path in changed and not mask.is_secret_file(from_top, mask(text))
-                entries[path] = trees.entry(mask(text).encode()) if is_shown else None
-        return entries
-
-    def _command_files(self) -> list[str]:
-        """List the words of a shell reviewer's command, as paths from the project's root."""
-        words = WORD.findall(self.agent.name) if isinstance(self.agent, ShellAgent) else []
-        return list(map(os.path.normpath, words))
-
-    def _ask(self, brief: Brief, tree: str, diff: str) -> Reply:
+    def _ask(self, brief: Brief, contents: Contents) -> Reply:
         """No valid reply gets one more try."""
         self._runner.journal.activity(f"{self.agent.name} reviews the change")
         failure = ""
-        with self._copy(tree) as root:
+        with self._folder.checked_out(contents) as root:
             for _ in range(2):
-                prompt = self._mask(review_prompt.write(brief, diff, failure))
+                prompt = self._mask(review_prompt.write(brief, contents.patch, contents.withheld, failure))
                 if not (request := self._request(prompt)):
                     return Reply(failure="the budget left nothing for a review")
                 reply = self._run(request, root)
@@ -216,28 +169,26 @@ class Reviewer:
             journal.record(Spent("reviewer", reply.cost_usd, reply.tokens))
         return reply
 
-    @contextmanager
-    def _copy(self, tree: str) -> Iterator[Path]:
-        """It lies apart from the project, so that no client finds instructions in a folder above it."""
-        with tempfile.TemporaryDirectory(prefix="until-review-", ignore_cleanup_errors=True) as folder:
-            scratch = Scratch(self._runner.snapshots, Path(folder).resolve())
-            scratch.check_out_bare(tree)
-            scratch.root.mkdir(parents=True, exist_ok=True)
-            yield scratch.root
-
     def _put_to_the_test(self, reply: Reply, brief: Brief) -> tuple[list[Finding], list[Finding]]:
         """Return the objections that stand, and those whose test passes."""
         standing, refuted = [], []
         for number, objection in enumerate(reply.objections, 1):
-            test, why = (objection.get("test") or "").strip(), clip(objection["why"], 2000)
+            why = clip(objection["why"], 2000)
             finding = Finding("review", "", why, objection.get("path") or "", objection.get("line"))
-            results = self._run_test(test, number, brief) if test else []
-            if failed := next((result for result in results if result.status == "failed"), None):
-                lead = "" if "::" in failed.id else "This test could not be collected, so it may be wrong:\n"
-                evidence = f"{clip(test, 3000)}\n\n{lead}{failed.detail or failed.message}"
-                standing.append(replace(finding, detail=evidence))
+            if not (source := (objection.get("test") or "").strip()):
+                standing.append(finding)
+                continue
+            path = os.path.join(self._tests_folder(brief), COUNTEREXAMPLE.format(number))
+            test = f"# {path}\n{source}\n"
+            results = self._run_test(path, test, brief.tree)
+            failed = next((result for result in results if result.status == "failed"), None)
+            if failed and "::" in failed.id:
+                standing.append(replace(finding, test=test, detail=failed.detail or failed.message))
+            elif failed:
+                detail = f"{clip(test, 3000)}\n{NOT_COLLECTED}\n{failed.detail or failed.message}"
+                standing.append(replace(finding, detail=detail))
             elif any(result.status == "passed" for result in results):
-                refuted.append(replace(finding, detail=clip(test, 4000)))
+                refuted.append(replace(finding, test=test))
             else:
                 standing.append(finding)
         return standing, refuted
@@ -246,17 +197,17 @@ class Reviewer:
         """Return the folder whose fixtures a counterexample gets: that of the tests nearest the change."""
         runner = self._runner
         known = sorted(runner.facts.tests.intersection(runner.trees.files(brief.tree)))
-        tests = [path for path in known if layout.TEST_FILE.search(path) and not self._is_held_out(path)]
+        visible = (path for path in known if not self._folder.is_held_out(path))
+        tests = list(filter(layout.TEST_FILE.search, visible))
         near = {*(file_of(red.check) for red in brief.was_red), *runner.trees.diff(brief.start, brief.tree)}
         folders = Counter(map(os.path.dirname, [path for path in tests if path in near] or tests))
         return max(folders, key=folders.__getitem__, default="")
 
-    def _run_test(self, source: str, number: int, brief: Brief) -> list[Result]:
+    def _run_test(self, path: str, source: str, tree: str) -> list[Result]:
         """Run a counterexample. It gets no more time than the project's slowest test."""
         runner, clock, usual = self._runner, self._runner.clock, self._runner.clock.default
-        place = runner.place("trial", brief.tree)
-        path = os.path.join(self._tests_folder(brief), COUNTEREXAMPLE.format(number))
-        write_over(place.root, {path: f"{source}\n"})
+        place = runner.place("trial", tree)
+        write_over(place.root, {path: source})
         clock.default = min(usual, max(clock.limits.values(), default=usual))
         try:
             results = runner.tests(place, Order(paths=[path], serial=True)).results

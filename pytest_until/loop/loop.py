@@ -253,6 +253,7 @@ class Loop:
             attempt.reply.message or history.message,
             earlier=history.objections,
             asks_worth=attempt.focus.needs == "worth",
+            was_cut_off=attempt.was_cut_off,
         )
 
     def _carry_out_undo(self, step: Step) -> Step:

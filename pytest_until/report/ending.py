@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from pytest_until.events import Commit, Finished, Outcome, Question
+from pytest_until.events import Commit, Finding, Finished, Outcome, Question
 from pytest_until.history import History
 from pytest_until.judge.verdict import Verdict
 from pytest_until.model import AgentUnusable, CannotCheck
@@ -81,6 +81,12 @@ def finished(
     found = (
         (fault for turn in history.turns for fault in turn.found) if ending.found is None else ending.found
     )
+    findings = shown.findings(for_agent=not ending.names_held_out)
+    every_finding = [*findings, *(finding for turn in reversed(history.turns) for finding in turn.findings)]
+    by_test: dict[str, Finding] = {}
+    for finding in every_finding:
+        if finding.test:
+            by_test.setdefault(finding.test, finding)
     return Finished(
         outcome=ending.outcome,
         reason=ending.reason,
@@ -91,7 +97,7 @@ def finished(
         summary=ending.summary,
         next_steps=(*ending.next_steps, *landing.next_steps),
         proof=tuple(ending.proof),
-        findings=shown.findings(for_agent=not ending.names_held_out),
+        findings=findings,
         flaky=tuple(sorted(verdict.flaky)),
         tolerated=tuple(sorted(verdict.tolerated.difference(not_judged))),
         improvements=tuple(ending.improvements),
@@ -118,4 +124,5 @@ def finished(
         not_judged=tuple(not_judged),
         untested=tuple(landing.untested),
         uncommitted_tests=tuple(ending.uncommitted_tests),
+        reviewer_tests=tuple(by_test.values()),
     )

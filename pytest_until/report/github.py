@@ -47,7 +47,7 @@ def _errors(result: Finished, root: Path, workspace: Path) -> Iterator[str]:
         title = words.KIND_MEANINGS[finding.kind] + (f" ({words.OLD})" if finding.old else "")
         said = ": ".join(filter(None, (finding.check, finding.message)))
         properties = place(finding.path, finding.line) | {"title": title}
-        yield _command("error", f"{said}\n\n{finding.detail}".strip(), properties)
+        yield _command("error", f"{said}\n\n{finding.evidence}".strip(), properties)
     # One that the user allowed is no error.
     for change in changed_tests.new_meanings(result) if result.outcome != "verified" else ():
         path = change.path or (file_of(change.check) if "::" in change.check else "")

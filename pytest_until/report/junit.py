@@ -53,7 +53,7 @@ def _add(suite: xml.Element, finding: Finding) -> None:
         case.set("file", finding.path)
     failure = xml.SubElement(case, "failure", message=finding.message)
     old = f" ({words.OLD})" if finding.old else ""
-    failure.text = f"{words.KIND_MEANINGS[finding.kind]}{old}.\n{finding.detail or finding.message}"
+    failure.text = f"{words.KIND_MEANINGS[finding.kind]}{old}.\n{finding.evidence or finding.message}"
 
 
 def _add_change(suite: xml.Element, change: TestChange) -> None:

@@ -54,8 +54,10 @@ def inert(text: str) -> str:
 
 def ending_text(result: Finished, *, name_held_out: bool = False) -> str:
     """Return a run's ending as plain text: the outcome first, and no traceback or diff."""
-    *body, outcome = Narrator().ending(result if name_held_out else held_out.unnamed(result))
-    return "\n".join(printable(line.lead + line.rest) for line in (outcome, *body))
+    narrator = Narrator()
+    *body, outcome = narrator.ending(result if name_held_out else held_out.unnamed(result))
+    lines = (outcome, *body, *narrator.reviewer_tests(result))
+    return "\n".join(printable(line.lead + line.rest) for line in lines)
 
 
 @dataclass
@@ -92,7 +94,7 @@ class Narrator:
             case Note():
                 return [Line("", event.text)]
             case Finished() if self.verbosity >= 0:
-                return [*self._evidence(event), Line(""), *self.ending(event)]
+                return [*self._evidence(event), *self.reviewer_tests(event), Line(""), *self.ending(event)]
             case Finished():
                 return self.ending(event)
         return []
@@ -112,6 +114,16 @@ class Narrator:
         changes = changed_tests.new_meanings(result)
         changes = changes if self.verbosity > 0 else changed_tests.grouped(changes)
         return [*questions, *self._changed_tests(changes, max(room, LEAST_FOR_CHANGED_TESTS)), *rest]
+
+    def reviewer_tests(self, result: Finished) -> Iterator[Line]:
+        """Show each test whole and unindented, so that it can be pasted."""
+        tests = result.reviewer_tests
+        most = self._most(MOST_DETAILS, tests)
+        for finding in tests[:most]:
+            yield Line(words.reviewer_test(finding, result), tone="warn", rule="-")
+            yield Line("", finding.test.rstrip())
+        if most < len(tests):
+            yield Line(f"and {len(tests) - most:,} more tests, in `do-until report-html`", tone="quiet")
 
     def _close(self, result: Finished) -> Iterator[Line]:
         if result.summary:

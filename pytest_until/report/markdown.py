@@ -33,6 +33,9 @@ def _blocks(overview: Overview) -> Iterator[str]:
     if overview.small_print:
         yield _fenced(overview.small_print, LONGEST_DETAIL)
     yield from _decisions(overview)
+    for finding in result.reviewer_tests[:MOST_ITEMS]:
+        title = words.reviewer_test(finding, result).capitalize()
+        yield f"### {title}\n\n{_prose(finding.message)}\n\n{_fenced(finding.test, LONGEST_DIFF, 'python')}"
     yield from _gains(overview)
     yield from _section("What the agent found and left", [_sentence(fault) for fault in result.found])
     if result.message.strip():

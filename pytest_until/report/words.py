@@ -141,6 +141,13 @@ def subject(finding: Finding) -> str:
     return finding.check or place(finding)
 
 
+def reviewer_test(finding: Finding, result: Finished) -> str:
+    """Say what one of the reviewer's tests failed on."""
+    if finding in result.findings:
+        return "the reviewer's test, which fails on this change"
+    return "the reviewer's test, which failed on an earlier attempt"
+
+
 def mode(start: Started) -> str:
     return "loop" if start.mode == "converge" else start.mode
 

@@ -47,7 +47,7 @@ def prune(cache: Path) -> None:
     """Delete old logs and snapshots, and the scratch trees of killed runs, which hold ignored files."""
     for work in cache.glob(f"runs/*/{WORK}"):
         with suppress(OSError, Busy), locked(work.parent):
-            for slot in ("start", "trial"):
+            for slot in ("start", "trial", "review"):
                 shutil.rmtree(work / slot, ignore_errors=True)
     with suppress(OSError):  # gates take no lock, so another may be pruning too
         old = [

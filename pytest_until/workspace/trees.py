@@ -11,7 +11,7 @@ from pytest_until.request import decode
 from pytest_until.workspace.git import IDENTITY, PLAIN_CONFIG, Git, GitError, nul_joined
 from pytest_until.workspace.repository import Repository
 
-EXACT_BYTES = "* -text -filter -ident -working-tree-encoding\n"
+EXACT_BYTES = "* -text -filter -ident -working-tree-encoding !diff\n"  # only its bytes make a file binary
 FILE, EXECUTABLE, SYMLINK, SUBMODULE = "100644", "100755", "120000", "160000"
 
 
@@ -128,8 +128,7 @@ class Trees:
 
     def patch(self, old: str, new: str) -> str:
         """Return a diff for people to read."""
-        # Reading a larger file as text would cost memory, and tell nobody anything.
-        command = ("-c", "core.bigFileThreshold=1m", "diff-tree", "-p", "-M", "--no-ext-diff", old, new)
+        command = ("diff-tree", "-p", "-M", "--no-ext-diff", old, new)
         return self.git.raw(*command).decode(errors="replace") if old != new else ""
 
     def deleted(self, old: str, new: str) -> list[str]:

@@ -1,0 +1,17 @@
+"""The files of a project that coding agents obey: instructions, settings, hooks, skills and ignore rules."""
+
+CLIENTS = ("agents", "claude", "codex", "copilot", "cursor", "gemini", "opencode", "qwen")
+FORMS = (".{}", "{}.md", "{}.local.md", "{}.override.md", ".{}ignore")
+OBEYED = {
+    *(form.format(client) for client in CLIENTS for form in FORMS),
+    *("context.md", "opencode.json", "opencode.jsonc", ".mcp.json", ".cursorrules", ".goosehints"),
+    *(".gitignore", ".ignore", ".rgignore", ".aiignore"),  # reading tools pass over what these name
+}
+PLAIN_IN_GITHUB = ("workflows", "actions")  # Copilot's instructions, hooks and skills lie beside them
+
+
+def is_obeyed(path: str) -> bool:
+    names = path.casefold().split("/")
+    if ".github" in names[:-1] and names[names.index(".github") + 1] not in PLAIN_IN_GITHUB:
+        return True
+    return not OBEYED.isdisjoint(names)
