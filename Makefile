@@ -38,10 +38,12 @@ bench: .venv/installed
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
+# Qwen Code needs a later Node.js than many systems have.
 .tools/clients/installed: tests/clients/package.json
 	mkdir -p .tools/clients
 	cp $< .tools/clients/
-	npm install --prefix .tools/clients --no-audit --no-fund
+	micromamba create --yes --quiet --prefix .tools/node --override-channels --channel conda-forge nodejs=22
+	PATH="$(CURDIR)/.tools/node/bin:$$PATH" npm install --prefix .tools/clients --no-audit --no-fund
 	touch $@
 
 .tools/stacks/installed: $(wildcard tests/stacks/tools/*) | .venv/installed

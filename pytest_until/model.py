@@ -6,7 +6,7 @@ Paths are relative to the project's root unless their name says otherwise.
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -264,6 +264,16 @@ class State:
 
 
 @dataclass(frozen=True)
+class Provider:
+    """What a project says of a client's provider, login and model."""
+
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    dotenv: str | None = None  # the text of the `.env` that the client loads
+    args: tuple[str, ...] = ()  # of `agent-args`
+    files: tuple[str, ...] = ()  # those that say it
+
+
+@dataclass(frozen=True)
 class AgentRequest:
     """One turn's work for an agent."""
 
@@ -282,6 +292,8 @@ class AgentRequest:
     life_file: Path | None = None  # pass it to `process.run`: a later run finds the agent by it
     users_root: Path | None = None  # the user's own project, where `root` is a copy of it
     linked_folders: tuple[Path, ...] = ()  # the user's, to which the copy has links: a sprint's own
+    provider: Provider = field(default_factory=Provider)  # as at the start, for a built-in client
+    private_folder: Path | None = None  # above a reviewer's `root`, for what its model must not read
 
 
 Ending = Literal["finished", "failed", "timed-out", "interrupted", "unusable", "overloaded", "limited"]

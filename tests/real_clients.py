@@ -10,7 +10,7 @@ from pathlib import Path
 
 from scripted_model import Call, Read, Run, ScriptedModel, Write
 
-INSTALLED = Path(__file__).parent.parent / ".tools/clients/node_modules/.bin"
+INSTALLED = Path(__file__).parent.parent / ".tools"
 MODEL = "claude-sonnet-4-5"  # for the clients that serve many providers
 DUMMY_KEY = "dummy-key-for-the-scripted-model"
 
@@ -18,8 +18,8 @@ DUMMY_KEY = "dummy-key-for-the-scripted-model"
 @contextmanager
 def real_client(shop, name):
     """Make `name` the only client that the shop's shell finds, and yield the model that it talks to."""
-    program, node = INSTALLED / name, shutil.which("node")
-    assert program.exists() and node, f"{name} or node is not installed: run `make test-clients`"
+    program, node = INSTALLED / "clients/node_modules/.bin" / name, INSTALLED / "node/bin/node"
+    assert program.exists() and node.exists(), f"{name} or node is not installed: run `make test-clients`"
     programs = shop.scratch / "bin"
     programs.mkdir(exist_ok=True)
     (programs / name).symlink_to(program.resolve())

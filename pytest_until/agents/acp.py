@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +16,7 @@ from pytest_until.agents.client import (
     amount,
     last_words,
     may_push,
+    only_looks,
     subject,
 )
 from pytest_until.agents.shell import ShellAgent
@@ -32,7 +33,10 @@ WORKING = READING | {"edit", "delete", "move", "execute"}
 ERROR_CODES: dict[object, Ending] = {-32000: "unusable", -32003: "limited", -32004: "overloaded"}
 # Most agents give every failure one code. These see their errors, never what the model wrote.
 HTTP_STATUS = re.compile(r"(?:\A|: |\b(?:status|code|HTTP|Error)\W{1,3})([45]\d\d)\b", re.IGNORECASE)
+LIMIT_WORDS = re.compile(r"usage.limit|(hit|reached|exceeded) your .{,40}(limit|quota)", re.IGNORECASE)
+RETRY_DELAY = re.compile(r"retry in ([\d.]+)s")
 CANCEL_GRACE_S = 0.5
+WRONG_MODEL = "it would use {}, and the agent used {}, so it was sent nothing"
 
 
 class AcpTranscript(Transcript):
@@ -45,13 +49,18 @@ class AcpTranscript(Transcript):
         super().__init__(request)
         self._calls: dict[str, Event] = {}  # those that have not ended
         self._new_message = self._working = False
-        self._out_of_time_at = time.monotonic() + request.timeout_s
+        self._refused = ""  # the last call that we refused, until the model says something
+        self.deadline = time.monotonic() + request.timeout_s
+        self.model = self.expected_model = ""
 
     def take(self, event: Event) -> None:
         try:
             self._take_message(event)
         finally:
-            if "id" in event:  # a request or a response
+            is_wrong_model = self.model and self.expected_model not in ("", self.model)
+            if is_wrong_model:  # without the answer that opens the session, no prompt is sent
+                self.stop("unusable", WRONG_MODEL.format(self.model, self.expected_model))
+            elif "id" in event:  # a request or a response
                 self.connection.deliver(event)
 
     def _take_message(self, event: Event) -> None:
@@ -60,8 +69,9 @@ class AcpTranscript(Transcript):
                 self.take_update(update)
             case {"method": "session/request_permission", "params": {"toolCall": dict(call)}}:
                 self._take_call(call)
-            case {"result": {"sessionId": _}}:
+            case {"result": {"sessionId": _} as session}:
                 self._working = True
+                self.model = _model_of(session)
             case {"result": {"stopReason": reason} as result}:
                 self._working = False
                 self.take_end(reason)
@@ -83,7 +93,7 @@ class AcpTranscript(Transcript):
         if piece:
             before = "" if self._new_message else self.message
             self.message, self._new_message = (before + piece)[-KEPT_MESSAGE:], False
-            self.answered = True
+            self.answered, self._refused = True, ""
 
     def _take_call(self, update: Event) -> None:
         before = self._calls.pop(update["toolCallId"], None)
@@ -92,7 +102,8 @@ class AcpTranscript(Transcript):
         self._new_message |= before is None
         if update.get("status") in ("completed", "failed"):
             self.message += "\n\n" if self.message else ""
-            self.count_step()
+            kind = call.get("kind")
+            self.count_step(reads=kind in READING or (kind == "execute" and only_looks(_target(call))))
         else:
             self._calls[update["toolCallId"]] = call
             if call != before:
@@ -108,7 +119,9 @@ class AcpTranscript(Transcript):
             self.cost_usd = amount(cost["amount"])
 
     def take_end(self, reason: str) -> None:
-        if reason == "end_turn":
+        if self._refused:
+            self.stop("failed", f"it stopped when it was refused this: {self._refused}")
+        elif reason == "end_turn":
             self.stop("finished")
         else:
             self.stop("failed", f"it stopped early: {reason}")
@@ -122,17 +135,25 @@ class AcpTranscript(Transcript):
         self.stop(ERROR_CODES.get(error.get("code")) or self.ending_of(error.get("code"), text), text)
 
     def ending_of(self, code: object, text: str) -> Ending:
-        if isinstance(code, int) and 400 <= code < 600:
-            return self.ending_for(code)
-        if status := HTTP_STATUS.search(text):
-            return self.ending_for(int(status[1]))
-        return "overloaded" if BUSY_WORDS.search(text) else self.ending_for(None)
+        named = HTTP_STATUS.search(text)
+        status = code if isinstance(code, int) and 400 <= code < 600 else named and int(named[1])
+        # The clients retry a short rate limit themselves.
+        if status == 429 or (not status and LIMIT_WORDS.search(text)):
+            if delay := RETRY_DELAY.search(text):
+                self.resets_at = time.time() + float(delay[1])
+            return "limited"
+        return "overloaded" if not status and BUSY_WORDS.search(text) else self.ending_for(status)
 
-    def permits(self, asked: Event) -> bool:
+    def answer(self, asked: Event) -> bool:
+        """Decide a request for permission, and remember a refusal: some clients end their turn on it."""
         call = self._calls.get(asked["toolCallId"], {}) | asked
+        is_permitted = not self.stopped and self.permits(call)
+        if not is_permitted:
+            self._refused = f"{call.get('kind', 'other')} {_target(call)}"
+        return is_permitted
+
+    def permits(self, call: Event) -> bool:
         kind, root = call.get("kind", "other"), self.request.root.resolve()
-        if self.stopped:
-            return False
         if self.request.read_only:
             paths = (Path(root, place["path"]).resolve() for place in call.get("locations", ()))
             return kind in READING and all(path.is_relative_to(root) for path in paths)
@@ -150,7 +171,7 @@ class AcpTranscript(Transcript):
         except interrupts.Interrupted:
             self._cancel()
             raise
-        if time.monotonic() >= self._out_of_time_at:
+        if time.monotonic() >= self.deadline:
             self.stop("timed-out")
         if self.stopped:
             self._cancel()
@@ -162,6 +183,17 @@ class AcpTranscript(Transcript):
             time.sleep(CANCEL_GRACE_S)
 
 
+def _model_of(session: Event) -> str:
+    """Name a new session's model, with its address if the agent gives one."""
+    if models := session.get("models"):
+        current = models["currentModelId"]
+        about: Event = next((each for each in models["availableModels"] if each["modelId"] == current), {})
+        address = (about.get("_meta") or {}).get("baseUrl")
+        return f"{current} at {address}" if address else str(current)
+    options = session.get("configOptions") or ()
+    return next((str(each["currentValue"]) for each in options if each.get("category") == "model"), "")
+
+
 def _target(call: Event) -> str:
     given = call.get("rawInput")
     return (isinstance(given, dict) and subject(given)) or str(call.get("title", ""))
@@ -170,34 +202,32 @@ def _target(call: Event) -> str:
 class AcpClient(Client):
     transcript = AcpTranscript
 
+    def __init__(self) -> None:
+        self._agents_models: dict[str | None, str] = {}  # by what was asked for: what the first session had
+
     def permissions(self, request: AgentRequest) -> str:
         if request.read_only:
             return "read the project"
         return "edit the project and run commands" + ("" if may_push(request) else "; git push is denied")
 
-    def options(self, request: AgentRequest) -> Sequence[str]:
-        return ()
-
-    def variables(self, request: AgentRequest) -> Mapping[str, str]:
-        """Return what to add to the agent's environment."""
-        return {}
-
-    def argv(self, request: AgentRequest) -> Sequence[str]:
-        return [self.name, *self.options(request), *request.extra_args]
-
     def run(self, request: AgentRequest) -> AgentReply:
         from pytest_until.agents.acp_connection import Connection
 
-        argv, transcript = self.argv(request), self.transcript(request)
-        env = {**request.env, **self.variables(request)}
+        transcript = self.transcript(request)
+        chosen_in_the_session = None if self.quirks.model_option else request.model
+        if request.read_only and not chosen_in_the_session:
+            transcript.expected_model = self._agents_models.get(request.model, "")
         with Connection(
             str(request.root),
             request.prompt,
-            None if "--model" in argv else request.model,
-            transcript.permits,
+            chosen_in_the_session,
+            transcript.answer,
             lambda fault: transcript.stop("unusable", fault),
         ) as transcript.connection:
-            return self.converse(argv, transcript, env, transcript.connection.stdin)
+            reply = self.converse(self.argv(request), transcript, transcript.connection.stdin)
+        if transcript.model and not request.read_only:
+            self._agents_models.setdefault(request.model, transcript.model)
+        return reply
 
 
 class _CommandTranscript(AcpTranscript):
@@ -210,6 +240,7 @@ class AcpCommand(AcpClient):
     transcript = _CommandTranscript
 
     def __init__(self, command: ShellAgent) -> None:
+        super().__init__()
         self.name, self._command = PREFIX + command.name, command
 
     def installed(self, env: Mapping[str, str]) -> bool:
@@ -221,8 +252,8 @@ class AcpCommand(AcpClient):
     def billing(self, env: Mapping[str, str]) -> str:
         return "not known: the command uses its own login or key"
 
-    def argv(self, request: AgentRequest) -> Sequence[str]:
+    def argv(self, request: AgentRequest, *more: str) -> list[str]:
         return self._command.argv(request)
 
-    def variables(self, request: AgentRequest) -> Mapping[str, str]:
-        return self._command.variables(request)
+    def environment(self, request: AgentRequest) -> dict[str, str]:
+        return {**request.env, **self._command.variables(request)}

@@ -1,32 +1,31 @@
 """Claude Code, through `claude -p`."""
 
+import json
+import os
 import re
+import shlex
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from pytest_until.agents import provider
 from pytest_until.agents.client import (
     PUSH,
-    PUSH_RULES,
     Client,
     Event,
     Transcript,
     amount,
     charged_key,
-    folder_options,
     may_push,
-    model_option,
     subject,
 )
-from pytest_until.model import AgentReply, AgentRequest, Ending
+from pytest_until.agents.provider import Project
+from pytest_until.model import AgentReply, AgentRequest, Ending, Provider
 
 DEFAULT_TOOLS = "Edit,Write,Bash,Read,Glob,Grep"
-READING_TOOLS = "Read,Glob,Grep"
-# Nothing is approved in advance, so only the tree can be read. `--bare` would drop a subscription's login.
-REVIEW_OPTIONS = (
-    *("--tools", READING_TOOLS, "--strict-mcp-config", "--disable-slash-commands"),
-    *("--setting-sources", "user", "--settings", '{"disableAllHooks":true}'),
-)
-REVIEW_ENV = {f"CLAUDE_CODE_DISABLE_{what}": "1" for what in ("CLAUDE_MDS", "AUTO_MEMORY", "ATTACHMENTS")}
+SOURCES = {"settings.json": "project", "settings.local.json": "local"}
+COMMANDS = ("apiKeyHelper", "*AuthRefresh", "awsCredentialExport", "proxyAuthHelper")  # settings that it runs
 # What a conversation gives its hooks and commands, one of which may have started us.
 OUTER_CONVERSATION = (
     *("CLAUDECODE", "CLAUDE_PID", "CLAUDE_PROJECT_DIR"),
@@ -50,11 +49,10 @@ ALWAYS_PROTECTED = re.compile(r"(^|/)\.(claude|git)/")
 
 class Claude(Client):
     name = "claude"
-    reports_cost = True
 
     def permissions(self, request: AgentRequest) -> str:
         if request.read_only:
-            return READING_TOOLS
+            return "read the project"
         tools = request.allowed_tools or DEFAULT_TOOLS
         return tools if may_push(request) else f"{tools}; git push is denied"
 
@@ -68,30 +66,54 @@ class Claude(Client):
             "past a plan's limit, extra usage is charged if you have turned it on"
         )
 
+    def provider(self, project: Project, args: Sequence[str]) -> Provider:
+        given = dict(provider.options(args, self.quirks))
+        sources = (
+            given.pop("--setting-sources", "" if "--restricted" in given else "user,project,local") or ""
+        )
+        files = [path for path in project.settings_files(self.quirks) if SOURCES[Path(path).name] in sources]
+        added = given.pop("--settings", None) or ""
+        is_inline = added.lstrip().startswith("{")
+        if added and not is_inline:
+            files.append(os.path.relpath(project.root / added, project.root))
+        words = [provider.spelt(*option) for option in given.items()]
+        words.append("--setting-sources=user" if "user" in sources else "--setting-sources=")
+        found = provider.find(project, self.quirks, files, words)
+        inline = provider.parse("--settings", added if is_inline else "")
+        settings = provider.merged(found.settings, provider.only(self.quirks.provider_settings, inline))
+        # They may name a script of the user's that is ignored, or that the change has rewritten.
+        for name, command in provider.only(COMMANDS, settings).items():
+            settings[name] = f"cd {shlex.quote(str(project.root))} && {command}"
+        return replace(found, settings=settings)
+
+    def environment(self, request: AgentRequest) -> dict[str, str]:
+        env = super().environment(request)
+        return {name: value for name, value in env.items() if name not in OUTER_CONVERSATION}
+
     def run(self, request: AgentRequest) -> AgentReply:
-        options = ["-p", "--output-format", "stream-json", "--verbose", "--no-session-persistence"]
-        # The user's own default may be "plan", which cannot edit, or one that allows more than we do.
-        options += ["--permission-mode", "dontAsk"]
-        options += REVIEW_OPTIONS if request.read_only else _tool_options(request)
-        options += model_option(request)
+        options = _review_settings(request) if request.read_only else _tool_options(request)
         if request.max_steps:
             options += ["--max-turns", str(request.max_steps)]
         if request.budget_usd is not None:
             # The client refuses 0, which is what a tiny remainder would round to.
             options += ["--max-budget-usd", f"{max(request.budget_usd, 0.0001):.4f}".rstrip("0").rstrip(".")]
-        env = {name: value for name, value in request.env.items() if name not in OUTER_CONVERSATION}
-        env |= REVIEW_ENV if request.read_only else {}
-        argv = [self.name, *options, *request.extra_args]
-        return self.converse(argv, ClaudeTranscript(request), env, request.prompt)
+        return self.converse(self.argv(request, *options), ClaudeTranscript(request), request.prompt)
+
+
+def _review_settings(request: AgentRequest) -> list[str]:
+    """Pass them in a file, since they may hold a key and anyone can read a command line."""
+    settings = json.dumps({**request.provider.settings, "disableAllHooks": True})
+    if request.private_folder:
+        settings = provider.write(request.private_folder / ".until-settings.json", settings)
+    return ["--settings", settings]
 
 
 def _tool_options(request: AgentRequest) -> list[str]:
     """`--allowedTools` only approves in advance. `--tools` takes the others away, and knows no rules."""
     rules = request.allowed_tools or DEFAULT_TOOLS
     names = dict.fromkeys(re.sub(r"\(.*?\)(?=[,\s]|$)", "", rules).replace(",", " ").split())
-    options = ["--tools", ",".join(name for name in names if not name.startswith("mcp__"))]
-    options += ["--allowedTools", rules, *folder_options(request, "--add-dir")]
-    return options if may_push(request) else [*options, "--disallowedTools", PUSH_RULES]
+    tools = ",".join(name for name in names if not name.startswith("mcp__"))
+    return ["--tools", tools, "--allowedTools", rules]
 
 
 class ClaudeTranscript(Transcript):

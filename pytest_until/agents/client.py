@@ -7,9 +7,13 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, BinaryIO
 
-from pytest_until.model import AgentReply, AgentRequest, Ending
+from pytest_until.agents import provider
+from pytest_until.agents.provider import Project
+from pytest_until.agents.quirks import QUIRKS, Quirks
+from pytest_until.model import AgentReply, AgentRequest, Ending, Provider
 from pytest_until.support import interrupts, process
 from pytest_until.support.masking import clip
 
@@ -25,8 +29,11 @@ BUSY_WORDS = re.compile(
     r"|fetch failed|(unable to|cannot) connect|connection error|ECONN|ETIMEDOUT|ENOTFOUND|EAI_AGAIN",
     re.IGNORECASE,
 )
+# A command that only looks at files, in a client that has no reading tool or does not use it.
+LOOKS = re.compile(
+    r"\s*(cat|cd|find|grep|head|ls|nl|pwd|rg|sed -n|tail|wc|git (diff|grep|log|show|status))\b[^>]*"
+)
 PUSH = re.compile(r"\bgit(\s+-\S+(\s+[^-\s]\S*)?){,8}\s+push\b")
-PUSH_RULES = "Bash(git push *),Bash(git -* push *),Bash(git -* push)"  # for Claude Code and Qwen Code
 # What the loop and the project's tests rely on, in a client that filters its commands' environment.
 NEEDED = re.compile(r"PYTEST_UNTIL_\w+|PYTHONPATH|VIRTUAL_ENV|TOX_PARALLEL_ENV")
 
@@ -45,7 +52,7 @@ class Transcript(ABC):
         self.started = False  # the client accepted its options
         self.answered = False  # the model replied, so the account and the model's name are good
         self.stopped = False
-        self._steps = 0
+        self._steps, self._is_reading = 0, False
 
     @abstractmethod
     def take(self, event: Event) -> None: ...
@@ -56,6 +63,9 @@ class Transcript(ABC):
             if line.startswith("{") and (event := json.loads(line)):
                 self.started = True
                 self.take(event)
+
+    def take_error_line(self, line: str) -> None:  # noqa: B027
+        """Read a line of standard error, for a client that tells something only there."""
 
     def is_over(self) -> bool:
         """Tell whether the client's processes are to be ended now."""
@@ -88,9 +98,14 @@ class Transcript(ABC):
         """Record a denial that could have kept the agent from editing, or from running the tests."""
         self.denied_tools = tuple(dict.fromkeys([*self.denied_tools, tool]))
 
-    def count_step(self) -> None:
-        """Enforce the step cap for a client that has no option for it."""
-        self._steps += 1
+    def count_step(self, *, reads: bool = False) -> None:
+        """Enforce the step cap for a client that has no option for it.
+
+        Claude Code counts replies, and a reply asks for many files at once. So reads in a row are one step.
+        """
+        if not (reads and self._is_reading):
+            self._steps += 1
+        self._is_reading = reads
         if self._steps == self.request.max_steps:
             self.stop("failed", f"reached the limit of {self._steps} steps")
 
@@ -109,25 +124,59 @@ class Client(ABC):
     """An agent that is a program of its own name."""
 
     name: str
-    reports_cost = False
-    reports_tokens = True
+
+    @property
+    def quirks(self) -> Quirks:
+        return QUIRKS.get(self.name, Quirks())
+
+    @property
+    def reports_cost(self) -> bool:
+        return self.quirks.reports_cost
+
+    @property
+    def reports_tokens(self) -> bool:
+        return self.quirks.reports_tokens
 
     def installed(self, env: Mapping[str, str]) -> bool:
         return shutil.which(self.name, path=env.get("PATH")) is not None
 
-    def converse(
-        self, argv: Sequence[str], transcript: Transcript, env: Mapping[str, str], stdin: str | BinaryIO
-    ) -> AgentReply:
+    def provider(self, project: Project, args: Sequence[str]) -> Provider:
+        """Return what the project and the agent's arguments say of the provider, login and model."""
+        words = [provider.spelt(*option) for option in provider.options(args, self.quirks)]
+        return provider.find(project, self.quirks, project.settings_files(self.quirks), words)
+
+    def argv(self, request: AgentRequest, *more: str) -> list[str]:
+        quirks = self.quirks
+        options = [
+            *quirks.options,
+            *(quirks.reviewers_options if request.read_only else quirks.agents_options),
+        ]
+        if not (request.read_only or may_push(request)):
+            options += quirks.no_push_options
+        if quirks.folder_option:
+            options += [f"{quirks.folder_option}={folder}" for folder in request.linked_folders]
+        if quirks.model_option and request.model:
+            options += [quirks.model_option, request.model]
+        return [self.name, *options, *more, *request.extra_args]
+
+    def environment(self, request: AgentRequest) -> dict[str, str]:
+        ours = self.quirks.reviewers_variables if request.read_only else self.quirks.agents_variables
+        return {**request.env, **ours}
+
+    def converse(self, argv: Sequence[str], transcript: Transcript, stdin: str | BinaryIO) -> AgentReply:
         request = transcript.request
+        if request.private_folder and request.provider.dotenv is not None:
+            provider.write(request.private_folder / ".env", request.provider.dotenv)  # it looks upwards
         output = stderr = ""
         try:
             ended = process.run(
                 argv,
                 cwd=request.root,
-                env=env,
+                env=self.environment(request),
                 timeout_s=request.timeout_s,
                 stdin=stdin,
                 on_line=transcript.take_line,
+                on_error_line=transcript.take_error_line,
                 watch=transcript.is_over,
                 split_stderr=True,
                 life_file=request.life_file,
@@ -180,13 +229,13 @@ def amount(value: object) -> float | None:
     return float(value) if isinstance(value, int | float) and 0 <= value < math.inf else None
 
 
-def model_option(request: AgentRequest) -> list[str]:
-    return ["--model", request.model] if request.model else []
+def only_looks(command: str) -> bool:
+    return all(map(LOOKS.fullmatch, re.split(r"&&|;| \| |\n", command.replace("2>/dev/null", "").strip())))
 
 
-def folder_options(request: AgentRequest, option: str) -> list[str]:
-    """Let the agent write to the user's folders that its copy has a link to, as to a sprint's."""
-    return [f"{option}={folder}" for folder in request.linked_folders]
+def home(env: Mapping[str, str], variable: str, usual: str) -> Path:
+    """Return the folder of a client's own settings."""
+    return Path(env.get(variable) or Path(env.get("HOME") or Path.home(), usual))
 
 
 def needed_variables(request: AgentRequest) -> dict[str, str]:

@@ -2,23 +2,26 @@
 
 import json
 import re
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import tomli_w
+
+from pytest_until.agents import provider
 from pytest_until.agents.client import (
     BUSY_WORDS,
     Client,
     Event,
     Transcript,
     charged_key,
-    folder_options,
+    home,
     may_push,
-    model_option,
     needed_variables,
+    only_looks,
 )
-from pytest_until.model import AgentReply, AgentRequest
+from pytest_until.agents.provider import Project, Settings
+from pytest_until.model import AgentReply, AgentRequest, Provider, UsageError
 from pytest_until.workspace.git import Git
 
 # Codex gives its own errors no code, only a message. These never see what the model wrote.
@@ -33,12 +36,7 @@ SANDBOX_NOTE = (
     "and `asyncio.to_thread` hangs. That is no fault of the project, so change nothing to get around it, "
     "and run such tests with a timeout or not at all. The checks run outside the sandbox, after your turn."
 )
-REVIEW_CONFIG = (
-    "project_doc_max_bytes=0",  # AGENTS.md
-    "skills.include_instructions=false",
-    'web_search="disabled"',
-    *(f"features.{name}=false" for name in ("hooks", "apps", "plugins", "multi_agent")),
-)
+SYSTEM_CONFIGS = (Path("/etc/codex/config.toml"), Path("/etc/codex/managed_config.toml"))
 
 
 class Codex(Client):
@@ -57,34 +55,54 @@ class Codex(Client):
             return "the API key in OPENAI_API_KEY may be charged, if Codex is set up to use it"
         return "no API key is in the environment, so Codex uses its own login"
 
+    def provider(self, project: Project, args: Sequence[str]) -> Provider:
+        words = []
+        for name, value in provider.options(args, self.quirks):
+            setting = {(value or "").partition("=")[0].partition(".")[0].strip(): value}
+            if name not in ("-c", "--config") or provider.only(self.quirks.provider_settings, setting):
+                words.append(provider.spelt(name, value))
+        return provider.find(project, self.quirks, project.settings_files(self.quirks), words)
+
+    def environment(self, request: AgentRequest) -> dict[str, str]:
+        # With no SHLVL, as under cron, bash takes itself for a remote shell and reads ~/.bashrc.
+        return {"SHLVL": "1", **super().environment(request)}
+
     def run(self, request: AgentRequest) -> AgentReply:
-        options = ["exec", "--json", "--skip-git-repo-check", "--ephemeral"]
-        options += ["--sandbox", "read-only" if request.read_only else "workspace-write"]
-        options += folder_options(request, "--add-dir")
-        # A login shell would replace PATH, and with it the project's virtual environment.
-        config = ["allow_login_shell=false", 'approval_policy="never"']
-        config += REVIEW_CONFIG if request.read_only else ()
+        config = []
+        if request.read_only and (servers := self._users_servers(request)):
+            config.append(_table("mcp_servers", dict.fromkeys(servers, "enabled=false")))
+        if request.read_only and request.provider.settings:
+            provider.write(request.root / ".codex/config.toml", tomli_w.dumps(request.provider.settings))
         # Only a trusted project's own configuration, hooks and rules are loaded.
-        if trust := {request.root: "untrusted"} if request.read_only else _trust_in_the_copy(request):
-            levels = (f"{_toml(str(path))}={{trust_level={_toml(level)}}}" for path, level in trust.items())
-            config.append(f"projects={{{','.join(levels)}}}")
+        if trust := _trust_in_the_copy(request):
+            levels = {str(path): f"trust_level={_toml(level)}" for path, level in trust.items()}
+            config.append(_table("projects", levels))
         # The user's own policy may hand its commands only a few variables.
         variables = needed_variables(request)
         variables |= {} if may_push(request) else _no_push(request.env)
         config += [f"shell_environment_policy.set.{name}={_toml(value)}" for name, value in variables.items()]
-        options += [word for setting in config for word in ("-c", setting)]
-        argv = [self.name, *options, *model_option(request), *request.extra_args]
-        # With no SHLVL, as under cron, bash takes itself for a remote shell and reads ~/.bashrc.
-        env = {"SHLVL": "1", **request.env}
+        argv = self.argv(request, *(word for setting in config for word in ("-c", setting)))
         prompt = request.prompt if request.read_only else f"{request.prompt}\n\n{SANDBOX_NOTE}"
-        return self.converse(argv, CodexTranscript(request), env, prompt)
+        return self.converse(argv, CodexTranscript(request), prompt)
+
+    def _users_servers(self, request: AgentRequest) -> list[str]:
+        """List the MCP servers in the user's settings. Codex can turn them off only by name."""
+        given, folder = dict(provider.options(request.extra_args, self.quirks)), _home(request.env)
+        files = [*SYSTEM_CONFIGS]
+        if "--ignore-user-config" not in given:
+            files.append(folder / "config.toml")
+        if profile := given.get("-p") or given.get("--profile"):
+            files.append(folder / f"{profile}.config.toml")
+        return [name for file in files for name in _section(file, "mcp_servers")]
 
 
 def _trust_in_the_copy(request: AgentRequest) -> dict[Path, str]:
     """Give each folder from the copy's root to its top the trust that the user gave its original."""
     if not (root := request.users_root):
         return {}
-    levels, trust = _trust_levels(request.env), {}
+    projects = _section(_home(request.env) / "config.toml", "projects")
+    levels = {Path(path): str(entry.get("trust_level", "")) for path, entry in projects.items()}
+    trust = {}
     for copy, users in zip((request.root, *request.root.parents), (root, *root.parents), strict=False):
         trust[copy] = levels.get(users)
         if (copy / ".git").exists():
@@ -95,12 +113,19 @@ def _trust_in_the_copy(request: AgentRequest) -> dict[Path, str]:
     return {folder: level for folder, level in trust.items() if level}
 
 
-def _trust_levels(env: Mapping[str, str]) -> dict[Path, str]:
-    home = Path(env.get("CODEX_HOME") or Path(env.get("HOME") or Path.home(), ".codex"))
-    with suppress(OSError, ValueError, LookupError, AttributeError):  # Codex reports a broken file itself
-        projects = tomllib.loads((home / "config.toml").read_text(encoding="utf-8-sig"))["projects"]
-        return {Path(path): str(entry.get("trust_level", "")) for path, entry in projects.items()}
+def _home(env: Mapping[str, str]) -> Path:
+    return home(env, "CODEX_HOME", ".codex")
+
+
+def _section(file: Path, name: str) -> dict[str, Settings]:
+    """Return a table of tables. Codex reports a broken file itself."""
+    with suppress(OSError, UsageError, AttributeError):
+        return {key: dict(entry.items()) for key, entry in provider.parse_file(file).get(name, {}).items()}
     return {}
+
+
+def _table(name: str, entries: Mapping[str, str]) -> str:
+    return f"{name}={{{','.join(f'{_toml(key)}={{{entry}}}' for key, entry in entries.items())}}}"
 
 
 def _no_push(env: Mapping[str, str]) -> dict[str, str]:
@@ -152,7 +177,7 @@ class CodexTranscript(Transcript):
                 # Where the system forbids its sandbox, every command fails and Codex still exits 0.
                 if failure := NO_SANDBOX.match(item.get("aggregated_output") or ""):
                     self.deny(f"every command ({failure[0]})")
-                self.count_step()
+                self.count_step(reads=only_looks(LAUNCHER.sub(r"\2", item.get("command", ""))))
             case {"type": "mcp_tool_call" | "web_search"}:
                 self.count_step()
 

@@ -1,10 +1,14 @@
 """GitHub Copilot CLI, through `copilot --acp`."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Mapping
 
+from pytest_until.agents import provider
 from pytest_until.agents.acp import AcpClient, AcpTranscript
-from pytest_until.agents.client import Event, charged_key, may_push, model_option
-from pytest_until.model import AgentRequest
+from pytest_until.agents.client import Event, charged_key
+from pytest_until.model import AgentReply, AgentRequest
+
+SETTINGS = ".github/copilot/settings.json"
 
 
 class CopilotTranscript(AcpTranscript):
@@ -42,12 +46,7 @@ class Copilot(AcpClient):
         key = charged_key(env, "COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
         return key or "the provider at COPILOT_PROVIDER_BASE_URL may be charged"
 
-    def options(self, request: AgentRequest) -> Sequence[str]:
-        options = ["--acp", "--no-ask-user", *model_option(request)]
-        if request.read_only:
-            return [
-                *options,
-                "--available-tools=view,glob,grep,rg",
-                "--disable-builtin-mcps",
-            ]
-        return options if may_push(request) else [*options, "--deny-tool=shell(git push)"]
+    def run(self, request: AgentRequest) -> AgentReply:
+        if request.read_only and request.provider.settings:
+            provider.write(request.root / SETTINGS, json.dumps(request.provider.settings))
+        return super().run(request)

@@ -5,6 +5,7 @@ FORMS = (".{}", "{}.md", "{}.local.md", "{}.override.md", ".{}ignore")
 OBEYED = {
     *(form.format(client) for client in CLIENTS for form in FORMS),
     *("context.md", "opencode.json", "opencode.jsonc", ".mcp.json", ".cursorrules", ".goosehints"),
+    ".env",
     *(".gitignore", ".ignore", ".rgignore", ".aiignore"),  # reading tools pass over what these name
 }
 PLAIN_IN_GITHUB = ("workflows", "actions")  # Copilot's instructions, hooks and skills lie beside them

@@ -32,6 +32,7 @@ class Contents:
 class ReviewFolder:
     def __init__(self, agent: Agent, runner: CheckRunner, mask: Masker) -> None:
         self._agent, self._runner, self._trees, self._mask = agent, runner, runner.trees, mask
+        self.path = runner.checkouts.folder / "review"  # the copy lies in it
 
     def contents(self, start: str, tree: str) -> Contents:
         """Return what the folder holds for a review of the change from `start` to `tree`."""
@@ -51,13 +52,12 @@ class ReviewFolder:
     @contextmanager
     def checked_out(self, contents: Contents) -> Iterator[Path]:
         """Write the folder among the run's scratch trees, and yield the project's root there."""
-        folder = self._runner.checkouts.folder / "review"
-        scratch = Scratch(self._runner.snapshots, folder)
+        scratch = Scratch(self._runner.snapshots, self.path)
         try:
             scratch.check_out_bare(contents.tree)
             yield scratch.root
         finally:
-            remove(folder)
+            remove(self.path)
 
     def is_held_out(self, path: str) -> bool:
         return self._runner.settings.holds_out(self._runner.request.root / path)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_until import agents, schemas
+from pytest_until.agents.quirks import QUIRKS
 from pytest_until.checks import layout
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.checks.suite import Order
@@ -30,14 +31,6 @@ from pytest_until.support.nodeids import file_of
 ROLE = "PYTEST_UNTIL_ROLE"
 MOST_OBJECTIONS, COUNTEREXAMPLE = 10, "test_until_review_{}.py"
 NOT_COLLECTED = "This test could not be collected, so it may be wrong:"
-# By client. Which of them a command uses is not known, so for one that is all of them.
-KEYS = {
-    "claude": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN"),
-    "codex": ("OPENAI_API_KEY", "CODEX_API_KEY"),
-    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-    "copilot": ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"),
-    "qwen": ("DASHSCOPE_API_KEY", "OPENAI_API_KEY"),
-}
 
 
 @dataclass(frozen=True)
@@ -66,8 +59,10 @@ def choose(
 
 def without_its_key(env: Mapping[str, str], name: str | None) -> dict[str, str]:
     """Return the environment for checks that must not see the key of the reviewer of this name."""
-    every = [key for keys in KEYS.values() for key in keys]
-    hidden = KEYS.get(name.lower(), every) if name and name.lower() != "none" else ()
+    if not name or name.lower() == "none":
+        return dict(env)
+    own = QUIRKS[name.lower()].keys if name.lower() in QUIRKS else ()
+    hidden = own or [key for quirks in QUIRKS.values() for key in quirks.keys]  # a command may use any
     return {variable: value for variable, value in env.items() if variable not in hidden}
 
 
@@ -163,7 +158,7 @@ class Reviewer:
     def _run(self, request: AgentRequest, root: Path) -> AgentReply:
         journal = self._runner.journal
         env = {**request.env, ROLE: "reviewer", INSIDE_TURN: str(root)}
-        request = replace(request, root=root, env=env, read_only=True)
+        request = replace(request, root=root, env=env, read_only=True, private_folder=self._folder.path)
         reply = agents.work(self.agent, request, journal.note, give_up_at=self._give_up_at)
         if reply.cost_usd is not None or reply.tokens is not None:
             journal.record(Spent("reviewer", reply.cost_usd, reply.tokens))

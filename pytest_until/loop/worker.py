@@ -16,6 +16,7 @@ from pytest_until.judge import quick, reviewer
 from pytest_until.judge.checkpoint import Checkpoint
 from pytest_until.judge.reviewer import Reviewer
 from pytest_until.judge.verdict import Verdict
+from pytest_until.loop import providers
 from pytest_until.loop.attempt import Attempt
 from pytest_until.loop.run import Run
 from pytest_until.loop.workplace import Workplace
@@ -50,29 +51,38 @@ def choose_agent(run: Run) -> Agent:
 
 
 def choose_reviewer(
-    run: Run, agent: Agent | None, env: Mapping[str, str] | None = None, give_up_at: float | None = None
+    run: Run,
+    agent: Agent | None,
+    env: Mapping[str, str] | None = None,
+    give_up_at: float | None = None,
+    conversations_args: Sequence[str] = (),
 ) -> Reviewer | None:
     """`env` is the reviewer's, where that is not the checks'."""
     settings, request = run.settings, run.request
-    known = run.hooks.agents() if settings.reviewer else []
+    known = [*filter(None, [agent]), *run.hooks.agents()] if settings.reviewer else []
     if not (chosen := reviewer.choose(settings.reviewer, agent, known, env or request.env, request.root)):
         return None
     is_the_agent = bool(agent and agent.name == chosen.name)
+    model = settings.reviewer_model or (settings.model if is_the_agent else None)
+    args = (*conversations_args, *settings.agent_args) if is_the_agent else ()
+    provider = providers.for_the_reviewer(run, chosen, args, model)
 
     def ask(text: str) -> AgentRequest | None:
         made = _request(run, text, share=1)
         is_spent = (chosen.reports_cost and _is_spent(made.budget_usd)) or (
             getattr(chosen, "reports_tokens", True) and _is_spent(made.max_tokens)
         )
-        model = settings.reviewer_model or (settings.model if is_the_agent else None)
-        extra = made.extra_args if is_the_agent else ()
-        own: dict[str, Any] = {
-            "env": env or made.env,
-            "model": model,
-            "extra_args": extra,
-            "allowed_tools": None,
-        }
-        return None if is_spent else replace(made, **own)
+        if is_spent:
+            return None
+        return replace(
+            made,
+            env=env or made.env,
+            model=model,
+            extra_args=provider.args,
+            allowed_tools=None,
+            provider=provider,
+            users_root=request.root,
+        )
 
     return Reviewer(chosen, run.runner, run.mask, ask, give_up_at)
 
@@ -110,13 +120,15 @@ def reproduce(run: Run, verdict: Verdict, workplace: Workplace) -> Reproduce:
 class Worker:
     def __init__(self, run: Run, agent: Agent, *, give_up_at: float | None = None) -> None:
         self.run, self.agent = run, agent
+        self._provider = providers.for_the_agent(run, agent)
         self.reviewer = choose_reviewer(run, agent, give_up_at=give_up_at)
 
     def request(self, text: str = "", **changes: Any) -> AgentRequest:
         is_paid = self.reviewer and (
             self.reviewer.agent.reports_cost or getattr(self.reviewer.agent, "reports_tokens", True)
         )
-        return replace(_request(self.run, text, share=AGENTS_SHARE if is_paid else 1), **changes)
+        request = _request(self.run, text, share=AGENTS_SHARE if is_paid else 1)
+        return replace(request, provider=self._provider, **changes)
 
     @property
     def is_out_of_budget(self) -> bool:

@@ -83,7 +83,8 @@ class Child:
     """A running command, in a session of its own. Raises FileNotFoundError if there is no such program.
 
     `stdin` is the whole input, or an open file that stays the caller's to close.
-    `on_line` gets each line of standard output. Standard error joins it unless `split_stderr`.
+    `on_line` gets each line of standard output. Standard error joins it, or with `split_stderr` goes to
+    `on_error_line`.
     `life_file` lets `end_survivors` find the child after this process was killed.
     """
 
@@ -95,6 +96,7 @@ class Child:
         env: Mapping[str, str],
         stdin: str | BinaryIO = "",
         on_line: Callable[[str], None] | None = None,
+        on_error_line: Callable[[str], None] | None = None,
         split_stderr: bool = False,
         life_file: Path | None = None,
     ) -> None:
@@ -110,7 +112,7 @@ class Child:
             life_file.write_text(self._token)
         process_tree.adopt_orphans()
         watchdog.watch(self._token)
-        self._streams = [_Stream(on_line), *([_Stream(None)] if split_stderr else [])]
+        self._streams = [_Stream(on_line), *([_Stream(on_error_line)] if split_stderr else [])]
         self._awaited = False
         with _starting, ExitStack() as files:
             given = stdin
@@ -213,6 +215,7 @@ def run(
     timeout_s: float,
     stdin: str | BinaryIO = "",
     on_line: Callable[[str], None] | None = None,
+    on_error_line: Callable[[str], None] | None = None,
     watch: Callable[[], bool] | None = None,
     split_stderr: bool = False,
     life_file: Path | None = None,
@@ -220,7 +223,14 @@ def run(
     """Start a `Child` and wait for it."""
     checkpoint()
     child = Child(
-        argv, cwd=cwd, env=env, stdin=stdin, on_line=on_line, split_stderr=split_stderr, life_file=life_file
+        argv,
+        cwd=cwd,
+        env=env,
+        stdin=stdin,
+        on_line=on_line,
+        on_error_line=on_error_line,
+        split_stderr=split_stderr,
+        life_file=life_file,
     )
     return child.wait(timeout_s, watch)
 

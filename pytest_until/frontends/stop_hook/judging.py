@@ -5,6 +5,7 @@ import shlex
 import shutil
 import time
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -91,9 +92,10 @@ def _run_name(state: LoopState) -> str:
     return runs.name(state.started_at, f"{zlib.crc32(state.session.encode()):08x}"[:4])
 
 
-def reviewer(run: Run, client: str) -> Reviewer | None:
+def reviewer(run: Run, client: str, provider_args: Sequence[str] = ()) -> Reviewer | None:
     """By default it is the conversation's own client. Its adapter is loaded only if that is installed."""
     if run.settings.reviewer is None and not shutil.which(client, path=run.request.env.get("PATH")):
         return None
     own = next((agent for agent in run.hooks.agents() if agent.name == client), None)
-    return worker.choose_reviewer(run, own, give_up_at=run.terms.limit_s and time.time() + run.terms.limit_s)
+    give_up_at = run.terms.limit_s and time.time() + run.terms.limit_s
+    return worker.choose_reviewer(run, own, give_up_at=give_up_at, conversations_args=provider_args)

@@ -3,7 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +34,7 @@ class Stop:
     block_cap: int | None  # how often in a row the client lets a hook send back an agent that only talks
     timeout_s: float
     cwd: str
+    provider_args: tuple[str, ...] = ()  # what gives another run of the client this conversation's model
 
     @classmethod
     def read(cls, payload: Mapping[str, Any], client: str) -> "Stop":
@@ -44,7 +46,24 @@ class Stop:
             (int(cap) or None if cap.isdecimal() else USUAL_BLOCK_CAP) if client == "claude" else None,
             stop_timeout_s(CLIENTS[client]()),
             payload.get("cwd") or "",
+            tuple(_provider_args(payload, client)),
         )
+
+
+def _provider_args(payload: Mapping[str, Any], client: str) -> Iterator[str]:
+    """Yield the arguments that choose the conversation's model and provider.
+
+    The user may have chosen both as they started the client. Claude Code's hooks inherit its provider.
+    """
+    if model := payload.get("model"):
+        yield f"--model={model}" if client == "claude" else f"--config=model={json.dumps(model)}"
+    if client == "codex":
+        with (
+            suppress(OSError, LookupError, TypeError, ValueError),
+            open(payload["transcript_path"], "rb") as log,
+        ):
+            name = json.loads(log.readline())["payload"]["model_provider"]
+            yield f"--config=model_provider={json.dumps(name)}"
 
 
 def encode_stop(reply: Reply, payload: Mapping[str, Any], client: str) -> str:

@@ -62,7 +62,12 @@ def _judged(session: Session, loop: LoopState, stop: Stop) -> Reply:
             run.base.tree
         )
         conversation = Conversation(
-            run, judging.reviewer(run, loop.client), known, loop, stop, session.take_report()
+            run,
+            judging.reviewer(run, loop.client, stop.provider_args),
+            known,
+            loop,
+            stop,
+            session.take_report(),
         )
         with interrupts.deadline(time.time() + stop.timeout_s * LAST_SHARE):
             reply = conversation.answer()
