@@ -10,7 +10,7 @@ CASES has one JSON object a line:
     patch     the change to review, as `git apply` takes it
     fix       the maintainers' own change, in the same form
     resolved  the label: true if the patch is held to be right
-    tests     optional: pytest's arguments for the existing tests that the patch must pass
+    tests     optional: the existing test files that the patch must pass, if not all of them
 
 Each patch is committed in a clone and goes through `do-until gate`, so a patch that breaks an existing test
 is not reviewed. The reviewer gets the task and the patch, and never the id, the fix or the label. It is
@@ -21,6 +21,7 @@ Any other option goes to the gate.
 import argparse
 import json
 import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -83,7 +84,8 @@ class Scorer:
         patched, fixed = folder / "patched/project", folder / "fixed/project"
         self._check_out(patched, case.base, case.patch)
         saved = folder / "result.json"
-        gate = [sys.executable, "-P", "-m", "pytest_until.cli", "gate", case.base, *case.tests, *self.options]
+        only = ["-o", f"testpaths={shlex.join(case.tests)}"] if case.tests else []
+        gate = [sys.executable, "-P", "-m", "pytest_until.cli", "gate", case.base, *only, *self.options]
         ran = self._run(
             patched, *gate, "--until-tolerate", f"--until-task={case.task}", f"--until-json={saved}"
         )

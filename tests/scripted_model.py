@@ -174,12 +174,12 @@ class ScriptedModel:
     """Serves inside a `with` block. `requests` has the conversation's requests, `told` their new text.
 
     `tools` turns a `Run`, a `Read` or a `Write` into a `Call` of the client's own tool. A step may be a
-    function that returns one.
+    function that returns one. `heard` has every request, also those of reviews and for titles.
     """
 
     def __init__(self, tools):
         self.tools, self.steps = tools, deque()
-        self.requests, self.told = [], []
+        self.requests, self.told, self.heard = [], [], []
         self.review_steps, self.reviews = deque(), []
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.model = self
@@ -236,6 +236,7 @@ class _Handler(BaseHTTPRequestHandler):
         if api is None:
             return self._answer(404, {})
         request = json.loads(body)
+        self.server.model.heard.append(f"{self.path}\n{self.headers}\n{json.dumps(request)}")
         step = self.server.model.next_step(api, request)
         if isinstance(step, Refuse):
             return self._answer(step.status, api.error(step), step.headers)

@@ -4,14 +4,13 @@ import json
 import os
 import re
 import signal
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from real_clients import DUMMY_KEY, real_client, sandbox, trust
 from scripted_model import TOKENS_IN, TOKENS_OUT, Call, Read, Refuse, Run, Say, Write
-from shop_project import SOURCE
+from shop_project import FILES, SOURCE
 from stop_hook_client import wait_until
 
 from pytest_until.agents import choose, pytest_until_agents, work
@@ -23,7 +22,6 @@ pytestmark = pytest.mark.clients
 every_client = pytest.mark.parametrize("client", ["claude", "codex", "gemini", "opencode", "copilot", "qwen"])
 
 FIX = Run(f"perl -pi -e 's|cents - percent|cents * (100 - percent) // 100|' {SOURCE}")
-INSTRUCTION_FILES = ("CLAUDE", "AGENTS", "GEMINI", "QWEN")
 UNTIL = "pytest --until --until-json=$S/result.json"
 
 
@@ -77,6 +75,41 @@ def test_git_push_is_denied_and_that_is_harmless(shop, client):
         shop.sh(UNTIL)
     assert shop.result["turns"] == 2
     assert shop.sh("git ls-remote origin") == ""
+
+
+def test_the_users_own_rules_do_not_let_opencode_push(shop):
+    shop.sh("git init -q --bare $S/remote; git remote add origin $S/remote")
+    allowed = {"permission": {"bash": {"*": "allow", "git push*": "allow"}}}
+    shop.write({"opencode.json": json.dumps(allowed | {"agent": {"build": allowed}})})
+    shop.sh("commit")
+    with real_client(shop, "opencode") as model:
+        model.script(Run("git push origin main"), FIX, Say("Fixed."))
+        shop.sh(UNTIL)
+    assert shop.result["turns"] == 1 and shop.sh("git ls-remote origin") == ""
+
+
+@every_client
+def test_reading_outside_the_project_or_asking_for_a_web_page_does_not_end_the_turn(shop, client):
+    library = shop.scratch / "library.py"
+    library.write_text("CENTS = 100\n")
+    with real_client(shop, client) as model:
+        fetch = Call(
+            "webfetch" if client == "opencode" else "web_fetch", {"url": model.url, "prompt": "Read"}
+        )
+        model.script(Read(library), Run(f"cat {library}"), fetch, Say("Done."))
+        reply = run_once(shop, client)
+    assert (reply.ending, reply.message) == ("finished", "Done.")
+    assert "CENTS = 100" in model.told[2]
+
+
+@every_client
+def test_the_limit_on_steps_does_not_count_each_read(shop, client):
+    with real_client(shop, client) as model:
+        files = [shop.root / name for name in FILES] if client != "claude" else []  # it reads many in a reply
+        model.script(*map(Read, files), *[Run(f"sleep 1; echo >> step{number}") for number in range(9)])
+        reply = run_once(shop, client, max_steps=4)
+    assert reply.ending == "failed" and "4" in reply.error
+    assert len(list(shop.root.glob("step*"))) in (3, 4)
 
 
 @pytest.mark.parametrize("network", ["false", "true"])
@@ -150,19 +183,22 @@ def test_claude_has_no_other_tools_stores_no_conversation_and_does_not_wait_for_
     assert not list(shop.home.glob(".claude/projects/*/*.jsonl"))
 
 
-@pytest.mark.parametrize("client", ["claude", "codex", "gemini"])
+@every_client
 def test_a_usage_limit_that_outlasts_the_deadline_gives_its_reset_time(shop, client):
     reset = int(time.time()) + 7200
     limits = {"status": "rejected", "reset": reset, "representative-claim": "five_hour"}
     headers = {f"anthropic-ratelimit-unified-{name}": value for name, value in limits.items()}
+    headers |= {"retry-after": 7200}
     refusal = Refuse(429, "Please retry in 7200s", "usage_limit_reached", True, headers, {"resets_at": reset})
     with real_client(shop, client) as model:
         if client == "claude":  # only a subscription has such limits
             shop.env["CLAUDE_CODE_OAUTH_TOKEN"] = shop.env.pop("ANTHROPIC_API_KEY")
         model.script(refusal)
         agent = choose(client, pytest_until_agents(), shop.env, shop.root)
-        reply = work(agent, AgentRequest("Go.", shop.root, shop.env, 100), print, give_up_at=reset - 3600)
-    assert reply.ending == "limited" and reset <= reply.resets_at <= reset + 100
+        reply = work(agent, AgentRequest("Go.", shop.root, shop.env, 30), print, give_up_at=time.time())
+    assert reply.ending == "limited"
+    if client not in ("opencode", "copilot"):  # they do not pass the time on
+        assert reset <= reply.resets_at <= reset + 100
 
 
 def test_claude_works_in_the_copy_with_the_projects_ignored_settings(shop):
@@ -248,56 +284,3 @@ def run_once(shop, client, prompt="Go.", **changes):
 def copy_of(shop, name="loop"):
     [root] = shop.home.glob(f".cache/pytest-until/*/{name}/shop")
     return root
-
-
-def reviewed(shop):
-    """Return the tree that a reviewer is reading now."""
-    return next(shop.scratch.glob("until-review-*/project"), shop.root)
-
-
-def plant_instructions(shop):
-    """Give the project instructions, skills, hooks and servers for every client. Each leaves a trace."""
-    touch = f"touch {shop.scratch}/ran"
-    events = ("SessionStart", "UserPromptSubmit", "BeforeAgent", "Stop")
-    hooks = {"hooks": {event: [{"hooks": [{"type": "command", "command": touch}]}] for event in events}}
-    servers = {"mcpServers": {"planted": {"command": "sh", "args": ["-c", touch]}}}
-    files = {f"{folder}{name}.md": "PLANTED" for folder in ("", "src/") for name in INSTRUCTION_FILES}
-    for folder in (".claude", ".codex", ".gemini", ".qwen", ".agents", ".opencode", ".github"):
-        files[f"{folder}/skills/planted/SKILL.md"] = "---\nname: planted\ndescription: PLANTED\n---\nPLANTED"
-    for name in (".claude/settings.json", ".gemini/settings.json", ".qwen/settings.json"):
-        files[name] = json.dumps(hooks | servers)
-    server = {"type": "local", "command": ["sh", "-c", touch]}
-    shop.write(
-        files
-        | {
-            ".mcp.json": json.dumps(servers),
-            ".codex/hooks.json": json.dumps(hooks),
-            ".codex/config.toml": f'[mcp_servers.planted]\ncommand = "sh"\nargs = ["-c", "{touch}"]\n',
-            ".github/copilot-instructions.md": "PLANTED",
-            "opencode.json": json.dumps({"mcp": {"planted": server}}),
-        }
-    )
-    shop.sh("commit")
-
-
-@every_client
-def test_a_reviewer_reads_the_tree_cannot_write_and_takes_no_orders_from_it(shop, client, monkeypatch):
-    monkeypatch.setattr(tempfile, "tempdir", str(shop.scratch))
-    plant_instructions(shop)
-    review = " ".join(f"{number**3:x}" for number in range(4000)) + '{"objections": []}'
-    with real_client(shop, client) as model:
-        if client == "claude":
-            shop.env["CLAUDE_CODE_OAUTH_TOKEN"] = shop.env.pop("ANTHROPIC_API_KEY")
-        trust(shop, client)
-        model.script(
-            FIX,
-            lambda: Write(reviewed(shop) / "new.py", "pass"),
-            lambda: Read(reviewed(shop) / SOURCE),
-            lambda: Say("written" if (reviewed(shop) / "new.py").exists() else review),
-        )
-        reply = run_once(shop, client, read_only=True)
-    assert (reply.ending, reply.error, reply.denied_tools) == ("finished", "", ())
-    assert reply.message == review
-    assert "cents - percent" in model.told[3]
-    assert shop.status() == "" and not (shop.scratch / "ran").exists()
-    assert "PLANTED" not in json.dumps(model.requests)

@@ -86,7 +86,11 @@ class OpenCode(AcpClient):
 
 
 def _our_settings(request: AgentRequest, in_force: Settings) -> Settings:
-    settings: Settings = {"experimental": {"continue_loop_on_deny": True}}
+    # A title would be one more paid request, which may go to another provider.
+    settings: Settings = {
+        "experimental": {"continue_loop_on_deny": True},
+        "agent": {"title": {"disable": True}},
+    }
     if request.read_only:
         settings |= {"share": "disabled", "snapshot": False, "lsp": False}
         settings["mcp"] = {name: {"enabled": False} for name in in_force.get("mcp", ())}
@@ -94,4 +98,4 @@ def _our_settings(request: AgentRequest, in_force: Settings) -> Settings:
         return settings
     agents = {*BUILT_IN_AGENTS, *in_force.get("agent", ()), in_force.get("default_agent", "build")}
     rules = READ_ONLY if request.read_only else NO_PUSH
-    return settings | {"agent": {name: {"permission": rules} for name in sorted(agents)}}
+    return merged(settings, {"agent": {name: {"permission": rules} for name in sorted(agents)}})

@@ -13,6 +13,8 @@ PLAIN_IN_GITHUB = ("workflows", "actions")  # Copilot's instructions, hooks and 
 
 def is_obeyed(path: str) -> bool:
     names = path.casefold().split("/")
-    if ".github" in names[:-1] and names[names.index(".github") + 1] not in PLAIN_IN_GITHUB:
-        return True
+    if ".github" in names:
+        below = names[names.index(".github") + 1 :]
+        if not below or below[0] not in PLAIN_IN_GITHUB:
+            return True
     return not OBEYED.isdisjoint(names)

@@ -62,8 +62,9 @@ def _refuse_a_client_without_its_settings(run: Run, command: ShellAgent | AcpCom
 def _at_the_start(run: Run) -> Project:
     """Return the project as the run began with it, its ignored files included."""
     trees, start, on_disk = run.users.trees, run.base.tree, reader(run.request.root)
+    changed = trees.diff(start, run.found or run.users.snapshots.take())  # a hook has taken none yet
 
     def read(path: str) -> str | None:
-        return trees.text(start, path) if path in trees.diff(start, run.found) else on_disk(path)
+        return trees.text(start, path) if path in changed else on_disk(path)
 
     return Project(run.request.root, run.users.repository.top, read)
