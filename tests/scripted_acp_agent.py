@@ -19,7 +19,7 @@ MODELS = {
     "id": "m",
     "name": "Model",
     "category": "model",
-    "currentValue": "a",
+    "currentValue": os.environ.get("ACP_MODEL", "a"),
     "options": [],
 }
 RESULTS = {

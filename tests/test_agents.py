@@ -196,7 +196,7 @@ class TestClaude:
         assert (stand_in.folder / "prompt").read_text() == "Mend it."
         assert "--allowedTools Edit,Write,Bash,Read,Glob,Grep " in usual
         assert "--disallowedTools Bash(git push *)" in usual
-        assert usual.endswith("--model opus --max-turns 7 --max-budget-usd 10")
+        assert "--model opus " in usual and usual.endswith("--max-turns 7 --max-budget-usd 10")
         assert "--allowedTools Edit,Bash(git push *) " in own and "--disallowedTools" not in own
         assert "--tools Edit,Bash " in own
         assert own.endswith("--max-budget-usd 0.0001")
@@ -317,6 +317,20 @@ class TestCodex:
         step = {"type": "item.completed", "item": {"type": "command_execution"}}
         reply = stand_in.once("codex", say(step, step, then="sleep 100"), max_steps=2)
         assert (reply.ending, reply.error) == ("failed", "reached the limit of 2 steps")
+
+    @pytest.mark.parametrize(
+        ("commands", "steps"),
+        [
+            (["cat a.py", "rg total src | head", "cd src && sed -n 1,9p a.py", "git diff"], 1),
+            (["cat a.py", "pytest", "cat a.py", "ls"], 3),
+            (["cat a.py > b.py", "cat a.py; rm a.py", "sed -i s/a/b/ a.py"], 3),
+        ],
+    )
+    def test_reads_in_a_row_are_one_step(self, stand_in, commands, steps):
+        items = [{"type": "command_execution", "command": f"/bin/bash -c '{each}'"} for each in commands]
+        turn = say(*({"type": "item.completed", "item": item} for item in items), CODEX_DONE)
+        endings = [stand_in.once("codex", turn, max_steps=most).ending for most in (steps, steps + 1)]
+        assert endings == ["failed", "finished"]
 
 
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini"])

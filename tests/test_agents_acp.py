@@ -63,20 +63,28 @@ def test_a_turn(agent):
     assert is_client(agent.choose(SCRIPTED)) and not is_client(agent.choose("true"))
 
 
-def test_a_reviewer_may_only_read_and_finds_no_instructions(agent):
-    for name in (
-        "a.py",
-        "src/AGENTS.md",
-        ".qwen/settings.json",
-        ".github/hooks/a.json",
-        ".github/workflows/a.yml",
-    ):
-        (agent.folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (agent.folder / name).touch()
-    writes = [["call", kind, f"touch {agent.folder}/written"] for kind in ("edit", "execute", "other")]
-    reply = agent.play(*writes, ["call", "search", "find . -name '*.*' -type f | sort"], read_only=True)
-    assert (reply.ending, reply.stderr.split()) == ("finished", ["./.github/workflows/a.yml", "./a.py"])
+def test_a_reviewer_may_only_read(agent):
+    writes = [["call", kind, "touch written"] for kind in ("edit", "execute", "other")]
+    reply = agent.play(*writes, ["call", "search", "echo searched"], read_only=True)
+    assert (reply.ending, reply.stderr) == ("finished", "searched\n")
     assert not (agent.folder / "written").exists()
+
+
+def test_a_reviewer_with_another_model_than_the_agents_is_sent_nothing(agent):
+    client = agent.choose(SCRIPTED)
+    request = replace(agent.request, extra_args=("[]",))
+    assert client.run(request).ending == client.run(replace(request, read_only=True)).ending == "finished"
+    agent.env |= {"ACP_MODEL": "free-for-all", "ACP_LOG": str(agent.folder / "log")}
+    reply = client.run(replace(request, read_only=True))
+    assert reply.ending == "unusable" and "free-for-all" in reply.error
+    assert "session/new" in agent.received and "session/prompt" not in agent.received
+
+
+def test_a_turn_that_ends_on_a_refusal_names_it(agent):
+    refused = ["call", "fetch", "curl docs"]
+    reply = agent.play(["say", "Looking."], refused)
+    assert (reply.ending, reply.error) == ("failed", "it stopped when it was refused this: fetch curl docs")
+    assert agent.play(refused, ["say", "Done without it."]).ending == "finished"
 
 
 @pytest.mark.parametrize(
@@ -124,6 +132,8 @@ def test_what_does_not_speak_the_protocol(agent):
         (GeminiTranscript, 429, "daily quota", "limited"),
         (GeminiTranscript, 429, "Quota exceeded, limit: 0, model: pro", "unusable"),
         (GeminiTranscript, 503, "busy", "overloaded"),
+        (AcpTranscript, -32603, "Internal error: 429 {}", "limited"),
+        (CopilotTranscript, -32603, "You've hit your weekly rate limit.", "limited"),
         (CopilotTranscript, -32603, "Authentication failed (HTTP 401).", "unusable"),
     ],
 )

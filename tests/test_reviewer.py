@@ -1,5 +1,6 @@
 """The reviewer, the agent's report and declared changes, in the plain loop and at the gate."""
 
+import html
 import json
 import random
 
@@ -97,7 +98,7 @@ def test_counterexamples_send_a_fitted_formula_back_and_the_reviewer_sees_nothin
         esac
         """,
     )
-    shop.drive(f"--until --until-holdout=held {REVIEWER}")
+    output = shop.drive(f"--until --until-holdout=held {REVIEWER}")
     assert (shop.result["turns"], shop.result["reviewed"]) == (2, True)
     assert "assert -1900 == 50" in shop.prompt(2)
     assert "could not be collected" in shop.prompt(2)
@@ -110,6 +111,19 @@ def test_counterexamples_send_a_fitted_formula_back_and_the_reviewer_sees_nothin
     assert "def total" in seen
     assert not [word for word in (secret, "p4ssw0rd", "UNSEEN") if word in seen]
     assert shop.status() == " M src/shop/prices.py\n?? secrets.toml\n"
+    assert "failed on an earlier attempt" in output and fails in output and passes not in output
+
+
+def test_the_reviewers_failing_test_is_handed_over_ready_to_paste(shop):
+    shop.sh("git checkout -qb change; swap $SRC 'cents - percent' 'cents - percent * 40'; commit")
+    test = counterexample(f"discounted(100, 50) == 50, '<b>{'a long line ' * 20}'")
+    reviewer(shop, says(("it is fitted", test)))
+    shop.env |= {"GITHUB_ACTIONS": "true", "GITHUB_STEP_SUMMARY": str(shop.scratch / "summary.md")}
+    output = shop.drive(f"--until-gate=main {REVIEWER} --until-html=$S/report.html", status=1)
+    [shown] = [finding["test"] for finding in shop.result["reviewer_tests"]]
+    assert shown == f"# tests/test_until_review_1.py\n{test}"
+    assert "fails on this change" in output and f"\n{shown}" in output and shown in shop.read("../summary.md")
+    assert shown in html.unescape(shop.read("../report.html")) and "<b>a" not in shop.read("../report.html")
 
 
 def test_an_objection_that_stands_waits_for_a_person_and_is_not_asked_away(shop):

@@ -49,7 +49,7 @@ class AcpTranscript(Transcript):
         super().__init__(request)
         self._calls: dict[str, Event] = {}  # those that have not ended
         self._new_message = self._working = False
-        self._refused = ""  # the last call that we refused, until the model says something
+        self._refused = ""  # the last call that we refused, until the model goes on
         self.deadline = time.monotonic() + request.timeout_s
         self.model = self.expected_model = ""
 
@@ -148,8 +148,7 @@ class AcpTranscript(Transcript):
         """Decide a request for permission, and remember a refusal: some clients end their turn on it."""
         call = self._calls.get(asked["toolCallId"], {}) | asked
         is_permitted = not self.stopped and self.permits(call)
-        if not is_permitted:
-            self._refused = f"{call.get('kind', 'other')} {_target(call)}"
+        self._refused = "" if is_permitted else f"{call.get('kind', 'other')} {_target(call)}"
         return is_permitted
 
     def permits(self, call: Event) -> bool:
