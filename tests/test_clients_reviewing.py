@@ -111,6 +111,18 @@ def test_a_branch_cannot_choose_where_its_review_goes(shop, client):
     require_only(gateway, personal)
 
 
+def test_in_a_linked_worktree_claude_keeps_the_provider_of_the_main_one(shop):
+    with real_client(shop, "claude") as personal, ScriptedModel(TOOLS["claude"]) as gateway:
+        choose_in_claudes_settings(shop, gateway.url)
+        shop.sh("commit; git worktree add -q ../linked/shop")
+        shop.root = shop.scratch / "linked/shop"
+        shop.write({".claude/settings.local.json": json.dumps({"env": {"ANTHROPIC_BASE_URL": personal.url}})})
+        gateway.script(Say("It is the client's own choice."), FIX, Say("Fixed."))
+        assert "own choice" in shop.sh("echo Hello | claude -p")
+        shop.sh(UNTIL)
+    require_only(gateway, personal)
+
+
 def test_the_review_of_a_claude_conversation_reaches_the_projects_provider(shop):
     with real_client(shop, "claude") as personal, ScriptedModel(TOOLS["claude"]) as gateway:
         choose_in_claudes_settings(shop, gateway.url)

@@ -15,7 +15,7 @@ GATEWAY = {"env": {"ANTHROPIC_BASE_URL": "http://gateway.invalid"}}
 
 
 def provider(root, client, *args):
-    return CLIENTS[client].provider(Project(root, root, reader(root)), args)
+    return CLIENTS[client].provider(Project(root, root, root, reader(root)), args)
 
 
 @pytest.mark.parametrize(

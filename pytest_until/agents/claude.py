@@ -92,6 +92,10 @@ class Claude(Client):
 
     def run(self, request: AgentRequest) -> AgentReply:
         options = _review_settings(request) if request.read_only else _tool_options(request)
+        # From a copy it cannot find the settings of the user's main git worktree.
+        if request.life_file and any(path.startswith("..") for path in request.provider.files):
+            file = request.life_file.with_name("claude-settings.json")
+            options += ["--settings", provider.write(file, json.dumps(request.provider.settings))]
         if request.max_steps:
             options += ["--max-turns", str(request.max_steps)]
         if request.budget_usd is not None:

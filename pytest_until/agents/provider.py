@@ -24,12 +24,13 @@ class Project:
 
     root: Path
     top: Path
+    main_worktree: Path
     read: Callable[[str], str | None]
 
     def settings_files(self, quirks: Quirks) -> list[str]:
         between = [folder for folder in (self.root, *self.root.parents) if folder.is_relative_to(self.top)]
         paths = (
-            pattern.format(root=self.root, top=self.top, each=folder)
+            pattern.format(root=self.root, top=self.top, main=self.main_worktree, each=folder)
             for pattern in quirks.settings_files
             for folder in reversed(between)
         )

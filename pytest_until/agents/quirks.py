@@ -28,6 +28,7 @@ class Quirks:
 
     # Where a project can choose its provider, login and model. A reviewer gets these and nothing else.
     # {root} and {top} are the project's and the repository's, and {each} is every folder from top to root.
+    # {main} is the top of the main git worktree.
     settings_files: tuple[str, ...] = ()  # a later one wins
     provider_settings: tuple[str, ...] = ()  # dotted names; * stands for any text within a name
     provider_options: tuple[str, ...] = ()  # in `agent-args`; one that takes a value ends in =
@@ -55,6 +56,7 @@ QUIRKS = {
             "{root}/.claude/settings.json",
             "{root}/.claude/settings.local.json",
             "{top}/.claude/settings.local.json",
+            "{main}/.claude/settings.local.json",
         ),
         provider_settings=(
             *("env", "model", "modelOverrides", "availableModels", "fallbackModel", "effortLevel"),

@@ -50,9 +50,11 @@ def _refuse_a_client_without_its_settings(run: Run, command: ShellAgent | AcpCom
         if not isinstance(client, Client) or client.name not in words:
             continue
         for path in client.provider(start, ()).files:
-            text = run.users.trees.text(run.base.tree, path)
-            is_lacking = isinstance(command, AcpCommand) or text is None or run.mask.secrets_in(text)
-            if is_lacking and start.root.joinpath(path).resolve().is_relative_to(start.top):
+            is_inside = start.root.joinpath(path).resolve().is_relative_to(start.top)
+            if path.endswith(".env") and not is_inside:
+                continue  # the user's own
+            text = run.users.trees.text(run.base.tree, path) if is_inside else None
+            if isinstance(command, AcpCommand) or text is None or run.mask.secrets_in(text):
                 raise UsageError(
                     f"the reviewer's folder would lack {path}, so `{command.name}` might send your code to "
                     f"another provider. Use --until-reviewer={client.name}, which is given those settings."
@@ -67,4 +69,8 @@ def _at_the_start(run: Run) -> Project:
     def read(path: str) -> str | None:
         return trees.text(start, path) if path in changed else on_disk(path)
 
-    return Project(run.request.root, run.users.repository.top, read)
+    repository = run.users.repository
+    main_worktree = (
+        repository.common_dir.parent if repository.git_dir != repository.common_dir else repository.top
+    )
+    return Project(run.request.root, repository.top, main_worktree, read)
