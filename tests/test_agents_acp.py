@@ -133,6 +133,7 @@ def test_what_does_not_speak_the_protocol(agent):
         (GeminiTranscript, 429, "Quota exceeded, limit: 0, model: pro", "unusable"),
         (GeminiTranscript, 503, "busy", "overloaded"),
         (AcpTranscript, -32603, "Internal error: 429 {}", "limited"),
+        (AcpTranscript, -32603, "Error 429: Insufficient balance", "unusable"),
         (CopilotTranscript, -32603, "You've hit your weekly rate limit.", "limited"),
         (CopilotTranscript, -32603, "Authentication failed (HTTP 401).", "unusable"),
     ],

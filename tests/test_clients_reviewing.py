@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from real_clients import TOOLS, real_client, trust
+from real_clients import MODEL, TOOLS, real_client, trust
 from scripted_model import Read, Run, Say, ScriptedModel, Write
 from shop_project import SOURCE
 from test_clients import FIX, UNTIL, every_client
@@ -103,12 +103,63 @@ def test_a_branch_cannot_choose_where_its_review_goes(shop, client):
     with real_client(shop, client) as personal, ScriptedModel(TOOLS[client]) as gateway:
         CHOOSE[client](shop, gateway.url)
         shop.sh(f"""
-            : > .gitignore; echo __pycache__ >> .gitignore; echo .env >> .gitignore; echo build >> .gitignore
-            commit; git checkout -qb change; fix
+            test ! -d .claude || git add -f .claude; commit; git checkout -qb change; fix
             for file in $(git grep -l {gateway.url}); do swap $file {gateway.url} {personal.url}; done; commit
         """)
         shop.sh(f"do-until gate main --until-reviewer={client}", status=None)
     require_only(gateway, personal)
+
+
+def test_the_gate_takes_the_provider_from_settings_that_are_not_committed(shop):
+    shop.sh("git checkout -qb change; fix; commit")
+    with real_client(shop, "opencode") as personal, ScriptedModel(TOOLS["opencode"]) as gateway:
+        choose_in_opencodes_settings(shop, gateway.url)
+        shop.sh("do-until gate main --until-reviewer=opencode")
+    require_only(gateway, personal)
+
+
+def test_opencode_keeps_the_model_of_its_agent_however_large_its_settings(shop):
+    with real_client(shop, "opencode") as personal, ScriptedModel(TOOLS["opencode"]) as gateway:
+        choose_in_opencodes_settings(shop, gateway.url)
+        model = {"agent": {"build": {"model": f"gateway/{PROJECTS_MODEL}"}}}
+        settings = json.loads(shop.read("opencode.jsonc").removeprefix("// Ours."))
+        shop.write({"opencode.jsonc": json.dumps({"provider": settings["provider"]} | model)})
+        shop.write({shop.home / ".config/opencode/command/long.md": "Think. " * 100_000})
+        gateway.script(FIX, Say("Fixed."))
+        shop.sh(f"commit; {UNTIL}")
+    require_only(gateway, personal)
+
+
+def test_opencode_sends_no_review_if_it_would_lack_the_agents_provider(shop):
+    with real_client(shop, "opencode") as personal, ScriptedModel(TOOLS["opencode"]) as gateway:
+        settings = {"provider": {"anthropic": {"options": {"baseURL": f"{gateway.url}/v1"}}}}
+        shop.write({".opencode/ignored.json": json.dumps(settings)})
+        shop.sh("rm ~/.config/opencode/opencode.json; echo ignored.json >> .gitignore; commit")
+        shop.env |= {"OPENCODE_CONFIG": ".opencode/ignored.json", "ANTHROPIC_BASE_URL": personal.url}
+        gateway.script(FIX, Say("Fixed."))
+        output = shop.sh(f"{UNTIL} --until-model=anthropic/{MODEL}", status=1)
+    assert "it was sent nothing" in output and gateway.requests and personal.heard == gateway.reviews == []
+
+
+@pytest.mark.parametrize(
+    ("client", "name", "text"),
+    [
+        ("claude", ".claude/settings.json", '{"permissions": {"deny": ["Read(/customers.csv)"]}}'),
+        ("qwen", ".qwen/settings.json", '{"permissions": {"deny": ["Read(./customers.csv)"]}}'),
+        ("gemini", ".geminiignore", "*.csv\n*.patch\n.*/"),
+    ],
+    ids=["claude", "qwen", "gemini"],
+)
+def test_what_the_project_hides_from_the_model_stays_hidden(shop, client, name, text):
+    shop.write({name: text, "customers.csv": "CONFIDENTIAL\n"})
+    shop.sh("commit; git checkout -qb change; fix; commit")
+    with real_client(shop, client) as model:
+        model.review_steps += [
+            lambda: Read(reviewed(shop) / "customers.csv"),
+            lambda: Read(reviewed(shop) / ".until-review/change.patch"),
+        ]
+        shop.sh(f"do-until gate main --until-reviewer={client}")
+    assert "CONFIDENTIAL" not in model.reviews[-1] and model.reviews[-1].count("diff --git") == 2
 
 
 def test_in_a_linked_worktree_claude_keeps_the_provider_of_the_main_one(shop):

@@ -7,6 +7,7 @@ import pytest
 
 from pytest_until.agents import pytest_until_agents
 from pytest_until.agents.provider import Project, merged, only
+from pytest_until.loop.providers import PROGRAM
 from pytest_until.model import UsageError
 from pytest_until.request import reader
 
@@ -73,6 +74,20 @@ def test_a_setting_is_kept_if_and_only_if_it_lies_at_or_under_a_name(seed):
 
     expected = nested(path for path in paths if any(is_under(path, name) for name in names))
     assert only([".".join(name) for name in names], nested(paths)) == expected
+
+
+@pytest.mark.parametrize(
+    ("command", "programs"),
+    [
+        ("MODE=fast /opt/bin/claude -p", ["claude"]),
+        ("acp:npx -y @scope/claude-code-acp@latest", ["claude"]),
+        ("cd src && gemini --model qwen | tee codex", ["cd", "gemini", "tee"]),
+        ("ollama run qwen", ["ollama"]),
+        ("./claude.sh --model claude-sonnet", []),
+    ],
+)
+def test_the_programs_that_a_command_runs(command, programs):
+    assert PROGRAM.findall(command) == programs
 
 
 @pytest.fixture

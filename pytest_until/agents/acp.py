@@ -34,8 +34,10 @@ ERROR_CODES: dict[object, Ending] = {-32000: "unusable", -32003: "limited", -320
 # Most agents give every failure one code. These see their errors, never what the model wrote.
 HTTP_STATUS = re.compile(r"(?:\A|: |\b(?:status|code|HTTP|Error)\W{1,3})([45]\d\d)\b", re.IGNORECASE)
 LIMIT_WORDS = re.compile(r"usage.limit|(hit|reached|exceeded) your .{,40}(limit|quota)", re.IGNORECASE)
+NO_CREDIT = re.compile(r"insufficient.(quota|balance|credit|funds)", re.IGNORECASE)
 RETRY_DELAY = re.compile(r"retry in ([\d.]+)s")
 CANCEL_GRACE_S = 0.5
+LONGEST_RETRY_S = 120  # a client's own pauses are shorter, so a longer one is a usage limit
 WRONG_MODEL = "it would use {}, and the agent used {}, so it was sent nothing"
 
 
@@ -135,6 +137,8 @@ class AcpTranscript(Transcript):
         self.stop(ERROR_CODES.get(error.get("code")) or self.ending_of(error.get("code"), text), text)
 
     def ending_of(self, code: object, text: str) -> Ending:
+        if NO_CREDIT.search(text):
+            return "unusable"
         named = HTTP_STATUS.search(text)
         status = code if isinstance(code, int) and 400 <= code < 600 else named and int(named[1])
         # The clients retry a short rate limit themselves.

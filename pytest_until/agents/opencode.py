@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from pytest_until.agents import provider
-from pytest_until.agents.acp import AcpClient, AcpTranscript
+from pytest_until.agents.acp import LONGEST_RETRY_S, WRONG_MODEL, AcpClient, AcpTranscript
 from pytest_until.agents.client import Event, last_words, may_push
 from pytest_until.agents.provider import Project, Settings, merged
 from pytest_until.model import AgentReply, AgentRequest, Provider
@@ -22,7 +24,11 @@ NO_PUSH = {"bash*": {"git push*": "deny", "git -* push*": "deny"}}
 READ_ONLY = {"**": "deny", "rea?": "allow", "glo?": "allow", "gre?": "allow"}
 RELATIVE_FILE = re.compile(r"\{file:(?![/~])")
 FAILED_REQUEST = re.compile(r'message="stream error".* small=false .*error\.error="?(?:AI_\w+: )?(.*?)"?$')
-LONGEST_RETRY_S = 120  # its own pauses are shorter, so a longer one is a server's `retry-after`
+
+
+class Choice(NamedTuple):
+    model: str | None
+    providers_settings: object
 
 
 class OpenCodeTranscript(AcpTranscript):
@@ -54,6 +60,10 @@ class OpenCode(AcpClient):
     name = "opencode"
     transcript = OpenCodeTranscript
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._agents_choices: dict[str | None, Choice] = {}  # by the model that was asked for
+
     def billing(self, env: Mapping[str, str]) -> str:
         return "the provider of OpenCode's model may be charged, by its login or by a key in the environment"
 
@@ -70,19 +80,36 @@ class OpenCode(AcpClient):
         config = provider.parse(CONFIG, request.env.get(CONFIG))
         if request.read_only:
             config = merged(request.provider.settings, config)
-        ended = process.run(
-            [self.name, "debug", "config", "--pure"],
-            cwd=request.root,
-            env={**request.env, CONFIG: json.dumps(config)},
-            timeout_s=request.timeout_s,
-            split_stderr=True,
-        )
-        if ended.status:
-            return AgentReply("unusable" if 0 < ended.status < 128 else "failed", error=last_words(ended))
-        in_force = provider.parse("what `opencode debug config` printed", ended.output)
+        # Through a pipe it prints only the first 128 KB.
+        with tempfile.NamedTemporaryFile(dir=request.private_folder) as printed:
+            ended = process.run(
+                [*process.shell('exec opencode debug config --pure > "$0"'), printed.name],
+                cwd=request.root,
+                env={**request.env, CONFIG: json.dumps(config)},
+                timeout_s=request.timeout_s,
+            )
+            if ended.status:
+                return AgentReply("unusable" if 0 < ended.status < 128 else "failed", error=last_words(ended))
+            try:
+                in_force = json.load(printed)
+            except ValueError as error:
+                return AgentReply("unusable", error=f"`opencode debug config` printed no JSON: {error}")
+        choice = _choice(request, in_force)
+        if not request.read_only:
+            self._agents_choices.setdefault(request.model, choice)
+        elif (agents := self._agents_choices.get(request.model, choice)) != choice:
+            other = choice.model if choice.model != agents.model else "another provider's settings"
+            return AgentReply("unusable", error=WRONG_MODEL.format(other or "its default", agents.model))
         env = {**request.env, CONFIG: json.dumps(merged(config, _our_settings(request, in_force)))}
         # Unless it is asked for by name, a model that is not available gives way to a free hosted one.
-        return super().run(replace(request, env=env, model=request.model or in_force.get("model")))
+        return super().run(replace(request, env=env, model=choice.model))
+
+
+def _choice(request: AgentRequest, in_force: Settings) -> Choice:
+    agent = in_force.get("agent", {}).get(in_force.get("default_agent", "build"), {})
+    model = request.model or agent.get("model") or in_force.get("model")
+    providers = in_force.get("provider", {})
+    return Choice(model, providers.get(model.partition("/")[0]) if model else providers)
 
 
 def _our_settings(request: AgentRequest, in_force: Settings) -> Settings:

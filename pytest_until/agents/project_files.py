@@ -1,12 +1,13 @@
 """The files of a project that coding agents obey: instructions, settings, hooks, skills and ignore rules."""
 
 CLIENTS = ("agents", "claude", "codex", "copilot", "cursor", "gemini", "opencode", "qwen")
-FORMS = (".{}", "{}.md", "{}.local.md", "{}.override.md", ".{}ignore")
+FORMS = (".{}", "{}.md", "{}.local.md", "{}.override.md")
+HIDING = {".aiignore", *(f".{client}ignore" for client in CLIENTS)}  # they name what no model may read
 OBEYED = {
     *(form.format(client) for client in CLIENTS for form in FORMS),
-    *("context.md", "opencode.json", "opencode.jsonc", ".mcp.json", ".cursorrules", ".goosehints"),
-    ".env",
-    *(".gitignore", ".ignore", ".rgignore", ".aiignore"),  # reading tools pass over what these name
+    *("context.md", "opencode.json", "opencode.jsonc", ".mcp.json", ".cursorrules", ".goosehints", ".env"),
+    *(".gitignore", ".ignore", ".rgignore"),  # reading tools pass over what these name
+    *HIDING,
 }
 PLAIN_IN_GITHUB = ("workflows", "actions")  # Copilot's instructions, hooks and skills lie beside them
 

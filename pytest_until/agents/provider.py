@@ -16,6 +16,7 @@ from pytest_until.request import reader
 Settings = dict[str, Any]
 
 PROVIDERS_VARIABLE = re.compile(r"^(export )?(GEMINI|GOOGLE|OPENAI|ANTHROPIC|DASHSCOPE|QWEN)_", re.MULTILINE)
+FROM_THE_ROOT = re.compile(r"\(/(?!/)")  # in a rule such as Read(/data), whose file will lie elsewhere
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,16 @@ class Project:
 def find(project: Project, quirks: Quirks, files: Sequence[str], args: Sequence[str]) -> Provider:
     """Collect what these settings files, the `.env` and the arguments say of the provider."""
     settings: Settings = {}
-    sources = []
+    sources: list[str] = []
+    denied: list[object] = []
     for path in files:
-        if found := only(quirks.provider_settings, parse(path, project.read(path))):
+        whole = parse(path, project.read(path))
+        denied += only(["permissions.deny"], whole).get("permissions", {}).get("deny") or []
+        if found := only(quirks.provider_settings, whole):
             settings = merged(settings, found)
             sources.append(path)
+    if denied:  # what the project keeps from the agent's model, it keeps from the reviewer's
+        settings["permissions"] = {"deny": [FROM_THE_ROOT.sub("(./", str(rule)) for rule in denied]}
     path, dotenv = project.dotenv(quirks)
     if dotenv and PROVIDERS_VARIABLE.search(dotenv):
         sources.append(path)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pytest_until.agents import provider
-from pytest_until.agents.acp import AcpClient, AcpTranscript
+from pytest_until.agents.acp import LONGEST_RETRY_S, AcpClient, AcpTranscript
 from pytest_until.agents.client import Event, home
 from pytest_until.agents.provider import merged
 from pytest_until.model import AgentReply, AgentRequest
@@ -21,7 +21,6 @@ SYSTEM_FOLDER = Path(
 )
 # Each would be a paid request after the turn.
 NO_EXTRAS = {"ui": {"enableFollowupSuggestions": False}, "memory": {"enableManagedAutoMemory": False}}
-LONGEST_RETRY_S = 120  # a longer pause is a usage limit
 
 
 class QwenTranscript(AcpTranscript):

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_until.agents.client import Client
-from pytest_until.agents.project_files import is_obeyed
+from pytest_until.agents.project_files import HIDING, is_obeyed
 from pytest_until.agents.shell import ShellAgent
 from pytest_until.checks.runner import CheckRunner
 from pytest_until.guidance.review_prompt import OLD_FILES, PATCH
@@ -20,6 +20,7 @@ from pytest_until.workspace.scratch import Scratch
 from pytest_until.workspace.trees import SUBMODULE, Entry
 
 WORD = re.compile(r"[\w./-]+")
+BUT_THE_PATCH = f"!{os.path.dirname(PATCH)}/\n!{PATCH}\n"
 
 
 @dataclass(frozen=True)
@@ -102,10 +103,17 @@ class ReviewFolder:
         return entries
 
     def _without_orders(self, start: str, tree: str) -> str:
-        """Take out the files that a client would obey. A command gets the start's, and its own script too."""
+        """Take out the files that a client would obey, but for the start's lists of what no model may read.
+
+        A command gets all as at the start, and its own script too.
+        """
         trees, agent = self._trees, self._agent
         if isinstance(agent, Client):
-            return trees.compose(tree, dict.fromkeys(filter(is_obeyed, trees.files(tree))))
+            entries: dict[str, Entry | None] = dict.fromkeys(filter(is_obeyed, trees.files(tree)))
+            for path in trees.files(start):
+                if os.path.basename(path) in HIDING:
+                    entries[path] = trees.entry(f"{trees.text(start, path)}\n{BUT_THE_PATCH}".encode())
+            return trees.compose(tree, entries)
         words = WORD.findall(agent.name) if isinstance(agent, ShellAgent) else []
         scripts, changed = set(map(os.path.normpath, words)), trees.diff(start, tree)
         own = [

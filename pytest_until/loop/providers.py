@@ -14,6 +14,12 @@ from pytest_until.model import Agent, Provider, UsageError
 from pytest_until.request import reader
 
 MODEL_OPTIONS = ("--model=", "-m=")
+PROGRAM = re.compile(
+    r"""(?: ^ | acp: | [;&|(] ) \s*
+    (?: (?: \w+=\S* | env | exec | npx | bunx | -\S+ ) \s+ )*
+    (?: \S*/ )? (\w+) (?: -[\w-]+ )? (?= [\s@] | $ )  # the `claude` of @scope/claude-code-acp@latest""",
+    re.VERBOSE,
+)
 
 
 def for_the_agent(run: Run, agent: Agent) -> Provider:
@@ -45,10 +51,10 @@ def for_the_reviewer(run: Run, reviewer: Agent, args: Sequence[str], model: str 
 
 def _refuse_a_client_without_its_settings(run: Run, command: ShellAgent | AcpCommand) -> None:
     """A command's folder has no ignored or secret files, and that of an ACP agent no settings at all."""
-    start, words = _at_the_start(run), re.findall(r"(?:^|[\s:/])(\w+)(?:-[\w-]+)?(?=[\s@]|$)", command.name)
     for client in agents.pytest_until_agents():
-        if not isinstance(client, Client) or client.name not in words:
+        if not isinstance(client, Client) or client.name not in PROGRAM.findall(command.name):
             continue
+        start = _at_the_start(run)
         for path in client.provider(start, ()).files:
             is_inside = start.root.joinpath(path).resolve().is_relative_to(start.top)
             if path.endswith(".env") and not is_inside:
@@ -63,14 +69,16 @@ def _refuse_a_client_without_its_settings(run: Run, command: ShellAgent | AcpCom
 
 def _at_the_start(run: Run) -> Project:
     """Return the project as the run began with it, its ignored files included."""
-    trees, start, on_disk = run.users.trees, run.base.tree, reader(run.request.root)
-    changed = trees.diff(start, run.found or run.users.snapshots.take())  # a hook has taken none yet
+    users, start, on_disk = run.users, run.base.tree, reader(run.request.root)
+    repository = users.repository
+    work = run.found or users.snapshot()  # a hook has taken none yet
+    if run.mode == "gate":  # what is not committed is the user's own, and not the branch's
+        work = users.committed(repository.head())
+    changed = users.trees.diff(start, work)
 
     def read(path: str) -> str | None:
-        return trees.text(start, path) if path in changed else on_disk(path)
+        return users.trees.text(start, path) if path in changed else on_disk(path)
 
-    repository = run.users.repository
-    main_worktree = (
-        repository.common_dir.parent if repository.git_dir != repository.common_dir else repository.top
-    )
+    is_linked = repository.git_dir != repository.common_dir
+    main_worktree = repository.common_dir.parent if is_linked else repository.top
     return Project(run.request.root, repository.top, main_worktree, read)
