@@ -165,8 +165,8 @@ class Client(ABC):
 
     def converse(self, argv: Sequence[str], transcript: Transcript, stdin: str | BinaryIO) -> AgentReply:
         request = transcript.request
-        if request.private_folder and request.provider.dotenv is not None:
-            provider.write(request.private_folder / ".env", request.provider.dotenv)  # it looks upwards
+        if request.private_folder:
+            provider.write_for_review(request.provider, self.quirks, request.root, request.private_folder)
         output = stderr = ""
         try:
             ended = process.run(

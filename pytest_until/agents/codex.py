@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import tomli_w
-
 from pytest_until.agents import provider
 from pytest_until.agents.client import (
     BUSY_WORDS,
@@ -71,8 +69,6 @@ class Codex(Client):
         config = []
         if request.read_only and (servers := self._users_servers(request)):
             config.append(_table("mcp_servers", dict.fromkeys(servers, "enabled=false")))
-        if request.read_only and request.provider.settings:
-            provider.write(request.root / ".codex/config.toml", tomli_w.dumps(request.provider.settings))
         # Only a trusted project's own configuration, hooks and rules are loaded.
         if trust := _trust_in_the_copy(request):
             levels = {str(path): f"trust_level={_toml(level)}" for path, level in trust.items()}

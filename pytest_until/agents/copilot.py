@@ -1,14 +1,9 @@
 """GitHub Copilot CLI, through `copilot --acp`."""
 
-import json
 from collections.abc import Mapping
 
-from pytest_until.agents import provider
 from pytest_until.agents.acp import AcpClient, AcpTranscript
 from pytest_until.agents.client import Event, charged_key
-from pytest_until.model import AgentReply, AgentRequest
-
-SETTINGS = ".github/copilot/settings.json"
 
 
 class CopilotTranscript(AcpTranscript):
@@ -45,8 +40,3 @@ class Copilot(AcpClient):
             return "your GitHub Copilot plan will be charged"
         key = charged_key(env, "COPILOT_PROVIDER_BEARER_TOKEN", "COPILOT_PROVIDER_API_KEY")
         return key or "the provider at COPILOT_PROVIDER_BASE_URL may be charged"
-
-    def run(self, request: AgentRequest) -> AgentReply:
-        if request.read_only and request.provider.settings:
-            provider.write(request.root / SETTINGS, json.dumps(request.provider.settings))
-        return super().run(request)

@@ -1,7 +1,6 @@
 """Gemini CLI, through `gemini --acp`. Its headless mode would take each `@word` of a prompt for a file."""
 
 import io
-import json
 import os
 import re
 import shlex
@@ -70,7 +69,6 @@ class Gemini(AcpClient):
         Only the user's own settings could allow them, so it finds a `bash` that sets them again.
         """
         if request.read_only:
-            provider.write(request.root / ".gemini/settings.json", json.dumps(request.provider.settings))
             return super().run(request)
         path = request.env.get("PATH", os.defpath)
         ours = needed_variables(request) | {"PATH": path}

@@ -1,9 +1,10 @@
 """How a project chooses a client's provider, login and model, apart from all else that it sets."""
 
+import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from pytest_until.agents.quirks import Quirks
 from pytest_until.model import Provider, UsageError
-from pytest_until.request import reader
+from pytest_until.request import Reader, reader
 
 Settings = dict[str, Any]
 
@@ -26,7 +27,7 @@ class Project:
     root: Path
     top: Path
     main_worktree: Path
-    read: Callable[[str], str | None]
+    read: Reader
 
     def settings_files(self, quirks: Quirks) -> list[str]:
         between = [folder for folder in (self.root, *self.root.parents) if folder.is_relative_to(self.top)]
@@ -122,6 +123,17 @@ def merged(lower: Mapping[str, Any], higher: Mapping[str, Any]) -> Settings:
         are_tables = isinstance(value, dict) and isinstance(both.get(key), dict)
         both[key] = merged(both[key], value) if are_tables else value
     return both
+
+
+def write_for_review(found: Provider, quirks: Quirks, root: Path, private_folder: Path) -> None:
+    """Put the provider's settings and `.env` where a client that reviews in `root` looks for them."""
+    if found.settings and (name := quirks.reviewers_settings_file):
+        import tomli_w
+
+        text = tomli_w.dumps(found.settings) if name.endswith(".toml") else json.dumps(found.settings)
+        write(root / name, text)
+    if found.dotenv is not None:
+        write(private_folder / ".env", found.dotenv)  # it looks upwards
 
 
 def write(path: Path, text: str) -> str:

@@ -32,6 +32,7 @@ class Quirks:
     settings_files: tuple[str, ...] = ()  # a later one wins
     provider_settings: tuple[str, ...] = ()  # dotted names; * stands for any text within a name
     provider_options: tuple[str, ...] = ()  # in `agent-args`; one that takes a value ends in =
+    reviewers_settings_file: str = ""  # where its folder gets them, if no option can pass them
     dotenv_files: tuple[str, ...] = ()  # it loads the first that it finds on the way up
 
 
@@ -84,6 +85,7 @@ QUIRKS = {
         model_option="--model",
         folder_option="--add-dir",
         settings_files=("{each}/.codex/config.toml",),
+        reviewers_settings_file=".codex/config.toml",
         provider_settings=(
             *("model", "model_provider*", "model_reasoning_*", "model_verbosity", "model_context_window"),
             *("oss_provider", "profile", "*_base_url", "forced_*", "*_auth_*", "service_tier"),
@@ -107,6 +109,7 @@ QUIRKS = {
         model_option="--model",
         folder_option="--include-directories",
         settings_files=("{root}/.gemini/settings.json",),
+        reviewers_settings_file=".gemini/settings.json",
         provider_settings=("model.name", "modelConfigs", "security.auth", "advanced.ignoreLocalEnv"),
         provider_options=("-m=", "--model=", "--ignore-env"),
         dotenv_files=(".gemini/.env", ".env"),
@@ -133,6 +136,7 @@ QUIRKS = {
         reviewers_options=("--available-tools=view,glob,grep,rg", "--disable-builtin-mcps"),
         model_option="--model",
         settings_files=("{top}/.github/copilot/settings.json", "{top}/.github/copilot/settings.local.json"),
+        reviewers_settings_file=".github/copilot/settings.json",
         provider_settings=("model", "effortLevel", "contextTier"),
         provider_options=("--model=", "--reasoning-effort=", "--context=", "--auto-tier="),
     ),
